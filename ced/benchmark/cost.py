@@ -2,8 +2,9 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -79,13 +80,10 @@ def measure_matrix(
     return {"gflops_by_rows": {str(rows): round(rate, 1) for rows, rate in rates.items()}, "stages": stages}
 
 
-def _block_products(blocks: nn.Module, stack: Stack) -> dict[str, int]:
-    """The weights in each of the blocks' products, by its path. Quantised layers do not show their sizes."""
-    square = stack.width**2
-    weights = {"query_key_value": 3 * square, "query": square, "out": square}
-    weights["feed_forward"] = 2 * stack.width * stack.hidden
-    paths = (path for path, _ in blocks.named_modules())
-    return {path: weights[name] for path in paths if (name := path.rpartition(".")[2]) in weights}
+def _block_weights(stack: Stack, attentions: int) -> int:
+    """In the products of all of a stack's blocks. Quantised layers do not show their sizes."""
+    squares = 4 + 2 * (attentions - 1)  # cross-attention's keys and values are projected elsewhere
+    return stack.layers * stack.width * (squares * stack.width + 2 * stack.hidden)
 
 
 @contextmanager
@@ -93,26 +91,30 @@ def _counting_products(network: Network, run: _StagedRun) -> Iterator[tuple[Coun
     operations: Counter[str] = Counter()
     seconds = dict.fromkeys(STAGES, 0.0)
 
+    def timed(sign: int, function: Callable[..., Tensor], *arguments: Any) -> Tensor:
+        started = _clock(network)
+        result = function(*arguments)
+        seconds[run.stage] += sign * (_clock(network) - started)
+        return result
+
     class Counted(nn.Module):
         def __init__(self, layer: nn.Module, weights: int) -> None:
             super().__init__()
             self.layer, self.weights = layer, weights
 
-        def forward(self, x: Tensor) -> Tensor:
-            started = _clock(network)
-            y = self.layer(x)
-            seconds[run.stage] += _clock(network) - started
+        def forward(self, x: Tensor, *attentions: Callable[..., Tensor]) -> Tensor:
             operations[run.stage] += 2 * len(x) * self.weights
-            return y
+            return timed(1, self.layer, x, *(partial(timed, -1, attend) for attend in attentions))
 
     sizes = network.dimensions
     products = {
         "decoder.logits": sizes.decoder.width * sizes.vocabulary,
         "decoder.audio_key_value": 2 * sizes.decoder.layers * sizes.decoder.width**2,
     }
-    for name, stack in (("encoder", sizes.encoder), ("decoder", sizes.decoder)):
-        own = _block_products(network.get_submodule(name), stack)
-        products |= {f"{name}.{path}": weights for path, weights in own.items()}
+    stacks = {"encoder": _block_weights(sizes.encoder, 1), "decoder": _block_weights(sizes.decoder, 2)}
+    for side, weights in stacks.items():
+        count = len(list(network.get_submodule(f"{side}.blocks").children()))
+        products |= {f"{side}.blocks.{index}": weights // count for index in range(count)}
     with ExitStack() as restore:
         for path, weights in products.items():
             layer = network.get_submodule(path)
@@ -123,18 +125,15 @@ def _counting_products(network: Network, run: _StagedRun) -> Iterator[tuple[Coun
 
 @torch.inference_mode()
 def _rate(network: Network, rows: int) -> float:
-    """GFLOP/s of the best pass over all the encoder's products, whose weights do not stay in cache."""
+    """GFLOP/s of the encoder's best pass with its attention left out. Its weights do not stay in cache."""
     stack = network.dimensions.encoder
-    products = _block_products(network.encoder, stack)
-    layers = [network.encoder.get_submodule(path) for path in products]
     x = torch.randn(rows, stack.width, device=network.device, dtype=network.dtype)
     passes: list[float] = []
     while len(passes) < 2 or sum(passes) < SECONDS_FOR_EACH_RATE:
         started = _clock(network)
-        for layer in layers:
-            layer(x)
+        network.encoder(x, lambda _layer, queries, _keys_values: queries)
         passes.append(_clock(network) - started)
-    return 2 * rows * sum(products.values()) / min(passes) / 1e9
+    return 2 * rows * _block_weights(stack, 1) / min(passes) / 1e9
 
 
 def _clock(network: Network) -> float:

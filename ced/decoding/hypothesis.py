@@ -19,6 +19,7 @@ _STALL_FRAMES = 45
 _TOKEN_FRAMES = 15  # how long a token may go on after its peak
 _LOOP_COPIES = 3
 _MAX_LOOP_TOKENS = 16
+_CONTENDER_RANGE = 18.0  # of log-probability, below the best text token
 
 
 @dataclass
@@ -94,36 +95,43 @@ def _choose(
     heard: Heard,
 ) -> Guess:
     end_of_text = recogniser.tokenizer.end_of_text
-    scores = logits[: end_of_text + 1] + recogniser.text_bias
-    weights = np.exp(np.maximum(scores - scores.max(), -60))  # the floor avoids slow denormal numbers
-    total, ending = float(weights.sum()), float(weights[end_of_text])
-    continuing = float(np.einsum("v,v", weights, recogniser.continuing))
+    tokens, weights = _contenders(logits[: end_of_text + 1] + recogniser.text_bias)
+    ending = float(weights[-1])
+    continuing = float((weights * recogniser.continuing[tokens]).sum())
     attention[:SINK_FRAMES] = 0
     peak = int(attention.argmax())
 
-    token = int(weights.argmax())
-    if token == end_of_text or _is_reread(trail, token, peak):
+    choice = int(weights.argmax())
+    if tokens[choice] == end_of_text or _is_reread(trail, tokens[choice], peak):
         if _has_stalled(trail, heard):
-            weights[token] = weights[end_of_text] = 0
-            token = int(weights.argmax())
+            weights[choice] = weights[-1] = 0
+            choice = int(weights.argmax())
         else:
-            token = end_of_text
-    if token != end_of_text and _is_loop([*trail, (token, peak)]):
-        weights[token] = 0
-        token = int(weights.argmax())
-    probability = float(weights[token])
-    weights[token] = 0
+            choice = -1
+    if tokens[choice] != end_of_text and _is_loop([*trail, (tokens[choice], peak)]):
+        weights[choice] = 0
+        choice = int(weights.argmax())
+    token, probability = int(tokens[choice]), float(weights[choice])
+    weights[choice] = 0
     second = int(weights.argmax())
     return Guess(
         token=token,
-        best_text_token=second if token == end_of_text else token,
-        probability=probability / total,
-        runner_up=float(weights[second]) / total,
-        ending=ending / total,
-        continuing=continuing / total,
+        best_text_token=int(tokens[second]) if token == end_of_text else token,
+        probability=probability,
+        runner_up=float(weights[second]),
+        ending=ending,
+        continuing=continuing,
         attention=attention,
         peak=peak,
     )
+
+
+def _contenders(scores: NDArray[np.float32]) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
+    """The tokens with any chance, end-of-text last, and their probabilities. Most of a row has none."""
+    text = scores[:-1]
+    tokens = np.append(np.flatnonzero(text >= text.max() - _CONTENDER_RANGE), len(text))
+    weights = np.exp(np.maximum(scores[tokens] - scores[tokens].max(), -60))  # denormal numbers are slow
+    return tokens, weights / weights.sum()
 
 
 def _has_stalled(trail: Sequence[tuple[int, int]], heard: Heard) -> bool:

@@ -2,7 +2,9 @@
 
 import math
 from bisect import bisect_left
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -31,8 +33,17 @@ class Memory:
         return Memory(self.keys_values.to(device, dtype), self.stride)
 
 
+class _View(NamedTuple):
+    length: int
+    parts: Sequence[Tensor]  # each layer's keys and then its values, [1, heads, slots, size]
+    bias: Tensor | None
+
+
 class Cache:
-    """Laid out as [memory slots | written positions], so what is visible is always one uncopied slice."""
+    """Laid out as [memory slots | written positions], so what is visible is always one uncopied slice.
+
+    Every layer of a pass asks for the same slots, so their views are taken together and kept.
+    """
 
     def __init__(self, stack: Stack, capacity: int, like: Tensor, memory: Memory | None = None) -> None:
         self._memory_frames = memory.frames if memory else range(0)
@@ -44,11 +55,11 @@ class Cache:
             self._keys_values[:, :, :, : self._origin] = memory.keys_values
             self._bias = like.new_zeros(1, slots)
             self._bias[:, : self._origin] = memory.bias
+        self._view: _View | None = None
 
     def write(self, layer: int | slice, position: int, keys_values: Tensor) -> None:
         """Store [2, heads, rows, size], or that for each layer when `layer` is a slice."""
-        start = self._origin + position
-        self._keys_values[layer, :, :, start : start + keys_values.shape[-2]] = keys_values
+        self._keys_values[layer].narrow(-2, self._origin + position, keys_values.shape[-2]).copy_(keys_values)
 
     def copy_from(self, other: "Cache", length: int) -> None:
         stop = self._origin + length
@@ -57,20 +68,21 @@ class Cache:
     def attend(self, layer: int, queries: Tensor, length: int, mask: Tensor | None = None) -> Tensor:
         """Attend to the first `length` positions and the memory beyond them. `mask` needs no memory."""
         keys, values, bias = self._visible(layer, length)
-        mask = mask if bias is None else bias
-        return scaled_dot_product_attention(queries[None], keys[None], values[None], mask)[0]
+        return scaled_dot_product_attention(queries[None], keys, values, mask if bias is None else bias)[0]
 
     def attend_with_weights(self, layer: int, queries: Tensor, length: int) -> tuple[Tensor, Tensor]:
         """`attend`, and the weights [heads, rows, length] that fell on written positions."""
         keys, values, bias = self._visible(layer, length)
-        scores = (queries * queries.shape[-1] ** -0.5) @ keys.transpose(1, 2)
-        weights = (scores if bias is None else scores.add_(bias)).softmax(-1)
-        return weights @ values, weights[:, :, weights.shape[2] - length :]
+        bias = queries.new_zeros(1) if bias is None else bias
+        weights = bias.baddbmm(queries, keys[0].mT, alpha=queries.shape[-1] ** -0.5).softmax(-1)
+        return weights.bmm(values[0]), weights.narrow(2, weights.shape[2] - length, length)
 
     def _visible(self, layer: int, length: int) -> tuple[Tensor, Tensor, Tensor | None]:
-        slots = slice(bisect_left(self._memory_frames, length), self._origin + length)
-        keys, values = self._keys_values[layer, :, :, slots].unbind()
-        if self._bias is None:
-            return keys, values, None
-        # CUDA's attention kernels need the bias to start at an aligned address, which a slice may not.
-        return keys, values, self._bias[:, slots].clone() if self._bias.is_cuda else self._bias[:, slots]
+        view = self._view
+        if view is None or view.length != length:
+            slots = slice(bisect_left(self._memory_frames, length), self._origin + length)
+            parts = self._keys_values.flatten(0, 1)[:, :, slots].split(1)
+            # A copy, since CUDA's attention kernels need the bias to start at an aligned address.
+            bias = None if self._bias is None else self._bias[:, slots].clone()
+            view = self._view = _View(length, parts, bias)
+        return view.parts[2 * layer], view.parts[2 * layer + 1], view.bias

@@ -90,7 +90,7 @@ def decode_tokens(
         for request, alignment, own in zip(requests, alignments, _split(queries, sizes), strict=True):
             if heads and layer in heads:
                 output, weights = request.audio.attend_with_weights(layer, own, request.frames)
-                alignment.append(weights[heads[layer]])
+                alignment += [weights[head] for head in heads[layer]]
             else:
                 output = request.audio.attend(layer, own, request.frames)
             outputs.append(output)
@@ -103,7 +103,7 @@ def decode_tokens(
     scored = [own[len(own) - request.scored_rows :] for request, own in zip(requests, hidden, strict=True)]
     logits = _split(network.decoder.logits(_join(scored)).float(), [len(own) for own in scored])
     return [
-        TokenResult(own, torch.cat(alignment).float() if alignment else None)
+        TokenResult(own, torch.stack(alignment).float() if alignment else None)
         for own, alignment in zip(logits, alignments, strict=True)
     ]
 

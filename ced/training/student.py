@@ -8,7 +8,7 @@ from torch.nn.functional import linear
 
 from ced.nn.adapter import Adapter
 from ced.nn.cache import Memory
-from ced.nn.int8 import Int8Layers, frozen_linear
+from ced.nn.int8 import Int8Linear, frozen_linear
 from ced.nn.network import Network
 from ced.nn.silence import Silence
 
@@ -33,8 +33,8 @@ class _FrozenInt8(nn.Module):
 
     def __init__(self, layer: nn.Linear) -> None:
         super().__init__()
-        self.product = Int8Layers(layer, threads=torch.get_num_threads())
-        self.transposed = Int8Layers(frozen_linear(layer.weight.T, None), threads=torch.get_num_threads())
+        self.product = Int8Linear(layer, threads=torch.get_num_threads())
+        self.transposed = Int8Linear(frozen_linear(layer.weight.T, None), threads=torch.get_num_threads())
 
     def forward(self, x: Tensor) -> Tensor:
         return _Int8Product.apply(x, self)
