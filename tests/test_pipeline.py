@@ -11,7 +11,7 @@ from live_server import PATIENCE_SECONDS, wait_until
 from ced import Done
 from ced.streaming import pipeline
 from ced.streaming.pipeline import MAX_BATCH, STARVED_SECONDS, Lane, Pipeline, choose_batch
-from ced.streaming.stream import MAX_STEPS_AHEAD
+from ced.streaming.stages import MAX_STEPS_AHEAD
 
 
 class Listener:

@@ -12,6 +12,7 @@ from spoken import RATE, committed, noise, only, silence, word_errors
 
 import ced
 from ced import Commit, Segment, SpeechStart
+from ced.streaming import stages
 from ced.streaming.stages import StageError, decode_step, encode_step
 from ced.streaming.stream import Stream
 
@@ -127,6 +128,14 @@ def test_batched_stages_with_the_encoder_ahead_equal_solo(models, clips, precisi
         assert together == solo
     else:  # float products round differently in a batch
         assert [committed(events) for events in together] == [committed(events) for events in solo]
+
+
+def test_chunks_encoded_at_once_equal_those_encoded_one_by_one(tiny, clips, monkeypatch):
+    solo = [run_stages([stream])[0] for stream in queued_streams(tiny, clips)]
+    sizes, encode = [], stages.encode_chunks
+    monkeypatch.setattr(stages, "encode_chunks", lambda *given: sizes.append(len(given[1])) or encode(*given))
+    assert [stages.run_until_idle([stream])[0] for stream in queued_streams(tiny, clips)] == solo
+    assert max(sizes) == stages.MAX_STEPS_AHEAD
 
 
 def test_a_broken_stream_leaves_its_batch_unharmed(tiny, clips, monkeypatch):

@@ -1,11 +1,15 @@
-"""Giving recorded audio at the speed of speech."""
+"""Giving recorded audio at the speed of speech, or in large blocks where nobody waits for it."""
 
 import time
 from collections.abc import Iterable, Iterator
 
+import numpy as np
+
 from ced.audio.units import Samples
+from ced.errors import AudioError
 
 BLOCK_SECONDS = 0.04
+LARGE_BLOCK_SECONDS = 3  # several chunks, which the encoder can then take at once
 
 
 def paced(blocks: Iterable[Samples], sample_rate: int) -> Iterator[Samples]:
@@ -18,3 +22,22 @@ def paced(blocks: Iterable[Samples], sample_rate: int) -> Iterator[Samples]:
             due = (time.monotonic() if due is None else due) + len(piece) / sample_rate
             time.sleep(max(0.0, due - time.monotonic()))
             yield piece
+
+
+def gathered(blocks: Iterable[Samples], sample_rate: int) -> Iterator[Samples]:
+    """If the source breaks off, all that it gave comes first."""
+    held: list[Samples] = []
+    count, fault = 0, None
+    try:
+        for block in blocks:
+            held.append(block)
+            count += len(block)
+            if count >= LARGE_BLOCK_SECONDS * sample_rate:
+                yield np.concatenate(held)
+                held, count = [], 0
+    except AudioError as error:
+        fault = error
+    if held:
+        yield np.concatenate(held)
+    if fault:
+        raise fault

@@ -2,7 +2,7 @@
 
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +10,7 @@ from threading import Event
 from typing import TYPE_CHECKING, Any, TextIO
 
 from ced.audio.files import AudioReader
-from ced.audio.pacing import paced
+from ced.audio.pacing import gathered, paced
 from ced.audio.units import Samples
 from ced.cli.destinations import STANDARD_INPUT, open_target
 from ced.cli.interrupt import INTERRUPTED_EXIT_CODE, stop_request
@@ -81,10 +81,21 @@ class FileRun:
                 return _Fault(str(error))
             model = self.load_model()
             progress = Progress(title, reader.duration)
-            return self._recognise(model, reader, open_output(progress), progress)
+            return self._recognise(model, reader, self._pace(file, reader), open_output(progress), progress)
+
+    def _pace(self, file: str, reader: AudioReader) -> Iterable[Samples]:
+        if self.realtime:
+            return paced(reader, reader.sample_rate)
+        is_on_disk = file != STANDARD_INPUT and Path(file).is_file()  # a pipe may be live
+        return gathered(reader, reader.sample_rate) if is_on_disk else reader
 
     def _recognise(
-        self, model: "Model", reader: AudioReader, output: Output, progress: Progress
+        self,
+        model: "Model",
+        reader: AudioReader,
+        source: Iterable[Samples],
+        output: Output,
+        progress: Progress,
     ) -> _Fault | None:
         fault: _Fault | None = None
 
@@ -98,7 +109,7 @@ class FileRun:
             nonlocal fault
             seconds = 0.0
             try:
-                for block in paced(reader, reader.sample_rate) if self.realtime else reader:
+                for block in source:
                     if stop.is_set():
                         break
                     yield block

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from ced.audio.files import AudioReader
+from ced.audio.pacing import LARGE_BLOCK_SECONDS, gathered
 from ced.audio.units import SAMPLE_RATE
 from ced.decoding.languages import resolve_language
 from ced.errors import AudioError, SettingsError
@@ -129,6 +130,8 @@ class Model:
             elif isinstance(source, str | os.PathLike) or hasattr(source, "read"):
                 opened: Any = Path(source) if isinstance(source, os.PathLike) else source
                 blocks = reader = stack.enter_context(AudioReader(opened))
+                if isinstance(opened, str | Path) and Path(opened).is_file():  # a pipe may be live
+                    blocks = gathered(reader, reader.sample_rate)
                 settings["sample_rate"] = reader.sample_rate
             else:
                 blocks = source
@@ -159,15 +162,15 @@ class Model:
 
 
 def _live(stream: Stream, blocks: Iterable[np.ndarray]) -> Iterator[Event]:
-    second = stream.settings.sample_rate
+    step = LARGE_BLOCK_SECONDS * stream.settings.sample_rate
     try:
         for block in blocks:
             if not isinstance(block, np.ndarray) or not block.ndim:
                 raise AudioError(
                     "audio must be a path, a binary file, a NumPy array or an iterable of arrays"
                 )
-            for start in range(0, len(block), second):
-                yield from stream.feed(block[start : start + second])
+            for start in range(0, len(block), step):
+                yield from stream.feed(block[start : start + step])
     except AudioError:
         yield from (event for event in stream.finish() if not isinstance(event, Done))
         raise

@@ -30,7 +30,7 @@ class _Segment:
     origin: int  # in samples
     mel: StreamingMel
     committed: int = 0
-    carried: int = 0  # frames from before a cut, which the first chunk takes in as well
+    carried: int = 0  # frames that the first chunk takes in beyond its size
 
 
 class Segmenter:
@@ -90,7 +90,9 @@ class Segmenter:
         origin = max(onset - _LEAD_IN_SAMPLES, self._free_from)
         tape.forget_before(origin)
         if due:
-            self._segment = _Segment(origin, StreamingMel(self._mels))
+            # First words have no past to lean on, so they are encoded with more of their future.
+            carried = (onset - origin) // FRAME_SAMPLES + self._chunk // 2
+            self._segment = _Segment(origin, StreamingMel(self._mels), carried=carried)
             self.steps.append(SpeechStart(onset / SAMPLE_RATE, self.audio_time))
 
     def _plan_chunks(self) -> None:

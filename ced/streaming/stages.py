@@ -1,6 +1,7 @@
 """The two stages, each taking one step for a batch of streams of one model."""
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import zip_longest
 from typing import TYPE_CHECKING, TypeVar
 
 import torch
@@ -12,6 +13,8 @@ from ced.streaming.steps import Chunk, Step
 
 if TYPE_CHECKING:
     from ced.streaming.stream import Stream
+
+MAX_STEPS_AHEAD = 4  # of the encoder stage
 
 Request = TypeVar("Request")
 Result = TypeVar("Result")
@@ -25,30 +28,54 @@ class StageError(Exception):
         self.faults, self.events = faults, events
 
 
+def run_until_idle(streams: Sequence["Stream"]) -> list[list[Event]]:
+    """Both stages by turns on this thread, until no stream has work. Gives each stream's events."""
+    events: dict[Stream, list[Event]] = {stream: [] for stream in streams}
+    while True:
+        if ready := [stream for stream in streams if stream.can_decode]:
+            for stream, fresh in zip(ready, decode_step(ready), strict=True):
+                events[stream] += fresh
+        elif ready := [stream for stream in streams if stream.can_encode]:
+            encode_step(ready, chunks=max(MAX_STEPS_AHEAD // len(ready), 1))
+        else:
+            return list(events.values())
+
+
 @torch.inference_mode()
-def encode_step(streams: Sequence["Stream"]) -> None:
+def encode_step(streams: Sequence["Stream"], chunks: int = 1) -> None:
+    """Up to `chunks` waiting chunks of a stream share the matrix products. Each sees what it would alone."""
     faults: dict[Stream, Exception] = {}
-    steps: dict[Stream, Step | None] = {}
-    requests: dict[Stream, ChunkRequest] = {}
+    steps: dict[Stream, list[Step | None]] = {}
+    requests: dict[Stream, list[ChunkRequest]] = {}
     for stream in streams:
         try:
-            step = steps[stream] = stream.plan_step()
-            if isinstance(step, Chunk):
-                requests[stream] = stream.chunk_request(step)
+            steps[stream] = _plan_steps(stream, chunks)
+            if own := [stream.chunk_request(step) for step in steps[stream] if isinstance(step, Chunk)]:
+                requests[stream] = own
         except Exception as error:
             faults[stream] = error
 
-    def encode(batch: list[ChunkRequest]) -> Sequence[Tensor]:
+    def encode(batch: list[list[ChunkRequest]]) -> list[list[Tensor]]:
         network = streams[0].recogniser.network
-        states = encode_chunks(network, batch)
-        return network.decoder.project_audio(torch.cat(states)).split([len(own) for own in states], dim=3)
+        states = encode_chunks(network, [request for own in batch for request in own])
+        parts = iter(network.decoder.project_audio(torch.cat(states)).split(list(map(len, states)), dim=3))
+        return [[next(parts) for _ in own] for own in batch]
 
     results = _run_batch(encode, requests, faults)
-    for stream, step in steps.items():
+    for stream, planned in steps.items():
         if stream not in faults:
-            stream.hand_over(step, results.get(stream))
+            for step, keys_values in zip_longest(planned, results.get(stream, [])):
+                stream.hand_over(step, keys_values)
     if faults:
         raise StageError(faults, [[] for _ in streams])
+
+
+def _plan_steps(stream: "Stream", limit: int) -> list[Step | None]:
+    """Chunks of one segment, and then at most one step of another kind."""
+    steps = [stream.plan_step()]
+    while len(steps) < limit and isinstance(steps[-1], Chunk) and not steps[-1].closes:
+        steps.append(stream.plan_step())
+    return steps
 
 
 @torch.inference_mode()

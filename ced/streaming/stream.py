@@ -15,11 +15,10 @@ from ced.streaming.events import Done, Event
 from ced.streaming.inbox import Configure, Flush, Inbox
 from ced.streaming.segmenter import MAX_SEGMENT_FRAMES, Segmenter
 from ced.streaming.settings import StreamSettings, check_chunk_ms, check_look_ahead_ms
-from ced.streaming.stages import StageError, decode_step, encode_step
+from ced.streaming.stages import MAX_STEPS_AHEAD, StageError, run_until_idle
 from ced.streaming.steps import Chunk, Step
 from ced.streaming.transcriber import Transcriber
 
-MAX_STEPS_AHEAD = 4
 _MAX_BLOCKS_PER_STEP = 200  # bounds one step's work in a long silence
 
 
@@ -73,16 +72,10 @@ class Stream:
         return self._run()
 
     def _run(self) -> list[Event]:
-        events: list[Event] = []
         try:
-            while self.can_decode or self.can_encode:
-                if self.can_decode:
-                    events += decode_step([self])[0]
-                else:
-                    encode_step([self])
+            return run_until_idle([self])[0]
         except StageError as error:
             raise error.faults[self] from None
-        return events
 
     def put_audio(self, samples: Any) -> None:
         self._open_inbox().put_audio(samples)
