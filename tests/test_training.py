@@ -21,8 +21,9 @@ from ced.nn.silence import encode_silence
 from ced.resources import models_dir, samples_dir
 from ced.training.calibration import fit_head, gather
 from ced.training.config import TrainingConfig, TrainingError
+from ced.training.data import load_data
 from ced.training.examples import SECONDS_RANGE, Example, ExampleSource, Recording
-from ced.training.prefixes import WAIT, plan_rows
+from ced.training.prefixes import plan_rows
 from ced.training.run import train
 from ced.training.run_folder import RunFolder
 from ced.training.student import Student
@@ -130,6 +131,17 @@ def test_a_run_folder_is_not_taken_over_by_other_settings(config, adapter):
         train(replace(config, rank=8), quietly)
 
 
+def test_a_speaker_in_dev_is_not_trained_on(config, tmp_path):
+    for name, speakers in (("train", "ab"), ("dev", "b")):
+        clip = {"audio_filepath": str(samples_dir() / "weather.wav"), "duration": 3}
+        rows = (json.dumps(clip | {"speaker": speaker, "id": speaker}) for speaker in speakers)
+        (tmp_path / f"{name}.jsonl").write_text("\n".join(rows))
+    manifests = {"data": (str(tmp_path / "train.jsonl"),), "dev": (str(tmp_path / "dev.jsonl"),)}
+    assert [recording.speaker for recording in load_data(replace(config, **manifests), ["en"]).speech] == [
+        "a"
+    ]
+
+
 def test_a_broken_file_is_named_and_left_out(config, tmp_path):
     (tmp_path / "notes.wav").write_text("not audio")
     with pytest.warns(UserWarning, match="notes.wav"), pytest.raises(TrainingError, match="no usable audio"):
@@ -186,7 +198,7 @@ def test_training_brings_real_weights_nearer_the_teacher(tiny_trainer, clips):
 def test_a_row_is_told_to_wait_only_for_a_word_past_its_edge(tiny_trainer, sample):
     lesson = tiny_trainer.teacher.teach([Example(sample.samples, "en", chunk=16, look_ahead=8)])[0]
     rows = plan_rows(lesson, tiny_trainer.tokenizer, np.random.default_rng(0))
-    waiting = rows.branch[rows.branch_targets == WAIT]
+    waiting = rows.branch[rows.branch_waits > 0.5]
     onsets = np.append(lesson.spans[:, 0], len(lesson.states))
     assert len(waiting) >= 5
     assert (onsets[rows.positions[waiting] - len(lesson.prefix) + 1] >= rows.frames[waiting].numpy()).all()

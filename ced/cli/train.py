@@ -31,7 +31,7 @@ def command(
     steps: Annotated[int | None, _option("A budget in steps, in place of --minutes.", "N", min=1)] = None,
     batch_seconds: Annotated[
         float | None,
-        _option("Audio for each step and process. Default: 14, or 240 on CUDA.", "S", min=1, max=3600),
+        _option("Audio for each step and process. Default: 28, or 240 on CUDA.", "S", min=1, max=3600),
     ] = None,
     rank: Annotated[int, _option("The encoder's rank. The decoder gets a quarter.", "N", min=1, max=256)] = (
         Defaults.rank

@@ -19,12 +19,14 @@ from ced.decoding.guesses import Candidate, Heard
 from ced.decoding.languages import resolve_language
 from ced.decoding.recogniser import Recogniser
 from ced.streaming.settings import StreamSettings
+from ced.streaming.stages import run_until_idle
 from ced.streaming.stream import Stream
 from ced.training.examples import Example, ExampleSource
 
 MIN_MISTAKES = 100  # a head fitted on fewer is worse than the fixed rule
 _PATIENCE_FRAMES = 65
 _HIDDEN = 24
+_STREAMS = 24  # in one batch
 
 
 @dataclass
@@ -65,25 +67,30 @@ def gather(
     rows: list[tuple[NDArray[np.float32], bool]] = []
     heard_seconds = 0.0
     while heard_seconds < seconds:
-        example = source.draw(random)
-        rows += _listen(recogniser, example) if example.has_speech else []
-        heard_seconds += len(example.samples) / SAMPLE_RATE
+        examples: list[Example] = []
+        while heard_seconds < seconds and len(examples) < _STREAMS:
+            examples.append(source.draw(random))
+            heard_seconds += len(examples[-1].samples) / SAMPLE_RATE
+        rows += _listen(recogniser, [example for example in examples if example.has_speech])
         report(min(heard_seconds / seconds, 1))
     features = torch.from_numpy(np.array([features for features, _ in rows], np.float32))
     return features, torch.tensor([stood for _, stood in rows], dtype=torch.float32)
 
 
-def _listen(recogniser: Recogniser, example: Example) -> list[tuple[NDArray[np.float32], bool]]:
-    policy = PatientPolicy()
-    settings = StreamSettings.resolve(
-        language=resolve_language(example.language, recogniser.tokenizer.languages),
-        chunk_ms=example.chunk * FRAME_MS,
-        look_ahead_ms=example.look_ahead * FRAME_MS,
-    )
-    stream = Stream(replace(recogniser, policy=policy), settings)
-    stream.feed(example.samples)
-    stream.finish()
-    return policy.labelled()
+def _listen(recogniser: Recogniser, examples: Sequence[Example]) -> list[tuple[NDArray[np.float32], bool]]:
+    policies = [PatientPolicy() for _ in examples]
+    streams = []
+    for example, policy in zip(examples, policies, strict=True):
+        settings = StreamSettings.resolve(
+            language=resolve_language(example.language, recogniser.tokenizer.languages),
+            chunk_ms=example.chunk * FRAME_MS,
+            look_ahead_ms=example.look_ahead * FRAME_MS,
+        )
+        streams.append(stream := Stream(replace(recogniser, policy=policy), settings))
+        stream.put_audio(example.samples)
+        stream.put_end()
+    run_until_idle(streams)
+    return [row for policy in policies for row in policy.labelled()]
 
 
 def fit_head(features: Tensor, stood: Tensor, seed: int) -> dict[str, Tensor]:

@@ -23,12 +23,15 @@ class Data:
 
 
 def load_data(config: TrainingConfig, languages: Sequence[str]) -> Data:
+    dev = _recordings(config.dev, languages)
+    dev_speakers = {recording.speaker for recording in dev} - {None}
     speech = _recordings(config.data, languages)
+    speech = [recording for recording in speech if recording.speaker not in dev_speakers] or speech
     if not speech:
         raise TrainingError(f"no usable audio in {', '.join(config.data)}")
     held_out = [recording for recording in speech if _is_held_out(recording)]
     kept = [recording for recording in speech if not _is_held_out(recording)]
-    validation = {"dev": _recordings(config.dev, languages), "held_out": held_out if kept else []}
+    validation = {"dev": dev, "held_out": held_out if kept else []}
     validation = {name: recordings for name, recordings in validation.items() if recordings}
     return Data(kept or speech, _recordings(config.noise, languages), validation)
 

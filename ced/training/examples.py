@@ -16,9 +16,9 @@ from ced.errors import AudioError
 SECONDS_RANGE = (3.0, 18.0)
 _MAX_READ_SECONDS = 30.0
 # In frames, each with its share of examples. The presets' own settings get the most.
-_CHUNKS = {8: 0.25, 12: 0.15, 16: 0.35, 24: 0.15, 32: 0.07, 64: 0.03}
-_LOOK_AHEADS = {0: 0.08, 4: 0.1, 8: 0.25, 12: 0.22, 16: 0.22, 24: 0.07, 32: 0.04, 64: 0.02}
-_MAX_LOOK_AHEAD_CHUNKS = 2  # beyond this the copies cost more than they teach
+_CHUNKS = {8: 0.06, 12: 0.16, 16: 0.16, 20: 0.3, 24: 0.12, 32: 0.15, 64: 0.05}
+_LOOK_AHEADS = {0: 0.04, 4: 0.03, 8: 0.07, 12: 0.16, 16: 0.15, 20: 0.22, 24: 0.2, 36: 0.11, 64: 0.02}
+_MAX_LOOK_AHEAD_CHUNKS = 1.25  # beyond this the copies cost more than they teach
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class ExampleSource:
 
     def draw(self, random: np.random.Generator) -> Example:
         chunk = _pick(_CHUNKS, random)
-        look_ahead = min(_pick(_LOOK_AHEADS, random), _MAX_LOOK_AHEAD_CHUNKS * chunk)
+        look_ahead = min(_pick(_LOOK_AHEADS, random), int(_MAX_LOOK_AHEAD_CHUNKS * chunk))
         if self._noise and random.random() < 0.03:
             noise = self._noise_of(3 * SAMPLE_RATE, random)
             return Example(noise, None, chunk, look_ahead, has_speech=False)

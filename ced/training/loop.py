@@ -19,9 +19,9 @@ from ced.training.trainer import Trainer
 
 Report = Callable[[str, float, str], None]  # phase, share done, detail
 
-_BATCH_SECONDS = {"cpu": 14.0, "mps": 30.0, "cuda": 240.0}
-_TEACHER_BATCHES_ON_CPU = 4  # the teacher's token-by-token decoding costs about the same for many examples
-_VALIDATION_BATCHES = 3
+_BATCH_SECONDS = {"cpu": 28.0, "mps": 30.0, "cuda": 240.0}
+_TEACHER_BATCHES_ON_CPU = 3  # the teacher's token-by-token decoding costs about the same for many examples
+_VALIDATION_BATCHES = 4
 _VALIDATION_BATCH_EXAMPLES = 3
 
 
@@ -128,7 +128,7 @@ def _validation_lessons(trainer: Trainer, data: Data) -> dict[str, list[list[Les
 
     def batch(source: ExampleSource) -> list[Lesson]:
         examples = (source.draw(random) for _ in range(_VALIDATION_BATCH_EXAMPLES))
-        return trainer.teacher.teach([replace(example, chunk=16, look_ahead=12) for example in examples])
+        return trainer.teacher.teach([replace(example, chunk=20, look_ahead=20) for example in examples])
 
     sources = {split: ExampleSource(recordings) for split, recordings in data.validation.items()}
     return {split: [batch(source) for _ in range(_VALIDATION_BATCHES)] for split, source in sources.items()}

@@ -11,12 +11,12 @@ from torch.nn.functional import mse_loss, scaled_dot_product_attention
 from ced.audio.mel import segment_mel
 from ced.decoding.tokenizer import Tokenizer
 from ced.nn.masked import ChunkPlan, attend_masked, encode_masked
-from ced.training.prefixes import WAIT, DecoderRows, plan_rows
+from ced.training.prefixes import DecoderRows, plan_rows
 from ced.training.student import Student
 from ced.training.teacher import Lesson
 
 _TEXT_WEIGHT = 0.6
-_EDGE_WEIGHT = 0.08
+_EDGE_WEIGHT = 0.15
 _START_WEIGHT = 0.03
 
 
@@ -65,16 +65,21 @@ def distil(
     edge_targets = torch.cat(
         [lesson.logits[plan.branch_targets] for lesson, plan in zip(lessons, rows, strict=True)]
     )
-    waits = torch.cat([plan.branch_targets for plan in rows]) == WAIT
-    edge_targets[waits] = -1e4
-    edge_targets[waits, tokenizer.end_of_text] = 0
+    waits = torch.cat([plan.branch_waits for plan in rows])
     return Losses(
         states=mse_loss(torch.cat(states).float(), torch.cat([lesson.states for lesson in lessons]).float()),
         text=_divergence(text, text_targets),
-        edge=_divergence(edge, edge_targets),
+        edge=_divergence(edge, _with_waiting(edge_targets, waits, tokenizer.end_of_text)),
         start=_divergence(start, torch.stack([lesson.start_logits for lesson in lessons])),
         changed=(text.argmax(1) != text_targets.argmax(1)).sum() / max(len(text), 1),
     )
+
+
+def _with_waiting(logits: Tensor, waits: Tensor, end_of_text: int) -> Tensor:
+    """Log-probabilities in which a share `waits` of each row has moved to end-of-text."""
+    mixed = logits.log_softmax(1) + (1 - waits).clamp(min=1e-9).log()[:, None]
+    mixed[:, end_of_text] = torch.logaddexp(mixed[:, end_of_text], waits.log())
+    return mixed
 
 
 def _divergence(logits: Tensor, target_logits: Tensor) -> Tensor:

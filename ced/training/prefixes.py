@@ -1,6 +1,6 @@
 """Decoder rows that rehearse live decoding, where each token sees only the audio committed by its time.
 
-The trunk is the teacher's whole text, each word seeing a little past its end. A branch replays one live
+The trunk is the teacher's whole text, each word seeing up to about its end. A branch replays one live
 step: the last few tokens before a chunk's edge, with only the audio up to that edge. There the student
 learns how sure it may be of a half-heard word, and to answer end-of-text for one that has not begun.
 """
@@ -16,11 +16,11 @@ from ced.decoding.tokenizer import Tokenizer
 from ced.decoding.words import split_pieces
 from ced.training.teacher import Lesson
 
-WAIT = -1  # in place of a teacher's row: the target is end-of-text
-_BRANCHES_PER_SECOND = 1.2
+_BRANCHES_PER_SECOND = 1.4
 _BRANCH_ROWS = 5
 _SCORED_BRANCH_ROWS = 3
-_MAX_MARGIN_FRAMES = 20
+_MAX_MARGIN_FRAMES = 12
+_ONSET_DOUBT_FRAMES = 1.5  # how inexact a word's start is, as the teacher's attention gives it
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,8 @@ class DecoderRows:
     mask: Tensor  # [rows, rows]
     trunk: Tensor  # the rows that predict the teacher's rows, in order
     branch: Tensor  # the scored rows of all branches
-    branch_targets: Tensor  # for each, a row of the teacher's logits, or WAIT
+    branch_targets: Tensor  # for each, a row of the teacher's logits
+    branch_waits: Tensor  # for each, the share of its target that goes to end-of-text
 
 
 def plan_rows(lesson: Lesson, tokenizer: Tokenizer, random: np.random.Generator) -> DecoderRows:
@@ -42,15 +43,19 @@ def plan_rows(lesson: Lesson, tokenizer: Tokenizer, random: np.random.Generator)
 
     # Punctuation is settled with the word after it, and what follows the last word with the whole segment.
     needed = np.full(count + 1, total)
-    margin = random.integers(2, _MAX_MARGIN_FRAMES) if random.random() < 0.8 else total
+    # Committed states know of their look-ahead, so a live word is often settled before the edge passes it.
+    earliest = -(lesson.example.look_ahead // 3)
+    margin = random.integers(earliest, _MAX_MARGIN_FRAMES) if random.random() < 0.8 else total
     for word in reversed(words):
-        needed[: word.stop] = lesson.spans[word.stop - 1, 1] + margin
+        onset, end = lesson.spans[word.stop - 1]
+        needed[: word.stop] = max(end + margin, onset + 2)
     seen = np.minimum((needed // chunk + 1) * chunk, total)
     frames = [int(seen[max(row - first, 0)]) for row in range(len(sequence))]
     positions = list(range(len(sequence)))
     forks = [0] * len(sequence)  # a row sees the trunk before its fork, and its own group's earlier rows
     groups = [0] * len(sequence)
-    branch, targets = [], []
+    branch, targets, waits = [], [], []
+    onsets = {word.start: int(lesson.spans[word.start, 0]) for word in words}
 
     edges = np.arange(chunk, total, chunk) if words else np.zeros(0, int)
     wanted = min(len(edges), round(total / FRAMES_PER_SECOND * _BRANCHES_PER_SECOND))
@@ -63,7 +68,9 @@ def plan_rows(lesson: Lesson, tokenizer: Tokenizer, random: np.random.Generator)
             predicted = position - first
             if predicted >= max(last + 1 - _SCORED_BRANCH_ROWS, 0):
                 branch.append(len(positions))
-                targets.append(WAIT if predicted == unheard else predicted)
+                targets.append(predicted)
+                onset = total + edge if predicted == count else onsets.get(predicted, -np.inf)
+                waits.append(onset + 0.5 - edge)
             positions.append(position)
             frames.append(int(edge))
             forks.append(fork)
@@ -74,5 +81,6 @@ def plan_rows(lesson: Lesson, tokenizer: Tokenizer, random: np.random.Generator)
     shared = (group_of == 0) & (fork_of[:, None] > position_of)
     trunk = torch.arange(first, len(sequence)) if count else torch.zeros(0, dtype=torch.long)
     columns = (torch.tensor(sequence)[position_of], position_of, torch.tensor(frames), own | shared, trunk)
-    scored = (torch.tensor(branch, dtype=torch.long), torch.tensor(targets, dtype=torch.long))
+    shares = (torch.tensor(waits, dtype=torch.float32) / _ONSET_DOUBT_FRAMES).sigmoid()
+    scored = (torch.tensor(branch, dtype=torch.long), torch.tensor(targets, dtype=torch.long), shares)
     return DecoderRows(*(column.to(lesson.states.device) for column in (*columns, *scored)))
