@@ -1,6 +1,6 @@
 """`ced listen`: the microphone, recognised here or by a server."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -48,21 +48,11 @@ def command(
     """Transcribe the microphone until Ctrl-C."""
     from ced.audio.microphone import choose_device, input_devices
     from ced.cli import destinations, microphone_run
-    from ced.streaming.settings import StreamSettings
 
     if list_devices:
         microphone_run.print_devices(input_devices())
         return
-    settings: dict[str, Any] = {
-        "language": language,
-        "latency": latency,
-        "chunk_ms": chunk_ms,
-        "look_ahead_ms": look_ahead_ms,
-        "prompt": prompt,
-        "endpoint_ms": endpoint_ms,
-        "vad": vad,
-    }
-    StreamSettings.resolve(**settings)  # a slip in a flag should not wait for the model to load
+    settings = options.recognition(language, latency, chunk_ms, look_ahead_ms, prompt, endpoint_ms, vad)
     chosen_format = destinations.choose_format(format, output)
     [target] = destinations.plan([destinations.STANDARD_INPUT], chosen_format, output, None)
     run = microphone_run.MicrophoneRun(choose_device(input_devices(), microphone), chosen_format, target)

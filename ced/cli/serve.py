@@ -7,10 +7,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
-
 import ced
 from ced.cli import options
+from ced.cli.options import option
 from ced.errors import SettingsError
 from ced.serving.config import (
     DEFAULT_HOST,
@@ -25,30 +24,23 @@ from ced.serving.limits import Limits
 log = logging.getLogger("ced.serving")
 
 
-def _flag(flag: str, text: str, panel: str, metavar: str, **extra: Any) -> Any:
-    variable = "CED_" + flag.removeprefix("--").replace("-", "_").upper()
-    return typer.Option(
-        flag, help=text, envvar=variable, show_envvar=False, metavar=metavar, rich_help_panel=panel, **extra
-    )
-
-
-Host = Annotated[str, _flag("--host", "0.0.0.0 lets other machines in.", "Access", "ADDRESS")]
-Port = Annotated[int, _flag("--port", "0 takes any free port.", "Access", "N", min=0, max=65535)]
+Host = Annotated[str, option("--host", "0.0.0.0 lets other machines in.", "Access", "ADDRESS")]
+Port = Annotated[int, option("--port", "0 takes any free port.", "Access", "N", min=0, max=65535)]
 Keys = Annotated[
-    list[str] | None, _flag("--api-key", "A key that clients must give. Repeatable.", "Access", "KEY")
+    list[str] | None, option("--api-key", "A key that clients must give. Repeatable.", "Access", "KEY")
 ]
-KeyFile = Annotated[Path | None, _flag("--api-key-file", "A file with one key a line.", "Access", "PATH")]
+KeyFile = Annotated[Path | None, option("--api-key-file", "A file with one key a line.", "Access", "PATH")]
 Origins = Annotated[
     list[str] | None,
-    _flag("--allow-origin", "A site whose pages may connect, or *. Repeatable.", "Access", "URL"),
+    option("--allow-origin", "A site whose pages may connect, or *. Repeatable.", "Access", "URL"),
 ]
 TlsCert = Annotated[
-    Path | None, _flag("--tls-cert", "A PEM certificate chain, for https and wss.", "Access", "PATH")
+    Path | None, option("--tls-cert", "A PEM certificate chain, for https and wss.", "Access", "PATH")
 ]
-TlsKey = Annotated[Path | None, _flag("--tls-key", "The certificate's private key.", "Access", "PATH")]
+TlsKey = Annotated[Path | None, option("--tls-key", "The certificate's private key.", "Access", "PATH")]
 Workers = Annotated[
     int | None,
-    _flag(
+    option(
         "--workers",
         "Threads for each stage. Default: half of the cores, up to 2.",
         "Model",
@@ -57,20 +49,20 @@ Workers = Annotated[
         max=64,
     ),
 ]
-MaxStreams = Annotated[int, _flag("--max-streams", "Streams at once. More are refused.", "Limits", "N")]
-MaxMessage = Annotated[int, _flag("--max-message-bytes", "The largest websocket message.", "Limits", "N")]
-MaxBuffered = Annotated[int, _flag("--max-buffered-bytes", "Audio held for one stream.", "Limits", "N")]
-MaxUnread = Annotated[int, _flag("--max-unread-events", "Messages held for one client.", "Limits", "N")]
-Idle = Annotated[float, _flag("--idle-seconds", "Ends a stream that sends nothing.", "Limits", "S")]
-Drain = Annotated[float, _flag("--drain-seconds", "Time for last words at shutdown.", "Limits", "S")]
+MaxStreams = Annotated[int, option("--max-streams", "Streams at once. More are refused.", "Limits", "N")]
+MaxMessage = Annotated[int, option("--max-message-bytes", "The largest websocket message.", "Limits", "N")]
+MaxBuffered = Annotated[int, option("--max-buffered-bytes", "Audio held for one stream.", "Limits", "N")]
+MaxUnread = Annotated[int, option("--max-unread-events", "Messages held for one client.", "Limits", "N")]
+Idle = Annotated[float, option("--idle-seconds", "Ends a stream that sends nothing.", "Limits", "S")]
+Drain = Annotated[float, option("--drain-seconds", "Time for last words at shutdown.", "Limits", "S")]
 MaxUploads = Annotated[
-    int, _flag("--max-uploads", "Uploaded files at once. More are refused.", "Limits", "N")
+    int, option("--max-uploads", "Uploaded files at once. More are refused.", "Limits", "N")
 ]
-MaxUploadBytes = Annotated[int, _flag("--max-upload-bytes", "The largest upload.", "Limits", "N")]
-MaxUploadSeconds = Annotated[float, _flag("--max-upload-seconds", "The longest upload.", "Limits", "S")]
+MaxUploadBytes = Annotated[int, option("--max-upload-bytes", "The largest upload.", "Limits", "N")]
+MaxUploadSeconds = Annotated[float, option("--max-upload-seconds", "The longest upload.", "Limits", "S")]
 WyomingPort = Annotated[
     int | None,
-    _flag(
+    option(
         "--wyoming-port",
         "Serve Home Assistant here, with no key. Default: off.",
         "Access",
@@ -79,7 +71,7 @@ WyomingPort = Annotated[
         max=65535,
     ),
 ]
-WyomingHost = Annotated[str | None, _flag("--wyoming-host", "Default: that of --host.", "Access", "ADDRESS")]
+WyomingHost = Annotated[str | None, option("--wyoming-host", "Default: that of --host.", "Access", "ADDRESS")]
 
 
 def command(
@@ -120,7 +112,6 @@ def command(
     The recognition flags are defaults, which each client may override. CED_PORT sets --port, and so on.
     """
     from ced.serving.listening import bind
-    from ced.streaming.settings import StreamSettings
 
     limits = Limits(
         max_streams=max_streams,
@@ -133,16 +124,7 @@ def command(
         max_upload_bytes=max_upload_bytes,
         max_upload_seconds=max_upload_seconds,
     )
-    defaults: dict[str, Any] = {
-        "language": language,
-        "latency": latency,
-        "chunk_ms": chunk_ms,
-        "look_ahead_ms": look_ahead_ms,
-        "prompt": prompt,
-        "endpoint_ms": endpoint_ms,
-        "vad": vad,
-    }
-    StreamSettings.resolve(**defaults)  # a slip in a flag should not wait for the model to load
+    defaults = options.recognition(language, latency, chunk_ms, look_ahead_ms, prompt, endpoint_ms, vad)
     keys, origins = read_api_keys(api_key, api_key_file), split_list(allow_origin)
     if wrong := [origin for origin in origins if origin != "*" and "://" not in origin]:
         raise SettingsError(f"--allow-origin takes a scheme and a host, such as https://{wrong[0]}")

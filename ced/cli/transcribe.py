@@ -2,7 +2,7 @@
 
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -47,22 +47,12 @@ def command(
     """Transcribe audio or video files."""
     from ced.cli import destinations
     from ced.cli.file_run import FileRun
-    from ced.streaming.settings import StreamSettings
 
     if beam_size > 1 and not offline:
         raise SettingsError("--beam-size needs --offline: a live stream keeps one hypothesis")
     if realtime and offline:
         raise SettingsError("--realtime and --offline do not go together: offline Whisper is not live")
-    settings: dict[str, Any] = {
-        "language": language,
-        "latency": latency,
-        "chunk_ms": chunk_ms,
-        "look_ahead_ms": look_ahead_ms,
-        "prompt": prompt,
-        "endpoint_ms": endpoint_ms,
-        "vad": vad,
-    }
-    StreamSettings.resolve(**settings)  # a slip in a flag should not wait for the model to load
+    settings = options.recognition(language, latency, chunk_ms, look_ahead_ms, prompt, endpoint_ms, vad)
     chosen_format = destinations.choose_format(format, output)
     targets = destinations.plan(files, chosen_format, output, output_dir)
 

@@ -25,7 +25,10 @@ OVERLAP_WORDS = 4  # sent again across a cut in unbroken speech
 CLEARLY_PAST_SECONDS = 1.0
 EDITS_PER_SECOND = 6  # how wrong letters weigh against a wrong time
 
-_UNSPACED = re.compile("[\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff\u3000-\u30ff\u3400-\u9fff\uff00-\uffef]")
+# Scripts without spaces, and their punctuation.
+_TAKES_NO_SPACE = re.compile(
+    "[\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff\u3000-\u30ff\u3400-\u9fff\uff00-\uffef]"
+)
 
 
 class Splicer:
@@ -115,7 +118,7 @@ class Splicer:
         if isinstance(event, Commit | Partial) and self._needs_space and event.text:
             self._needs_space = isinstance(event, Partial)
             edge = self._text[-1:] + event.text[0]
-            if self._text and not event.text[0].isspace() and not _UNSPACED.search(edge):
+            if self._text and not event.text[0].isspace() and not _TAKES_NO_SPACE.search(edge):
                 return replace(event, text=" " + event.text)
         if isinstance(event, Segment):
             start = event.start if self._speech_start is None else min(event.start, self._speech_start)

@@ -7,8 +7,7 @@ from pydantic import BaseModel, Field, ValidationError
 from starlette.datastructures import QueryParams
 
 from ced.errors import SettingsError
-from ced.serving.hints import language_from, prompt_from
-from ced.streaming.settings import ENDPOINT_MS_RANGE
+from ced.serving.hints import endpoint_from, language_from, prompt_from
 
 RAW_ENCODINGS = {"linear16": "s16le", "linear32": "f32le", "mulaw": "mulaw", "alaw": "alaw"}
 CONTAINED_ENCODINGS = ("flac", "opus", "ogg-opus")
@@ -78,14 +77,11 @@ class Options(BaseModel, extra="ignore"):
         else:
             language = self.language or server_language or "en"  # Deepgram's clients count on English
         unboosted = (re.sub(r":-?[\d.]+$", "", keyword) for keyword in self.keywords)
-        low, high = ENDPOINT_MS_RANGE
         return {
             **self._wire_format(),
             "language": language,
             "prompt": prompt_from(None, [*self.keyterm, *unboosted]),
-            "endpoint_ms": None
-            if isinstance(self.endpointing, bool)
-            else min(max(self.endpointing, low), high),
+            "endpoint_ms": None if isinstance(self.endpointing, bool) else endpoint_from(self.endpointing),
             "vad": True,
         }
 

@@ -4,9 +4,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
-from ced.serving.hints import language_from, prompt_from
+from ced.serving.hints import endpoint_from, language_from, prompt_from
 from ced.serving.openai.errors import RequestError, check_model, invalid, unsupported
-from ced.streaming.settings import ENDPOINT_MS_RANGE
 
 PRESET_OF_DELAY = {
     "minimal": "low",
@@ -105,13 +104,12 @@ class Options(_Part):
         wire, turns = self.audio.input.format, self.audio.input.turn_detection
         hints = self.audio.input.transcription or Transcription()
         silence_ms = turns.silence_duration_ms if turns else None
-        low, high = ENDPOINT_MS_RANGE
         return {
             "sample_rate": G711_RATE if wire.type in G711_ENCODINGS else wire.rate,
             "language": language_from(hints.language, hints.languages),
             "prompt": prompt_from(hints.prompt, hints.keywords),
             "latency": PRESET_OF_DELAY.get(hints.delay or ""),
-            "endpoint_ms": None if silence_ms is None else min(max(silence_ms, low), high),
+            "endpoint_ms": endpoint_from(silence_ms),
             "vad": True,
         }
 

@@ -15,11 +15,10 @@ from ced.audio.files import AudioReader
 from ced.audio.units import Samples
 from ced.errors import AudioError
 from ced.serving.faults import ServingError
-from ced.serving.hints import language_from, prompt_from
+from ced.serving.hints import endpoint_from, language_from, prompt_from
 from ced.serving.limits import Limits
 from ced.serving.openai.errors import RequestError, check_model, invalid, unsupported
 from ced.serving.session import Session
-from ced.streaming.settings import ENDPOINT_MS_RANGE
 
 MAX_FIELDS = 256
 MAX_FIELD_BYTES = 65_536
@@ -61,11 +60,10 @@ class Fields(BaseModel, extra="forbid"):
         return fields
 
     def stream_settings(self) -> dict[str, Any]:
-        silence_ms, (low, high) = self.silence_duration_ms, ENDPOINT_MS_RANGE
         return {
             "language": language_from(self.language, self.languages),
             "prompt": prompt_from(self.prompt, self.keywords),
-            "endpoint_ms": None if silence_ms is None else min(max(silence_ms, low), high),
+            "endpoint_ms": endpoint_from(self.silence_duration_ms),
             "latency": "accurate",  # nobody is waiting for the next word of a file
         }
 
