@@ -15,9 +15,10 @@ from ced.training.prefixes import DecoderRows, plan_rows
 from ced.training.student import Student
 from ced.training.teacher import Lesson
 
-_TEXT_WEIGHT = 0.6
-_EDGE_WEIGHT = 0.15
-_START_WEIGHT = 0.03
+# A batch has few tokens, so their gradients are mostly noise. Heavier weights drown that of the states.
+_TEXT_WEIGHT = 0.2
+_EDGE_WEIGHT = 0.06
+_START_WEIGHT = 0.005
 
 
 @dataclass(frozen=True)
