@@ -1,4 +1,4 @@
-"""Run by test_ray.py in a network of its own: two replicas, a stream on each, and one replica killed."""
+"""Run by test_ray.py in a network of its own: a cluster grows, loses a replica, and drains one."""
 
 import asyncio
 import json
@@ -15,26 +15,37 @@ from ray.serve.scripts import cli as serve_command
 
 from ced import Transcript
 from ced.audio.files import read_audio
+from ced.serving import dialing
 from ced.serving.client import connect
 
 PORT = 8123
 
 
-def deploy(folder):
+def deploy(folder, most_replicas):
     config = yaml.safe_load((Path(__file__).parents[1] / "server" / "ray-serve.yaml").read_text())
     config["http_options"]["port"] = PORT
     [application] = config["applications"]
     application["args"].update(model="tiny", language="en", max_streams=1)
+    scaling = {"min_replicas": 1, "max_replicas": most_replicas, "target_ongoing_requests": 1}
+    quickly = {"upscale_delay_s": 0, "look_back_period_s": 2, "metrics_interval_s": 0.5}
+    application["deployments"][0]["autoscaling_config"].update(scaling | quickly)
     (folder / "config.yaml").write_text(yaml.safe_dump(config))
     serve_command(["run", "--non-blocking", str(folder / "config.yaml")], standalone_mode=False)
 
-    def running():
-        time.sleep(1)
-        statuses = list(serve.status().applications.values())
-        assert all(each.status != "DEPLOY_FAILED" for each in statuses), statuses
-        return [each.status for each in statuses] == ["RUNNING"]
 
-    wait_until(running, 2 * PATIENCE_SECONDS)
+def replica_states():
+    time.sleep(0.5)
+    statuses = list(serve.status().applications.values())
+    assert all(each.status != "DEPLOY_FAILED" for each in statuses), statuses
+    deployments = [deployment for each in statuses for deployment in each.deployments.values()]
+    return {state: count for each in deployments for state, count in each.replica_states.items() if count}
+
+
+def wait_for_replicas(**states):
+    wait_until(lambda: replica_states() == states, 2 * PATIENCE_SECONDS)
+
+
+def replica_names():
     return [name for name in ray.util.list_named_actors() if name.startswith("SERVE_REPLICA::")]
 
 
@@ -57,21 +68,42 @@ async def speak(samples, halfway):
     return {"text": Transcript.from_events(events).text, "reconnections": reconnections}
 
 
-async def main(folder, clip):
-    replicas = deploy(folder)
+async def interrupt_two_speakers(samples, action):
+    """Runs `action` while both are in mid-sentence. A replica holds one stream."""
     halfway = asyncio.Barrier(3)
     async with asyncio.TaskGroup() as tasks:
-        speakers = [tasks.create_task(speak(read_audio(clip), halfway)) for _ in range(2)]
+        speakers = [tasks.create_task(speak(samples, halfway)) for _ in range(2)]
         await halfway.wait()
-        ray.kill(ray.get_actor(replicas[0]))
-        await asyncio.sleep(1)  # the kill is a message, and must arrive before the audio does
+        await asyncio.to_thread(action)
         await halfway.wait()
-    result = {"replicas": len(replicas), "streams": [speaker.result() for speaker in speakers]}
+    return [speaker.result() for speaker in speakers]
+
+
+async def main(folder, clip):
+    samples, result = read_audio(clip), {}
+
+    def kill():
+        result["replicas_under_load"] = len(replica_names())
+        ray.kill(ray.get_actor(replica_names()[0]))
+        time.sleep(1)  # the kill is a message, and must arrive before the audio does
+
+    def shrink():
+        deploy(folder, most_replicas=1)
+        wait_for_replicas(RUNNING=1, STOPPING=1)
+        time.sleep(3)  # an idle replica would be gone by now
+        result["states_while_draining"] = replica_states()
+
+    deploy(folder, most_replicas=2)
+    wait_for_replicas(RUNNING=1)
+    result["killed"] = await interrupt_two_speakers(samples, kill)
+    result["drained"] = await interrupt_two_speakers(samples, shrink)
+    wait_for_replicas(RUNNING=1)
     (folder / "result.json").write_text(json.dumps(result))
 
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
+    dialing.OPEN_SECONDS = PATIENCE_SECONDS  # a stream waits while its replica starts
     ray.init(
         address="local",
         namespace="serve",

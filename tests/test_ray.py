@@ -42,18 +42,33 @@ def test_a_misspelt_argument_is_named():
         build({"max_stream": 4})
 
 
-@pytest.mark.skipif(not find_spec("ray"), reason="needs the ray extra")
-def test_when_a_replica_is_killed_its_stream_moves_and_the_other_goes_on(tiny, clips):
+@pytest.fixture(scope="module")
+def cluster(tiny, clips):
+    """What happened to a real cluster that started with one replica."""
+    if not find_spec("ray"):
+        pytest.skip("needs the ray extra")
     if not shutil.which("unshare") or subprocess.run([*ISOLATED, "true"], capture_output=True).returncode:
         pytest.skip("needs unshare and ip, to give Ray a network of its own")
-    clip, script = clips["weather"], Path(__file__).with_name("ray_failover.py")
+    clip, script = clips["weather"], Path(__file__).with_name("ray_cluster.py")
     with tempfile.TemporaryDirectory() as name:  # short, since Ray puts Unix sockets in it
         command = [*ISOLATED, sys.executable, script, name, clip.path]
         run = subprocess.run(
             command, env=quiet_variables(Path(name)), capture_output=True, text=True, timeout=600
         )
         assert run.returncode == 0, run.stdout[-3000:] + run.stderr[-6000:]
-        result = json.loads((Path(name) / "result.json").read_text())
-    assert result["replicas"] == 2
-    assert sorted(stream["reconnections"] for stream in result["streams"]) == [0, 1]
-    assert [spoken(stream["text"]) for stream in result["streams"]] == [spoken(clip.text)] * 2
+        return json.loads((Path(name) / "result.json").read_text())
+
+
+def test_open_streams_add_a_replica(cluster):
+    assert cluster["replicas_under_load"] == 2
+
+
+def test_when_a_replica_is_killed_its_stream_moves_and_the_other_goes_on(cluster, clips):
+    assert sorted(stream["reconnections"] for stream in cluster["killed"]) == [0, 1]
+    assert [spoken(stream["text"]) for stream in cluster["killed"]] == [spoken(clips["weather"].text)] * 2
+
+
+def test_a_replica_that_is_removed_lets_its_stream_end(cluster, clips):
+    assert cluster["states_while_draining"] == {"RUNNING": 1, "STOPPING": 1}
+    assert [stream["reconnections"] for stream in cluster["drained"]] == [0, 0]
+    assert [spoken(stream["text"]) for stream in cluster["drained"]] == [spoken(clips["weather"].text)] * 2

@@ -88,7 +88,7 @@ def test_an_interrupted_run_resumes_to_the_same_weights(config, adapter, tmp_pat
         if share > 0.5:
             raise KeyboardInterrupt
 
-    again = replace(config, out=tmp_path, dev=(), save_minutes=0)
+    again = replace(config, out=tmp_path, save_minutes=0)
     with pytest.raises(KeyboardInterrupt):
         train(again, interrupt)
     assert RunFolder(tmp_path).read_checkpoint()["tally"]["step"] == 2
@@ -173,6 +173,7 @@ def test_merged_weights_compute_what_was_trained(config):
     with torch.no_grad():
         for parameter in student.trainable().values():
             parameter.normal_(std=0.1)
+        student.set_strength(0.7)
         student.adapter("", "").merge_into(merged)
         torch.testing.assert_close(
             encode_window(merged, mel), encode_window(student.network, mel), atol=1e-4, rtol=0

@@ -21,6 +21,7 @@ Report = Callable[[str, float, str], None]  # phase, share done, detail
 
 _BATCH_SECONDS = {"cpu": 28.0, "mps": 30.0, "cuda": 240.0}
 _TEACHER_BATCHES_ON_CPU = 3  # the teacher's token-by-token decoding costs about the same for many examples
+_STRENGTHS = (1.0, 0.85, 0.7, 0.55)
 _VALIDATION_BATCHES = 4
 _VALIDATION_BATCH_EXAMPLES = 3
 
@@ -82,7 +83,22 @@ def distil_adapter(config: TrainingConfig, trainer: Trainer, data: Data, team: T
         tally.log("train", losses)
         detail = f"step {tally.step}, {tally.audio_seconds / 60:.0f} min of audio, loss {losses['total']:.3f}"
         report("Training", min(tally.progress(config), 1), detail)
+    if validation:
+        strength = _choose_strength(trainer, [batch for split in validation.values() for batch in split])
+        report("Training", 1, f"step {tally.step}, encoder's changes at {strength:.0%}")
     save()
+
+
+def _choose_strength(trainer: Trainer, batches: list[list[Lesson]]) -> float:
+    """Noisy steps leave noise in the weights, so part of the encoder's change may do better than all."""
+    best, lowest = 1.0, np.inf
+    for strength in _STRENGTHS:
+        trainer.student.set_strength(strength)
+        if (loss := trainer.validate(batches)["total"]) >= lowest:
+            break
+        best, lowest = strength, loss
+    trainer.student.set_strength(best)
+    return best
 
 
 def _resume(

@@ -46,9 +46,10 @@ class LowRankLinear(nn.Module):
         self.frozen = _FrozenInt8(layer) if int8 else layer
         self.down = nn.Parameter(torch.randn(rank, layer.in_features) * (3 * layer.in_features) ** -0.5)
         self.up = nn.Parameter(torch.zeros(layer.out_features, rank))
+        self.strength = 1.0
 
     def forward(self, x: Tensor) -> Tensor:
-        return torch.addmm(self.frozen(x), linear(x, self.down), self.up.T)
+        return torch.addmm(self.frozen(x), linear(x, self.down), self.up.T, alpha=self.strength)
 
 
 class Student(nn.Module):
@@ -71,12 +72,20 @@ class Student(nn.Module):
             Memory(self.encoder_silence, ENCODER_STRIDE), Memory(self.decoder_silence, DECODER_STRIDE)
         )
 
+    def set_strength(self, strength: float) -> None:
+        """Scale the encoder's changes. The decoder's stay whole, since it needs them to wait."""
+        for layer in self.network.encoder.modules():
+            if isinstance(layer, LowRankLinear):
+                layer.strength = strength
+
     def trainable(self) -> dict[str, nn.Parameter]:
         return {name: parameter for name, parameter in self.named_parameters() if parameter.requires_grad}
 
     def adapter(self, checkpoint_name: str, checkpoint_fingerprint: str) -> Adapter:
         layers = self.network.named_modules()
         low_rank: dict[str, tuple[Tensor, Tensor]] = {
-            name: (layer.up, layer.down) for name, layer in layers if isinstance(layer, LowRankLinear)
+            name: (layer.up * layer.strength, layer.down)
+            for name, layer in layers
+            if isinstance(layer, LowRankLinear)
         }
         return Adapter(checkpoint_name, checkpoint_fingerprint, low_rank, self.silence)
