@@ -7,7 +7,6 @@ from ced.decoding.evidence import evidence
 from ced.decoding.guesses import Candidate, Guess, Heard
 from ced.decoding.hypothesis import _has_stalled, _is_loop, _is_reread
 from ced.decoding.policy import CommitHead, MarginRule
-from ced.decoding.settled import Recollection, Settled
 
 
 def heard(frames=200, voiced=True, certainty=1.0):
@@ -82,11 +81,3 @@ def test_a_short_halting_text_needs_a_certain_voice():
     assert impression.is_speech(halting, heard(30, certainty=0.99))
     assert not impression.is_speech(halting, heard(30, certainty=0.8))
     assert impression.is_speech([guess(0.9)] * 5, heard(30, certainty=0.8))
-
-
-def test_only_the_last_whole_words_of_one_language_are_recalled():
-    words = [Settled(" word", [index] * 5, 0, 0, 1.0) for index in range(20)]
-    recollection = Recollection().extended("en", words[:15]).extended(None, []).extended("en", words[15:])
-    assert recollection.tokens("en") == [index for index in range(13, 20) for _ in range(5)]
-    assert recollection.tokens("de") == []
-    assert recollection.extended("de", words[:1]).tokens("de") == [0] * 5

@@ -4,11 +4,10 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ced.decoding.detection import CERTAIN_VOICE, Impression, LanguageTracker
+from ced.decoding.detection import Impression, LanguageTracker
 from ced.decoding.guesses import Candidate, Heard
 from ced.decoding.hypothesis import Context, Hypothesis, decode_on
 from ced.decoding.recogniser import Passes, Recogniser
-from ced.decoding.settled import Recollection, Settled
 from ced.decoding.timing import token_spans
 from ced.decoding.words import Piece, continues_word, split_pieces
 from ced.nn.cache import Cache
@@ -21,6 +20,17 @@ _ECHO_PATIENCE_FRAMES = 50
 _CARRY_FRAMES = (60, 220)  # how far behind the edge a segment that is cut may start again
 
 
+@dataclass(frozen=True)
+class Settled:
+    """A committed piece of text. `confidence` is None for punctuation."""
+
+    text: str
+    tokens: list[int]
+    first_frame: int
+    last_frame: int
+    confidence: float | None
+
+
 @dataclass
 class SegmentDecoder:
     recogniser: Recogniser
@@ -29,14 +39,12 @@ class SegmentDecoder:
     tracker: LanguageTracker
     prompt: list[int]
     risk: float
-    before: Recollection
     language: str | None = None  # fixed from the first commit on
     settled: list[Settled] = field(default_factory=list)
     partial: str = ""
     _draft: list[int] = field(default_factory=list)
     _earlier: list[Candidate] = field(default_factory=list)
     _text_is_cached: bool = False
-    _recalls: bool = True
 
     def step(self, heard: Heard, *, final: bool, cutting: bool = False) -> Passes[list[Settled]]:
         """What this step commits. A `final` one commits all, and a `cutting` one ends on punctuation."""
@@ -47,8 +55,6 @@ class SegmentDecoder:
             impression = Impression.read(result.logits[0], self.recogniser.tokenizer)
             language, sure = self.tracker.judge(impression, heard.voiced_between(0), final)
             self._text_is_cached = False
-            # Earlier text would lend its fluency to a sound that is no speech.
-            self._recalls = heard.voice_certainty >= CERTAIN_VOICE
 
         hypothesis = yield from decode_on(self.recogniser, self._context(language), heard, final)
         self._text_is_cached = True
@@ -134,8 +140,7 @@ class SegmentDecoder:
         return words
 
     def _context(self, language: str) -> Context:
-        recalled = self.before.tokens(language) if self._recalls else []
-        prefix = self.recogniser.tokenizer.prefix(language, self.prompt + recalled)
+        prefix = self.recogniser.tokenizer.prefix(language, self.prompt)
         history = [(token, piece.last_frame) for piece in self.settled for token in piece.tokens]
         sequence = prefix + [token for token, _ in history]
         position = max(len(sequence) - _RECOMPUTED_TOKENS, 0) if self._text_is_cached else 0

@@ -22,9 +22,9 @@ class Preset:
 
 
 PRESETS = {
-    "low": Preset(chunk_ms=240, look_ahead_ms=240, commit_risk=0.04),
-    "balanced": Preset(chunk_ms=400, look_ahead_ms=480, commit_risk=0.03),
-    "accurate": Preset(chunk_ms=640, look_ahead_ms=760, commit_risk=0.01),
+    "low": Preset(chunk_ms=240, look_ahead_ms=280, commit_risk=0.03),
+    "balanced": Preset(chunk_ms=400, look_ahead_ms=400, commit_risk=0.02),
+    "accurate": Preset(chunk_ms=640, look_ahead_ms=680, commit_risk=0.008),
 }
 
 

@@ -6,9 +6,8 @@ from torch import Tensor
 
 from ced.audio.units import FRAMES_PER_SECOND
 from ced.decoding.detection import LanguageTracker
-from ced.decoding.live import SegmentDecoder
+from ced.decoding.live import SegmentDecoder, Settled
 from ced.decoding.recogniser import Passes, Recogniser
-from ced.decoding.settled import Recollection, Settled
 from ced.decoding.words import continues_word
 from ced.nn.cache import Cache
 from ced.streaming.events import MAX_DONE_CHARACTERS, Commit, Done, Event, Partial, Segment, Word
@@ -26,7 +25,6 @@ class Transcriber:
         self._tracker = LanguageTracker(settings.language)
         prompt = recogniser.tokenizer.encode(" " + settings.prompt.strip()) if settings.prompt.strip() else []
         self._prompt = prompt[-recogniser.network.dimensions.decoder.positions // _PROMPT_SHARE :]
-        self._recollection = Recollection()
         self._caches: tuple[Cache, Cache] | None = None
         self._decoder: SegmentDecoder | None = None
         self._transcript = ""  # its end
@@ -55,7 +53,9 @@ class Transcriber:
         if step.closes:
             events += self._show_partial("", step)
             events.append(self._segment(step, decoder))
-            self._close(step, decoder)
+            self._decoder = None
+            if step.cuts:
+                self._restart(step, decoder)
         if not final:
             events += self._show_partial(self._spaced(decoder.partial), step)
         return events
@@ -66,19 +66,12 @@ class Transcriber:
             stack, like = network.dimensions.decoder, network.decoder.positions
             audio = Cache(stack, MAX_SEGMENT_FRAMES, like, self._recogniser.silence.decoder)
             self._caches = Cache(stack, stack.positions, like), audio
-        return SegmentDecoder(
-            self._recogniser, *self._caches, self._tracker, self._prompt, self._risk, self._recollection
-        )
+        return SegmentDecoder(self._recogniser, *self._caches, self._tracker, self._prompt, self._risk)
 
-    def _close(self, step: Chunk, closed: SegmentDecoder) -> None:
-        self._decoder = None
-        carried: list[Settled] = []
-        if step.cuts:
-            self.restart_frame, carried = closed.carry_over(step.heard.frames)
-        left_behind = closed.settled[: len(closed.settled) - len(carried)]
-        self._recollection = self._recollection.extended(closed.language, left_behind)
+    def _restart(self, step: Chunk, cut: SegmentDecoder) -> None:
+        self.restart_frame, carried = cut.carry_over(step.heard.frames)
         if carried:
-            language = closed.language if self._tracker.trusts(closed.language) else None
+            language = cut.language if self._tracker.trusts(cut.language) else None
             self._decoder = replace(self._new_decoder(), language=language, settled=carried)
 
     def _commits(self, step: Chunk, settled: list[Settled]) -> list[Commit]:
