@@ -12,7 +12,7 @@ demo: install
 	$(BIN)/ced transcribe --realtime --language en ced/samples/demo.wav
 
 test: install-dev
-	$(BIN)/python -m pytest $(PYTEST_ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(PYTEST_ARGS)
 
 lint: install-dev
 	$(BIN)/ruff check .

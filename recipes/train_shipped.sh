@@ -5,8 +5,8 @@ set -euo pipefail
 speech=${1:?give the folder of manifests}
 model=${2:?give base or tiny}
 case $model in
-    base) budget=(--minutes 64 --calibration-minutes 15) ;;
-    tiny) budget=(--minutes 8 --calibration-minutes 10) ;;
+    base) budget=(--minutes 138 --calibration-minutes 45) ;;
+    tiny) budget=(--minutes 20 --calibration-minutes 30) ;;
     *) echo "no shipped adapter for $model" >&2 && exit 1 ;;
 esac
 ced train "$speech/train-librispeech.jsonl" "$speech/train-varied.jsonl" --noise "$speech/train-noise.jsonl" \

@@ -136,7 +136,7 @@ def test_look_ahead_changes_at_its_place_in_the_audio(server, tiny, clips):
 
 
 def test_progress_is_opt_in_and_reaches_the_audios_end(server, clips):
-    audio = pcm(clips["word"].samples)
+    audio = pcm(clips["weather"].samples)
     assert "progress" not in {record["type"] for record in server.exchange([audio])}
     with server.stream(progress="true") as socket:
         socket.send(audio)
