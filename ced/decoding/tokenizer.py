@@ -2,15 +2,19 @@
 
 import re
 from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
 
 import numpy as np
-import tokenizers
+import tiktoken
 
 from ced.errors import ModelError
 from ced.nn.checkpoint import Checkpoint, read_json
 
 _LANGUAGE_TOKEN = re.compile(r"<\|([a-z]{2,3})\|>")
 _FIRST_MULTILINGUAL_VOCABULARY = 51_865
+# GPT-2's rule, which Whisper shares: no token spans two of these pieces.
+_PIECES = r"'(?:s|t|re|ve|m|ll|d)| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 
 
 def _byte_table() -> dict[int, int]:
@@ -24,7 +28,7 @@ _BYTE_TABLE = _byte_table()
 
 class Tokenizer:
     def __init__(self, checkpoint: Checkpoint) -> None:
-        self._bpe, special = _read_vocabulary(checkpoint)
+        spellings, special = _read_vocabulary(checkpoint.folder)
         try:
             self.end_of_text = special["<|endoftext|>"]
             self.start_of_transcript = special["<|startoftranscript|>"]
@@ -34,6 +38,11 @@ class Tokenizer:
             self.no_speech = special.get("<|nospeech|>") or special["<|nocaptions|>"]
         except KeyError as error:
             raise ModelError(f"the tokenizer in {checkpoint.folder} lacks Whisper's token {error}") from error
+        self._bytes = {
+            token: spelling.translate(_BYTE_TABLE).encode("latin-1", errors="ignore")
+            for spelling, token in spellings.items()
+            if token < self.end_of_text
+        }
         self.first_timestamp = self.no_timestamps + 1
         size = checkpoint.dimensions.vocabulary
         self.multilingual = checkpoint.generation.get(
@@ -49,11 +58,16 @@ class Tokenizer:
     def encode(self, text: str) -> list[int]:
         """Plain text only: a special token's name in `text` is spelled out."""
         text = text.encode(errors="ignore").decode()  # drops lone surrogates
-        return self._bpe.encode(text, add_special_tokens=False).ids
+        return self._bpe.encode_ordinary(text)
+
+    @cached_property
+    def _bpe(self) -> tiktoken.Encoding:
+        # Tokens are numbered in the order of their merges, so the vocabulary alone gives the ranks.
+        ranks = {piece: token for token, piece in self._bytes.items()}
+        return tiktoken.Encoding("whisper", pat_str=_PIECES, mergeable_ranks=ranks, special_tokens={})
 
     def token_bytes(self, token: int) -> bytes:
-        spelling = self._bpe.id_to_token(token) if token < self.end_of_text else None
-        return (spelling or "").translate(_BYTE_TABLE).encode("latin-1", errors="ignore")
+        return self._bytes.get(token, b"")
 
     def decode(self, tokens: Iterable[int]) -> str:
         """Special tokens and bytes that form no character give nothing."""
@@ -68,20 +82,17 @@ class Tokenizer:
         return tokens if timestamps else [*tokens, self.no_timestamps]
 
 
-def _read_vocabulary(checkpoint: Checkpoint) -> tuple[tokenizers.Tokenizer, dict[str, int]]:
-    folder = checkpoint.folder
-    try:
-        if (folder / "tokenizer.json").exists():
-            bpe = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
-            special = {added.content: token for token, added in bpe.get_added_tokens_decoder().items()}
-            bpe = tokenizers.Tokenizer(bpe.model)
-        else:
-            model = tokenizers.models.BPE.from_file(str(folder / "vocab.json"), str(folder / "merges.txt"))
-            bpe = tokenizers.Tokenizer(model)
-            special = read_json(folder / "added_tokens.json")
-    except Exception as error:  # the tokenizers library raises nothing narrower
-        raise ModelError(f"cannot read tokenizer.json or vocab.json in {folder}: {error}") from error
-    if (end_of_text := bpe.token_to_id("<|endoftext|>")) is not None:
-        special["<|endoftext|>"] = end_of_text
-    bpe.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
-    return bpe, special
+def _read_vocabulary(folder: Path) -> tuple[dict[str, int], dict[str, int]]:
+    """The token of each spelling, and of each special token's name."""
+    if (folder / "vocab.json").exists() and not (folder / "tokenizer.json").exists():
+        spellings, special = read_json(folder / "vocab.json"), read_json(folder / "added_tokens.json")
+    else:
+        record = read_json(folder / "tokenizer.json")
+        try:
+            spellings = dict(record["model"]["vocab"])
+            special = {added["content"]: added["id"] for added in record["added_tokens"]}
+        except (KeyError, TypeError, ValueError) as error:
+            raise ModelError(f"tokenizer.json in {folder} holds no byte-level vocabulary") from error
+    if "<|endoftext|>" in spellings:
+        special["<|endoftext|>"] = spellings["<|endoftext|>"]
+    return spellings, special

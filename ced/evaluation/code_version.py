@@ -12,7 +12,7 @@ PACKAGE_DIR = Path(__file__).resolve().parents[1]
 # out because the cache knows audio by its samples.
 OFFLINE = (("ced.streaming.baseline", "ced.nn.checkpoint"), ("ced.audio.files", "ced.errors"))
 STREAMING = (("ced.streaming.model",), ("ced.audio.files", "ced.errors", "ced.streaming.baseline"))
-LIBRARIES = ("av", "numpy", "onnxruntime", "silero-vad", "soxr", "tokenizers", "torch")
+LIBRARIES = ("av", "numpy", "onnxruntime", "silero-vad", "soxr", "tiktoken", "torch")
 
 
 def code_version(offline: bool, package_dir: Path = PACKAGE_DIR) -> str:
