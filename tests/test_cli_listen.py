@@ -117,6 +117,21 @@ def test_a_server_can_do_the_listening(sound_system, clips, tiny):
 
 
 @needs_portaudio
+def test_ctrl_c_is_the_end_that_replaces_an_earlier_transcript(sound_system, tiny, tmp_path):
+    from live_server import running_server
+
+    (old := tmp_path / "old.jsonl").write_text("earlier work")
+    with (
+        running_server(tiny) as server,
+        listening(sound_system, "--url", server.ws_url, "-o", old) as process,
+    ):
+        assert old.read_text() == "earlier work"
+        process.send_signal(signal.SIGINT)
+        assert process.wait() == 0
+    assert [json.loads(path.read_text().splitlines()[-1])["type"] for path in tmp_path.iterdir()] == ["done"]
+
+
+@needs_portaudio
 def test_devices_are_listed(sound_system):
     result = subprocess.run([*LISTEN, "--list-devices"], env=sound_system, capture_output=True, text=True)
     assert re.search(r"^\d+ +stage +ALSA +\d+ +\d+ Hz", result.stdout, re.MULTILINE)

@@ -6,11 +6,14 @@ import signal
 import struct
 import subprocess
 import sys
+import time
 from types import SimpleNamespace
 
 import jiwer
 import numpy as np
 import pytest
+from full_disk import disk_full_after
+from live_server import running_server
 from media import encode
 
 import ced
@@ -159,6 +162,77 @@ def test_words_leave_while_standard_input_is_open_and_ctrl_c_keeps_the_rest(samp
     text = (early + late).decode()
     assert text.endswith("\n")
     assert jiwer.wer(words(sample.text).split(" once")[0], words(text).split(" once")[0]) < 0.15
+
+
+@pytest.fixture
+def old(tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out" / "cut.txt").write_text("earlier work")
+    return tmp_path / "out" / "cut.txt"
+
+
+@pytest.fixture
+def cut(tmp_path, clips):
+    (tmp_path / "cut.wav").write_bytes(clips["weather"].path.read_bytes()[: 2 * 32_000])
+    return tmp_path / "cut.wav"
+
+
+def text_beside(old, error):
+    """What a failed run left where its error says, once the earlier transcript is seen to be whole."""
+    assert old.read_text() == "earlier work"
+    assert error.endswith(f"{old} is unchanged, and the new text so far is in {old}.partial\n")
+    return words(old.with_name("cut.txt.partial").read_text())
+
+
+@pytest.mark.parametrize("way", ["file", "folder", "shared"])
+def test_a_failed_run_leaves_the_earlier_transcript(run, old, cut, clips, way):
+    flags = {
+        "file": ["-o", old],
+        "folder": ["--output-dir", old.parent],
+        "shared": [clips["word"].path, "-o", old],
+    }
+    code, _, err = run(cut, *flags[way])
+    assert code == 1 and "truncated" in err
+    assert "the weather will be cold" in text_beside(old, err)
+
+
+def test_a_full_disk_leaves_the_earlier_transcript(run, old, clips, tiny):
+    with disk_full_after(len("The weather")):
+        code, _, err = run(clips["weather"].path, "-o", old)
+    assert code == 1 and err.startswith(f"ced: error: cannot write {old}: ")
+    assert text_beside(old, err) == "the weather"
+
+
+def test_a_finished_run_replaces_the_earlier_transcript(run, old, clips):
+    assert run(clips["word"].path, "-o", old) == (0, "", "")
+    assert [words(path.read_text()) for path in old.parent.iterdir()] == ["hello"]
+
+
+def test_a_failed_send_leaves_the_earlier_transcript(tiny, old, cut, capsys):
+    with running_server(tiny) as server, pytest.raises(SystemExit, match="1"):
+        main(["send", str(cut), "--fast", "--language", "en", "--url", server.ws_url, "-o", str(old)])
+    assert "the weather" in text_beside(old, capsys.readouterr().err)
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+def test_a_killed_send_leaves_the_earlier_transcript(tiny, old, sample, number):
+    partial = old.with_name("cut.txt.partial")
+    with running_server(tiny) as server:
+        command = [*CED, "send", "-", "--fast", "--language", "en", "--url", server.ws_url, "-o", old]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+            wav = bytearray(sample.path.read_bytes())
+            struct.pack_into("<I", wav, 40, 0xFFFF_FFFF)
+            process.stdin.write(wav)
+            process.stdin.flush()
+            deadline = time.monotonic() + 120
+            while not (partial.exists() and " " in partial.read_text()) and time.monotonic() < deadline:
+                time.sleep(0.05)
+            process.send_signal(number)
+            err = process.communicate(timeout=120)[1].decode()
+    assert old.read_text() == "earlier work"
+    assert words(partial.read_text()).split()[0] == words(sample.text).split()[0]
+    if number == signal.SIGTERM:
+        assert process.returncode == 130 and text_beside(old, err)
 
 
 def test_help_and_a_missing_file_do_not_wait_for_torch():

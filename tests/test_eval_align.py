@@ -10,6 +10,7 @@ import pytest
 from ced.cli.main import main
 from ced.errors import CedError
 from ced.evaluation import alignment
+from ced.evaluation.clips import TimedWord
 from ced.evaluation.corpora import Clip, load_corpus
 
 
@@ -45,6 +46,27 @@ def test_clips_that_have_times_keep_them(tmp_path):
     (tmp_path / "in.jsonl").write_text(json.dumps(record))
     assert run(tmp_path / "in.jsonl", "--out", tmp_path / "out.jsonl") == 0
     assert json.loads((tmp_path / "out.jsonl").read_text()) == record
+
+
+def test_an_interrupted_run_leaves_an_earlier_manifest(tmp_path, monkeypatch, capsys):
+    class OneClipAligner:
+        def __init__(self, *_):
+            pass
+
+        def align(self, clip):
+            if clip.id != "a.wav":
+                raise KeyboardInterrupt
+            return (TimedWord("hi", 0.0, 1.0),)
+
+    monkeypatch.setattr(alignment, "Aligner", OneClipAligner)
+    source, out = tmp_path / "in.jsonl", tmp_path / "out.jsonl"
+    source.write_text("\n".join(json.dumps({"path": name, "text": "hi"}) for name in ("a.wav", "b.wav")))
+    out.write_text("earlier work")
+    assert run(source, "--out", out) == 130
+    assert out.read_text() == "earlier work" and f"{out}.partial" in capsys.readouterr().err
+    assert run(source, "--out", source) == 130
+    for manifest in (f"{out}.partial", source):
+        assert [len(clip.words) for clip in load_corpus(manifest).clips] == [1, 0]
 
 
 @pytest.fixture(scope="module")

@@ -5,6 +5,7 @@ from html.parser import HTMLParser
 from xml.etree import ElementTree
 
 import pytest
+from full_disk import disk_full_after
 
 from ced.cli.main import main
 from ced.evaluation.tables import build_tables
@@ -157,3 +158,34 @@ def test_bad_settings_stop_it_before_any_work(tmp_path, capsys, arguments, messa
     assert run(tmp_path, write_lines(tmp_path / "speech.jsonl", SPEECH), *arguments) == 1
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
+
+
+def score(folder, events):
+    corpus = write_lines(folder / "speech.jsonl", SPEECH[:1])
+    assert run(folder, corpus, "--events", write_lines(folder / "other.jsonl", events)) == 0
+    return json.loads((folder / "out" / "results.json").read_text())["systems"][0]
+
+
+def test_event_types_may_be_in_capitals(tmp_path):
+    events = [{"type": "system", "name": "Mine", "chunk_ms": 500.0}, *said("a.wav", "Good day.")]
+    expected = score(tmp_path, events)
+    assert (expected["name"], expected["chunk_ms"], expected["wer"]) == ("Mine", 500, 0)
+    for spell in (str.upper, str.title):
+        assert score(tmp_path, [event | {"type": spell(event["type"])} for event in events]) == expected
+
+
+def test_text_in_an_unknown_type_of_event_is_pointed_out(tmp_path, capsys):
+    commit, done = said("a.wav", "Good")
+    score(tmp_path, [{"type": "speech_start"}, commit, commit | {"type": "final", "text": " day"}, done])
+    [remark] = [line for line in capsys.readouterr().err.splitlines() if "not scored" in line]
+    assert "line 3: events of type 'final'" in remark
+
+
+def test_results_are_replaced_all_together_or_not_at_all(tmp_path, capsys):
+    score(tmp_path, said("a.wav", "Good day."))
+    before = {path: path.read_bytes() for path in (tmp_path / "out").iterdir()}
+    events = write_lines(tmp_path / "other.jsonl", said("a.wav", "Bad day."))
+    with disk_full_after(len(before[tmp_path / "out" / "report.html"]) // 2):
+        assert run(tmp_path, tmp_path / "speech.jsonl", "--events", events) == 1
+    assert "cannot write" in capsys.readouterr().err
+    assert {path: path.read_bytes() for path in (tmp_path / "out").iterdir()} == before

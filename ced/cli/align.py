@@ -1,6 +1,7 @@
 """`ced align`: word times for a corpus that has none."""
 
 import sys
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from statistics import median, quantiles
@@ -36,8 +37,9 @@ def command(
     threads: options.Threads = None,
 ) -> None:
     """Add word times to a corpus, so that `ced eval` can measure latency on it."""
+    from ced.cli.destinations import open_target
     from ced.evaluation.corpora import load_corpus
-    from ced.evaluation.manifests import write_manifest
+    from ced.evaluation.manifests import manifest_text, write_manifest
     from ced.evaluation.workspace import check_writable
 
     corpus = load_corpus(data)
@@ -52,16 +54,22 @@ def command(
 
     clips = list(given)
     wanted = [index for index, clip in enumerate(clips) if clip.text != "" and (overwrite or not clip.words)]
-    try:
-        if wanted:
-            _align(clips, wanted, model, device, threads)
-    finally:
-        # After an interruption too, so that a run on the output carries on from here.
-        changed = [(old, new) for old, new in zip(given, clips, strict=True) if new is not old]
-        if changed or not wanted:
-            write_manifest(out, clips)
-    if wanted and not changed:
-        raise CedError("no clip could be aligned")
+    # Times that another manifest holds may not be in this run's yet. The input's own all are.
+    spares_out = out.exists() and out.resolve() != Path(data).resolve()
+    with open_target(out) if spares_out else nullcontext() as file:
+        try:
+            if wanted:
+                _align(clips, wanted, model, device, threads)
+        finally:
+            # After an interruption too, so that a run on the output carries on from here.
+            changed = [(old, new) for old, new in zip(given, clips, strict=True) if new is not old]
+            if changed or not wanted:
+                if file:
+                    file.write(manifest_text(clips, out.parent))
+                else:
+                    write_manifest(out, clips)
+        if wanted and not changed:
+            raise CedError("no clip could be aligned")
     kept, failed = len(clips) - len(wanted), len(wanted) - len(changed)
     print(printable(f"Wrote {out}: {len(changed)} clips aligned, {kept} left as they were, {failed} failed"))
     _compare(changed)

@@ -1,11 +1,14 @@
 """Which file each transcript goes to. Every refusal comes before any work is done."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
-from ced.errors import CedError, SettingsError
+from ced.cli.messages import print_error
+from ced.errors import SettingsError
+from ced.storage import open_text
 from ced.streaming.formats import FORMATS
 
 STANDARD_INPUT = "-"
@@ -62,9 +65,32 @@ def _in_folder(files: Sequence[str], folder: Path, suffix: str) -> list[Path]:
     return targets
 
 
-def open_target(target: Path) -> TextIO:
+@contextmanager
+def open_target(target: Path) -> Iterator[TextIO]:
+    """An exception that leaves the block spares the file's earlier text."""
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        return target.open("w", encoding="utf-8", errors="replace")
-    except OSError as error:
-        raise CedError(f"cannot write {target}: {(error.strerror or str(error)).lower()}") from error
+        with open_text(target) as file:
+            yield file
+    except KeyboardInterrupt as interrupt:
+        if hasattr(interrupt, "__notes__"):  # nothing else would show them
+            print_error("; ".join(["interrupted", *interrupt.__notes__]))
+        raise
+
+
+@contextmanager
+def open_report(target: Path | None) -> Iterator[Callable[[str], None]]:
+    """Gives a function that saves a growing report, each version in place of the one before."""
+    if target is None:
+        yield lambda text: None
+        return
+    check_target(target)
+    with open_target(target) as file:
+
+        def save(text: str) -> None:
+            if file.mode == "w":  # a pipe or a device can only be added to
+                file.seek(0)
+            print(text, file=file, flush=True)
+            if file.mode == "w":
+                file.truncate()
+
+        yield save

@@ -120,6 +120,12 @@ def command(
         threads = max((os.cpu_count() or 1) // workers, 1)
     jobs = plan_jobs(systems, conditions, TraceCache(cache or out / "cache", refresh), device, threads)
     saved = [SavedRun.read(path) for path in events or ()]
+    for run in saved:
+        for kind, line in list(run.unscored.items())[:MAX_FAILURES_PRINTED]:
+            remark = (
+                f"{run.path}, line {line}: events of type {kind!r} are not scored: final text is a 'commit'"
+            )
+            print(printable(remark), file=sys.stderr)
     entries = list_entries([load_corpus(source) for source in data], limit, language)
     settings = {**asdict(conditions), "limit": limit, "workers": workers, "threads": threads}
     results = evaluate(entries, jobs, saved, out, workers, settings)

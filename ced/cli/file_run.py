@@ -24,10 +24,12 @@ if TYPE_CHECKING:
     from ced.streaming.model import Model
 
 
-@dataclass(frozen=True)
-class _Fault:
-    message: str
-    code: str = "bad_audio"
+class _Fault(Exception):
+    """Raised out of an output file's block, so that unfinished text does not replace an earlier one."""
+
+    def __init__(self, message: str, code: str = "bad_audio") -> None:
+        super().__init__(message)
+        self.code = code
 
 
 @dataclass
@@ -42,26 +44,35 @@ class FileRun:
 
     def transcribe_all(self, files: Sequence[str], targets: Sequence[Path | None]) -> int:
         """Returns the exit code."""
-        exit_code = 0
-        files_by_target = Counter(targets)
-        with ExitStack() as shared_files:
-            shared = targets[0] if files_by_target[targets[0]] > 1 else None
-            destination = shared_files.enter_context(open_target(shared)) if shared else None
-            for number, (file, target) in enumerate(zip(files, targets, strict=True), 1):
-                label = file if files_by_target[target] > 1 else None
-                title = Path(file).name if file != STANDARD_INPUT else "standard input"
-                title = f"{number}/{len(files)} {title}" if len(files) > 1 else title
-                fault = self._transcribe(file, destination or target, label, title)
-                if fault:
-                    print_error(fault.message)
-                    if fault.code == "interrupted":
-                        return INTERRUPTED_EXIT_CODE
-                    exit_code = 1
+        shared = targets[0] if targets.count(targets[0]) > 1 else None
+        if shared is None:
+            return self._transcribe_each(files, targets)
+        try:
+            with open_target(shared) as destination:
+                if exit_code := self._transcribe_each(files, [destination] * len(files)):
+                    raise _Fault("not every recording was transcribed")
+        except _Fault as fault:
+            if hasattr(fault, "__notes__"):  # the causes have been printed, but not where the text is
+                print_error(fault)
         return exit_code
 
-    def _transcribe(
-        self, file: str, target: Path | TextIO | None, label: str | None, title: str
-    ) -> _Fault | None:
+    def _transcribe_each(self, files: Sequence[str], targets: Sequence[Path | TextIO | None]) -> int:
+        exit_code = 0
+        files_by_target = Counter(targets)
+        for number, (file, target) in enumerate(zip(files, targets, strict=True), 1):
+            label = file if files_by_target[target] > 1 else None
+            title = Path(file).name if file != STANDARD_INPUT else "standard input"
+            title = f"{number}/{len(files)} {title}" if len(files) > 1 else title
+            try:
+                self._transcribe(file, target, label, title)
+            except _Fault as fault:
+                print_error(fault)
+                if fault.code == "interrupted":
+                    return INTERRUPTED_EXIT_CODE
+                exit_code = 1
+        return exit_code
+
+    def _transcribe(self, file: str, target: Path | TextIO | None, label: str | None, title: str) -> None:
         with ExitStack() as resources:
 
             def open_output(progress: Progress | None = None) -> Output:
@@ -69,19 +80,24 @@ class FileRun:
                     resources.enter_context(open_target(target)) if isinstance(target, Path) else target
                 )
                 status = progress.draw if progress and not self.quiet else None
-                output = Output(self.format, file=file, destination=destination, label=label, status=status)
-                return resources.enter_context(output)
+                return Output(self.format, file=file, destination=destination, label=label, status=status)
 
             try:
                 reader = resources.enter_context(_open_reader(file))
             except AudioError as error:
-                # A file that cannot be read must not replace an earlier transcript.
+                # A file that cannot be read leaves nothing beside an earlier transcript.
                 if not isinstance(target, Path) or (self.format in ("json", "jsonl") and not target.exists()):
-                    open_output().fail(str(error))
-                return _Fault(str(error))
+                    with open_output() as output:
+                        output.fail(str(error))
+                raise _Fault(str(error)) from error
             model = self.load_model()
             progress = Progress(title, reader.duration)
-            return self._recognise(model, reader, self._pace(file, reader), open_output(progress), progress)
+            with open_output(progress) as output, stop_request() as stop:
+                fault = self._recognise(model, reader, self._pace(file, reader), output, progress, stop)
+            if fault:
+                raise fault
+        if stop.is_set():  # too late to cut this recording short
+            raise _Fault(f"interrupted after {reader.name}", "interrupted")
 
     def _pace(self, file: str, reader: AudioReader) -> Iterable[Samples]:
         if self.realtime:
@@ -96,6 +112,7 @@ class FileRun:
         source: Iterable[Samples],
         output: Output,
         progress: Progress,
+        stop: Event,
     ) -> _Fault | None:
         fault: _Fault | None = None
 
@@ -104,7 +121,7 @@ class FileRun:
             if not self.quiet and not output.is_drawn:
                 progress.log_if_due()
 
-        def blocks(stop: Event) -> Iterator[Samples]:
+        def blocks() -> Iterator[Samples]:
             # A fault ends the audio instead of the stream, which then commits the words that it holds.
             nonlocal fault
             seconds = 0.0
@@ -120,14 +137,13 @@ class FileRun:
             if stop.is_set():
                 fault = _Fault(f"{reader.name}: interrupted at {clock(seconds)}", "interrupted")
 
-        with stop_request() as stop:
-            for event in model.events(blocks(stop), sample_rate=reader.sample_rate, **self.settings):
-                if isinstance(event, Done) and fault:
-                    output.fail(fault.message, fault.code)
-                else:
-                    output.write(event)
-        if stop.is_set() and not (fault and fault.code == "interrupted"):
-            return _Fault(f"interrupted after {reader.name}", "interrupted")
+        for event in model.events(blocks(), sample_rate=reader.sample_rate, **self.settings):
+            if isinstance(event, Done) and fault:
+                output.fail(str(fault), fault.code)
+            else:
+                output.write(event)
+        if fault and fault.code != "interrupted" and stop.is_set():
+            return _Fault(f"{fault}; interrupted", "interrupted")
         return fault
 
 

@@ -12,4 +12,5 @@ def printable(text: str) -> str:
 
 
 def print_error(error: object) -> None:
-    print("ced: error:", printable(" ".join(str(error).splitlines())), file=sys.stderr, flush=True)
+    text = "; ".join([str(error), *getattr(error, "__notes__", ())])
+    print("ced: error:", printable(" ".join(text.splitlines())), file=sys.stderr, flush=True)

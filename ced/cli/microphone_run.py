@@ -90,12 +90,12 @@ class MicrophoneRun:
             output = Output(
                 self._format, destination=destination, line_per_segment=True, status=self._draw_status
             )
-            yield resources.enter_context(output)
-        if self._microphone.overflows:
-            times = self._microphone.overflows
-            print(f"ced: warning: the sound system dropped audio {times} time(s)", file=sys.stderr)
-        if self._fault:
-            raise self._fault
+            with output:
+                yield output
+            if times := self._microphone.overflows:
+                print(f"ced: warning: the sound system dropped audio {times} time(s)", file=sys.stderr)
+            if self._fault:
+                raise self._fault
 
     def _blocks(self) -> Iterator[Samples]:
         # A fault ends the audio instead of the stream, which then commits the words that it holds.

@@ -64,7 +64,7 @@ def command(
     from ced.audio.files import AudioReader
     from ced.audio.pacing import paced
     from ced.cli import destinations
-    from ced.cli.interrupt import INTERRUPTED_EXIT_CODE, stop_request
+    from ced.cli.interrupt import stop_request
     from ced.cli.output import Output
 
     chosen_format = destinations.choose_format(format, output)
@@ -74,26 +74,27 @@ def command(
         destination = resources.enter_context(destinations.open_target(target)) if target else None
         stop = resources.enter_context(stop_request())
         blocks = reader if fast else paced(reader, reader.sample_rate)
-        asyncio.run(
-            _send(
-                url,
-                takewhile(lambda block: not stop.is_set(), blocks),
-                resources.enter_context(Output(chosen_format, file=file, destination=destination)),
-                sample_rate=reader.sample_rate,
-                api_key=api_key,
-                reconnect_seconds=reconnect_seconds,
-                on_notice=lambda notice: _report(notice, with_lag=not fast),
-                language=language,
-                latency=latency,
-                chunk_ms=chunk_ms,
-                look_ahead_ms=look_ahead_ms,
-                prompt=prompt,
-                endpoint_ms=endpoint_ms,
-                vad=vad,
+        with Output(chosen_format, file=file, destination=destination) as shown:
+            asyncio.run(
+                _send(
+                    url,
+                    takewhile(lambda block: not stop.is_set(), blocks),
+                    shown,
+                    sample_rate=reader.sample_rate,
+                    api_key=api_key,
+                    reconnect_seconds=reconnect_seconds,
+                    on_notice=lambda notice: _report(notice, with_lag=not fast),
+                    language=language,
+                    latency=latency,
+                    chunk_ms=chunk_ms,
+                    look_ahead_ms=look_ahead_ms,
+                    prompt=prompt,
+                    endpoint_ms=endpoint_ms,
+                    vad=vad,
+                )
             )
-        )
-    if stop.is_set():
-        raise typer.Exit(INTERRUPTED_EXIT_CODE)
+        if stop.is_set():
+            raise KeyboardInterrupt  # exits with 130, and spares an earlier transcript
 
 
 async def _send(url: str, blocks: Iterable["Samples"], output: "Output", **client_options: Any) -> None:

@@ -2,13 +2,13 @@
 
 import hashlib
 import json
-import os
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from ced.evaluation.traces import Trace
+from ced.storage import write_atomically
 
 CACHE_VERSION = 1
 
@@ -27,13 +27,8 @@ class TraceCache:
             return None  # absent or damaged, so it is computed again
 
     def put(self, identity: Mapping[str, Any], trace: Trace) -> None:
-        path = self._path(identity)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_suffix(f".{os.getpid()}.partial")
-        partial.write_text(
-            json.dumps({"version": CACHE_VERSION, "identity": identity, "trace": asdict(trace)})
-        )
-        partial.replace(path)
+        record = {"version": CACHE_VERSION, "identity": identity, "trace": asdict(trace)}
+        write_atomically({self._path(identity): json.dumps(record).encode()})
 
     def _path(self, identity: Mapping[str, Any]) -> Path:
         key = hashlib.sha256(json.dumps([CACHE_VERSION, identity], sort_keys=True).encode()).hexdigest()

@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ced.errors import CedError
 from ced.evaluation.figures import Figures
 from ced.evaluation.plot import plot_svg
 from ced.evaluation.report import report_html
@@ -17,6 +16,7 @@ from ced.evaluation.systems import System
 from ced.evaluation.tables import build_tables, to_markdown
 from ced.evaluation.traces import SavedRun
 from ced.evaluation.workspace import check_writable, progress_bars
+from ced.storage import write_atomically
 
 
 def evaluate(
@@ -66,8 +66,4 @@ def _write(out: Path, results: Figures, runs: Sequence[ScoredRun], entries: Sequ
         "wer-latency.svg": plot,
         "report.html": report_html(results, runs, entries, plot),
     }
-    for name, content in files.items():
-        try:
-            (out / name).write_text(content, encoding="utf-8", errors="replace")
-        except OSError as error:
-            raise CedError(f"cannot write {out / name}: {error.strerror}") from error
+    write_atomically({out / name: content.encode(errors="replace") for name, content in files.items()})

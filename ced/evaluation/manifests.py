@@ -12,6 +12,7 @@ from typing import Any
 
 from ced.evaluation.clips import Clip, CorpusError, TimedWord
 from ced.evaluation.textfiles import read_json_lines, read_text
+from ced.storage import write_atomically
 
 # For each field, the names that it goes by, in order of preference.
 FIELD_NAMES = {
@@ -45,17 +46,21 @@ def read_manifest(path: Path) -> list[Clip]:
 
 
 def write_manifest(path: Path, clips: Iterable[Clip]) -> None:
-    """Write JSON lines, with audio paths relative to the new file. The file appears whole or not at all."""
-    partial = path.with_name(path.name + ".partial")
-    with partial.open("w", encoding="utf-8") as output:
-        for clip in clips:
-            audio = os.path.relpath(clip.audio.parent.resolve() / clip.audio.name, path.parent.resolve())
-            record = {"audio_filepath": audio.replace(os.sep, "/")}
-            for field in ("offset", "duration", "text", "language", "speaker", "words"):
-                if getattr(clip, field) not in (None, ()):
-                    record[field] = getattr(clip, field)
-            output.write(json.dumps({**record, **clip.extra} | record, ensure_ascii=False) + "\n")
-    partial.replace(path)
+    """The file appears whole or not at all."""
+    write_atomically({path: manifest_text(clips, path.parent).encode(errors="replace")})
+
+
+def manifest_text(clips: Iterable[Clip], folder: Path) -> str:
+    """JSON lines, with audio paths relative to `folder`."""
+    lines = []
+    for clip in clips:
+        audio = os.path.relpath(clip.audio.parent.resolve() / clip.audio.name, folder.resolve())
+        record = {"audio_filepath": audio.replace(os.sep, "/")}
+        for field in ("offset", "duration", "text", "language", "speaker", "words"):
+            if getattr(clip, field) not in (None, ()):
+                record[field] = getattr(clip, field)
+        lines.append(json.dumps({**record, **clip.extra} | record, ensure_ascii=False) + "\n")
+    return "".join(lines)
 
 
 def _table_rows(path: Path) -> Rows:

@@ -43,14 +43,17 @@ class SavedRun:
     path: Path
     header: dict[str, Any]
     outcomes: dict[str, Outcome]
+    unscored: dict[str, int]  # the first line of each other type of event that carries text
 
     @classmethod
     def read(cls, path: Path) -> "SavedRun":
         header: dict[str, Any] = {}
         unfinished: dict[str, list[dict[str, Any]]] = {}
         outcomes: dict[str, Outcome] = {}
+        unscored: dict[str, int] = {}
         for line, record in read_json_lines(path):
-            kind, file = record.get("type"), record.get("file")
+            kind = record["type"] = str(record.get("type")).strip().lower()
+            file = record.get("file")
             try:
                 if kind == "system":
                     header = _checked_header(record)
@@ -62,12 +65,14 @@ class SavedRun:
                     outcome = _add(unfinished.setdefault(file, []), record)
                     if outcome:
                         outcomes[file] = outcome
+                elif record.get("text"):
+                    unscored.setdefault(kind, line)
             except ValueError as error:
                 raise CorpusError(f"{path}, line {line}: {error}") from None
         if not unfinished:
             raise CorpusError(f"{path}: no events in it")
         cut_off: dict[str, Outcome] = dict.fromkeys(unfinished, Failure("its events stop before done"))
-        return cls(path, header, cut_off | outcomes)
+        return cls(path, header, cut_off | outcomes, unscored)
 
     def outcomes_for(self, clips: Sequence[Clip]) -> list[Outcome]:
         """Match by the corpus's name for a clip, else by path, else by a file name that is unambiguous."""
@@ -94,7 +99,11 @@ class SavedRun:
 
 def _checked_header(record: dict[str, Any]) -> dict[str, Any]:
     if record.get("version", SAVED_EVENTS_VERSION) != SAVED_EVENTS_VERSION:
-        raise ValueError(f"this is version {record['version']}, and ced reads version {SAVED_EVENTS_VERSION}")
+        raise ValueError(
+            f"this is version {record['version']!r}, and ced reads version {SAVED_EVENTS_VERSION}"
+        )
+    if isinstance(chunk_ms := record.get("chunk_ms"), float) and chunk_ms.is_integer():
+        record["chunk_ms"] = int(chunk_ms)  # as 1000 * seconds gives it
     for field, kind in {"name": str, "model": str, "offline": bool, "chunk_ms": int}.items():
         if not isinstance(record.get(field), kind | None):
             raise ValueError(f"{field} must be of type {kind.__name__}")
