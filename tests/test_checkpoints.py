@@ -74,6 +74,13 @@ def test_unknown_model_lists_the_sizes(name):
         find_checkpoint(name)
 
 
+def test_large_is_the_newest_as_whisper_means_it(monkeypatch):
+    monkeypatch.setattr("ced.nn.hub._fetch", str)
+    assert [find_checkpoint(name) for name in ("large", "large-v1", "large-v2", "turbo")] == [
+        f"openai/whisper-{name}" for name in ("large-v3", "large", "large-v2", "large-v3-turbo")
+    ]
+
+
 @pytest.mark.parametrize("heads", [None, [(1, 0), (25, 3)]], ids=["absent", "the teacher's"])
 def test_without_alignment_heads_the_later_layers_serve(tmp_path, heads):
     checkpoint = Checkpoint.open(write_checkpoint(tmp_path, decoder_layers=4, alignment_heads=heads))

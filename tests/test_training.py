@@ -9,8 +9,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from full_disk import disk_full_after
 from random_checkpoint import write_checkpoint
 from safetensors.torch import load_file, save_file
+from torch._subclasses import FakeTensorMode
 
 import ced
 from ced.decoding.policy import CommitHead, MarginRule
@@ -23,6 +25,7 @@ from ced.training.calibration import fit_head, gather
 from ced.training.config import TrainingConfig, TrainingError
 from ced.training.data import load_data
 from ced.training.examples import SECONDS_RANGE, Example, ExampleSource, Recording
+from ced.training.optimiser import Muon
 from ced.training.prefixes import plan_rows
 from ced.training.run import train
 from ced.training.run_folder import RunFolder
@@ -129,6 +132,40 @@ def test_torchrun_trains_on_two_processes(config, adapter, tmp_path):
 def test_a_run_folder_is_not_taken_over_by_other_settings(config, adapter):
     with pytest.raises(TrainingError, match="another rank"):
         train(replace(config, rank=8), quietly)
+
+
+def test_an_adapter_without_its_checkpoint_is_not_trained_over(config, adapter, tmp_path):
+    shutil.copy(adapter, tmp_path)
+    with pytest.raises(TrainingError, match="holds an adapter but no checkpoint"):
+        train(replace(config, out=tmp_path), quietly)
+    assert (tmp_path / adapter.name).read_bytes() == adapter.read_bytes()
+
+
+def test_a_full_disk_leaves_the_last_save_whole(config, adapter, tmp_path):
+    shutil.copytree(config.out, tmp_path, dirs_exist_ok=True)
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    with pytest.raises(ced.CedError, match="cannot write .*checkpoint.pt"):  # noqa: SIM117
+        with disk_full_after(len(before[tmp_path / "checkpoint.pt"]) - 1):
+            train(replace(config, out=tmp_path, dev=(), steps=5), quietly)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_muon_asks_no_eigh_of_mps(monkeypatch):
+    devices, eigh = [], torch.linalg.eigh
+    monkeypatch.setattr(torch.linalg, "eigh", lambda gram: devices.append(gram.device.type) or eigh(gram))
+    with FakeTensorMode():  # tensors that have a device and no values
+        parameter = torch.zeros(4, 16, device="mps")
+        parameter.grad = torch.ones_like(parameter)
+        Muon([parameter], 0.1).step()
+    assert devices == ["cpu"]
+
+
+def test_a_trained_adapter_has_a_checksum_and_fits_a_bfloat16_copy(config, adapter, tmp_path):
+    copy = write_checkpoint(tmp_path, dtype=torch.bfloat16)
+    assert ced.load(copy, adapter=adapter, precision="fp32").adapter_name == "adapter"
+    (tmp_path / "changed").write_bytes(adapter.read_bytes()[:-4] + b"oops")
+    with pytest.raises(ced.ModelError, match="checksum"):
+        ced.load(config.model, adapter=tmp_path / "changed")
 
 
 def test_a_speaker_in_dev_is_not_trained_on(config, tmp_path):
@@ -241,6 +278,29 @@ def test_shipped_adapters_open_whole(size):
     shipped = Adapter.read(models_dir() / f"whisper-{size}.safetensors")
     assert shipped.checkpoint_name == size
     assert shipped.low_rank and shipped.commit_head
+
+
+@pytest.mark.parametrize("size", ["tiny", "base"])
+@pytest.mark.parametrize("share", [0.02, 0.5, 1])
+def test_one_changed_bit_in_a_shipped_adapter_is_refused(tmp_path, size, share):
+    content = bytearray((models_dir() / f"whisper-{size}.safetensors").read_bytes())
+    content[int(share * (len(content) - 1))] ^= 1
+    (tmp_path / "changed").write_bytes(content)
+    with pytest.raises(ced.ModelError, match="damaged: its checksum"):
+        Adapter.read(tmp_path / "changed")
+
+
+def test_an_adapter_without_a_checksum_loads(tmp_path):
+    shipped = models_dir() / "whisper-tiny.safetensors"
+    metadata = read_metadata(shipped)
+    del metadata["checksum"], metadata["checkpoint_fingerprint_bf16"]
+    save_file(load_file(shipped), tmp_path / "plain", metadata)
+    assert ced.load("tiny", adapter=tmp_path / "plain", precision="fp32").adapter_name == "plain"
+
+
+def test_fingerprints_in_stored_results_still_match(tiny):
+    assert tiny.checkpoint_fingerprint == "d26496e2d5d1f31d5f4b94dee59231b3"
+    assert tiny.fingerprint == "63e3c93cdbfb7c56dd0902db7ad8b4eb"
 
 
 def test_the_shipped_adapter_is_the_default_and_offline_ignores_it(tiny, sample):

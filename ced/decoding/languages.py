@@ -16,14 +16,24 @@ nn:nynorsk no:norwegian oc:occitan pa:punjabi pl:polish ps:pashto pt:portuguese 
 sa:sanskrit sd:sindhi si:sinhala sk:slovak sl:slovenian sn:shona so:somali sq:albanian sr:serbian
 su:sundanese sv:swedish sw:swahili ta:tamil te:telugu tg:tajik th:thai tk:turkmen tl:tagalog tr:turkish
 tt:tatar uk:ukrainian ur:urdu uz:uzbek vi:vietnamese yi:yiddish yo:yoruba yue:cantonese zh:chinese
-zh:mandarin zh:cmn no:nb jw:jv he:iw tl:fil tl:filipino
+zh:mandarin zh:cmn no:nb jw:jv he:iw tl:fil tl:filipino ca:valencian es:castilian lb:letzeburgesch
+my:myanmar nl:flemish pa:panjabi ps:pushto ro:moldavian ro:moldovan si:sinhalese
 """
 _CODES = {name: code for code, name in (entry.split(":") for entry in _NAMES.split())}
+_CODES["haitian creole"] = "ht"
 
 
 def language_code(language: str | None) -> str | None:
-    """`en`, `en-US`, `en_GB` and `English` give `en`. Nothing and `auto` give None."""
-    name = (language or "").strip().lower().replace("_", "-").partition("-")[0]
+    """`en`, `en-US`, `en_GB`, `English` and `<|en|>` give `en`. Nothing and `auto` give None."""
+    name = (
+        (language or "")
+        .strip()
+        .removeprefix("<|")
+        .removesuffix("|>")
+        .lower()
+        .replace("_", "-")
+        .partition("-")[0]
+    )
     return None if name in ("", "auto") else _CODES.get(name, name)
 
 

@@ -1,20 +1,31 @@
 """A checkpoint's vocabulary: text to tokens, tokens to bytes, and the special tokens."""
 
 import re
+import warnings
 from collections.abc import Iterable
 from functools import cached_property
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tiktoken
 
-from ced.errors import ModelError
-from ced.nn.checkpoint import Checkpoint, read_json
+from ced.decoding.languages import resolve_language
+from ced.decoding.vocabulary import read_vocabulary
+from ced.errors import ModelError, SettingsError
+from ced.nn.checkpoint import Checkpoint
 
 _LANGUAGE_TOKEN = re.compile(r"<\|([a-z]{2,3})\|>")
 _FIRST_MULTILINGUAL_VOCABULARY = 51_865
 # GPT-2's rule, which Whisper shares: no token spans two of these pieces.
 _PIECES = r"'(?:s|t|re|ve|m|ll|d)| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
+# Symbols that Whisper uses to describe sounds and speakers rather than to write speech.
+_NON_SPEECH = re.compile(
+    rb" [-']| ?(?:"
+    rb"[\"#*+/:;=@\\^_`|~]|<{1,3}|>{1,3}|\({1,3}|\){1,3}|\[{1,2}|\]{1,2}|\{{1,2}|\}{1,2}|---?|-[(\[]|\(['\"]"
+    rb"|\xe3\x80[\x8c-\x8f]"  # corner brackets
+    rb"|\xe2\x99|(?:\xe2\x99[\xa9-\xaf]){1,3}"  # musical notes, and the bytes that begin one
+    rb")"
+)
 
 
 def _byte_table() -> dict[int, int]:
@@ -28,7 +39,7 @@ _BYTE_TABLE = _byte_table()
 
 class Tokenizer:
     def __init__(self, checkpoint: Checkpoint) -> None:
-        spellings, special = _read_vocabulary(checkpoint.folder)
+        spellings, special = read_vocabulary(checkpoint)
         try:
             self.end_of_text = special["<|endoftext|>"]
             self.start_of_transcript = special["<|startoftranscript|>"]
@@ -51,9 +62,17 @@ class Tokenizer:
         matches = ((_LANGUAGE_TOKEN.fullmatch(name), token) for name, token in special.items())
         self.language_tokens = {match[1]: token for match, token in matches if match and self.multilingual}
         self.languages = tuple(sorted(self.language_tokens)) or ("en",)
-        # Symbols that Whisper uses to describe sounds and speakers rather than to write speech.
-        listed = checkpoint.generation.get("suppress_tokens") or []
-        self.suppressed = np.array([token for token in listed if 0 <= token < size], np.int64)
+        self._default_language = (
+            _published_language(checkpoint.generation, self.language_tokens) if self.language_tokens else None
+        )
+        # Fine-tuning recipes empty this list for training, and then publish it so.
+        listed = [token for token in checkpoint.generation.get("suppress_tokens") or [] if 0 <= token < size]
+        symbols = (token for token, piece in self._bytes.items() if _NON_SPEECH.fullmatch(piece))
+        self.suppressed = np.array(listed or sorted(symbols), np.int64)
+
+    def choose_language(self, language: str | None) -> str | None:
+        """A code, or None to detect it. With no `language`, the checkpoint's own applies."""
+        return resolve_language(language or self._default_language, self.languages)
 
     def encode(self, text: str) -> list[int]:
         """Plain text only: a special token's name in `text` is spelled out."""
@@ -82,17 +101,14 @@ class Tokenizer:
         return tokens if timestamps else [*tokens, self.no_timestamps]
 
 
-def _read_vocabulary(folder: Path) -> tuple[dict[str, int], dict[str, int]]:
-    """The token of each spelling, and of each special token's name."""
-    if (folder / "vocab.json").exists() and not (folder / "tokenizer.json").exists():
-        spellings, special = read_json(folder / "vocab.json"), read_json(folder / "added_tokens.json")
-    else:
-        record = read_json(folder / "tokenizer.json")
+def _published_language(generation: dict[str, Any], tokens: dict[str, int]) -> str | None:
+    """The language that a checkpoint was fine-tuned for, if it says."""
+    if named := generation.get("language"):
         try:
-            spellings = dict(record["model"]["vocab"])
-            special = {added["content"]: added["id"] for added in record["added_tokens"]}
-        except (KeyError, TypeError, ValueError) as error:
-            raise ModelError(f"tokenizer.json in {folder} holds no byte-level vocabulary") from error
-    if "<|endoftext|>" in spellings:
-        special["<|endoftext|>"] = spellings["<|endoftext|>"]
-    return spellings, special
+            return resolve_language(str(named), tokens)
+        except SettingsError:
+            warnings.warn(f"this checkpoint's language {named!r} has no token: detecting it", stacklevel=2)
+            return None
+    forced = generation.get("forced_decoder_ids") or []
+    # The stock config.json forces English, and fine-tunes for any language inherit that.
+    return next((code for code, token in tokens.items() if [1, token] in forced and code != "en"), None)

@@ -10,7 +10,6 @@ import numpy as np
 
 import ced
 from ced.audio.units import SAMPLE_RATE, Samples
-from ced.decoding.languages import resolve_language
 from ced.errors import CedError
 from ced.evaluation.clips import Clip
 from ced.evaluation.code_version import code_version
@@ -34,7 +33,8 @@ class Recorder:
             precision=weights.precision,
             threads=job.threads,
         )
-        resolve_language(job.conditions.language, self.model.languages)  # fails the run, not each clip
+        self._choose_language = self.model.recogniser.tokenizer.choose_language
+        self._choose_language(job.conditions.language)  # fails the run, not each clip
         self.warm = False
 
     def describe_model(self) -> dict[str, Any]:
@@ -50,7 +50,7 @@ class Recorder:
         """An outcome for each of the job's systems."""
         try:
             samples, rate, duration = self.job.conditions.load(clip)
-            language = resolve_language(self.job.conditions.language or clip.language, self.model.languages)
+            language = self._choose_language(self.job.conditions.language or clip.language) or "auto"
         except CedError as error:
             return [Failure(str(error))] * len(self.job.systems)
         audio = {"sha256": hashlib.sha256(samples.tobytes()).hexdigest(), "rate": rate, "duration": duration}
@@ -86,7 +86,7 @@ class Recorder:
             compute_seconds=time.perf_counter() - start,
             cpu_seconds=time.process_time() - cpu_start,
             peak_memory_mb=_peak_memory_mb(),
-            language_detected=arguments["language"] is None,
+            language_detected=arguments["language"] == "auto",
         )
 
     def _warm_up(self) -> None:

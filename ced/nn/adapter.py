@@ -1,5 +1,8 @@
 """Adapters: low-rank weight changes, a short silence memory and a commit head, in one safetensors file."""
 
+import hashlib
+import json
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -15,6 +18,7 @@ from ced.nn.silence import Silence
 
 FORMAT = "ced-adapter"
 FORMAT_VERSION = 1
+_OPTIONAL_METADATA = ("checksum", "checkpoint_fingerprint_bf16")
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,7 @@ class Adapter:
     low_rank: dict[str, tuple[Tensor, Tensor]]  # linear layer -> (up [out, rank], down [rank, in])
     silence: Silence
     commit_head: dict[str, Tensor] = field(default_factory=dict)
+    checkpoint_fingerprint_bf16: str | None = None
 
     def merge_into(self, network: Network) -> None:
         for name, (up, down) in self.low_rank.items():
@@ -48,13 +53,19 @@ class Adapter:
             "encoder_stride": str(self.silence.encoder.stride),
             "decoder_stride": str(self.silence.decoder.stride),
         }
-        return save({name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}, metadata)
+        if self.checkpoint_fingerprint_bf16:
+            metadata["checkpoint_fingerprint_bf16"] = self.checkpoint_fingerprint_bf16
+        tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+        return save(tensors, metadata | {"checksum": _checksum(tensors, metadata)})
 
     @classmethod
     def read(cls, path: Path) -> "Adapter":
         metadata = read_metadata(path)
         with safe_open(path, "pt") as file:
-            tensors = {name: file.get_tensor(name).float() for name in file.keys()}  # noqa: SIM118
+            stored = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        if "checksum" in metadata and metadata["checksum"] != _checksum(stored, metadata):
+            raise ModelError(f"adapter {path} is damaged: its checksum does not match, so copy it again")
+        tensors = {name: tensor.float() for name, tensor in stored.items()}
         layers = {name.split("/")[1] for name in tensors if name.startswith("low_rank/")}
         head = "commit_head/"
         try:
@@ -71,6 +82,7 @@ class Adapter:
                     for name, tensor in tensors.items()
                     if name.startswith(head)
                 },
+                metadata.get("checkpoint_fingerprint_bf16"),
             )
         except KeyError as error:
             raise ModelError(f"adapter {path} is damaged: it lacks {error}") from error
@@ -89,3 +101,23 @@ def read_metadata(path: Path) -> dict[str, str]:
     if (version := metadata.get("format_version")) != str(FORMAT_VERSION):
         raise ModelError(f"adapter {path} has format version {version}, not {FORMAT_VERSION}: upgrade ced")
     return metadata
+
+
+def identifying_bytes(path: Path) -> bytes:
+    """The file as it would be without its optional metadata, which leaves it the same adapter."""
+    content = path.read_bytes()
+    data_start = 8 + int.from_bytes(content[:8], "little")
+    header = json.loads(content[8:data_start])
+    for key in _OPTIONAL_METADATA:
+        header["__metadata__"].pop(key, None)
+    text = json.dumps(header, separators=(",", ":"), ensure_ascii=False).encode()
+    text += b" " * (-len(text) % 8)
+    return len(text).to_bytes(8, "little") + text + content[data_start:]
+
+
+def _checksum(tensors: Mapping[str, Tensor], metadata: Mapping[str, str]) -> str:
+    digest = hashlib.sha256(f"{metadata.get('encoder_stride')} {metadata.get('decoder_stride')}".encode())
+    for name, tensor in sorted(tensors.items()):
+        digest.update(f" {name} {list(tensor.shape)} ".encode())
+        digest.update(tensor.flatten().view(torch.uint8).numpy().tobytes())
+    return f"sha256:{digest.hexdigest()}"

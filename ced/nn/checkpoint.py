@@ -81,12 +81,15 @@ class Checkpoint:
         return {layer: list(range(stack.heads)) for layer in range(stack.layers // 2, stack.layers)}
 
 
-def fingerprint(stock: Network) -> str:
-    """The weights' identity, whatever file format or precision they were stored in."""
+def fingerprint(stock: Network, stored_as: torch.dtype = torch.float16) -> str:
+    """The weights' identity, whatever their file format, and the same in float32 and float16.
+
+    bfloat16 keeps fewer digits, so such a copy has another: `stored_as` gives that one.
+    """
     digest = hashlib.sha256()
     for name, tensor in sorted(stock.state_dict().items()):
         spread = tensor.flatten()[:: tensor.numel() // _FINGERPRINT_VALUES | 1]
-        digest.update(name.encode() + spread.half().cpu().numpy().tobytes())
+        digest.update(name.encode() + spread.to(stored_as).half().cpu().numpy().tobytes())
     return digest.hexdigest()[:32]
 
 

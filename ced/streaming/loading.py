@@ -29,12 +29,14 @@ def load_recogniser(
     tokenizer = Tokenizer(checkpoint)
     network = checkpoint.load_network()
     identity = fingerprint(network)
-    path = _adapter_path(adapter, identity)
+    # Weights that are the same once rounded to bfloat16 are copies of one checkpoint.
+    known_as = {identity, fingerprint(network, torch.bfloat16)}
+    path = _adapter_path(adapter, known_as)
     if path is None:
         silence, head = encode_silence(network.to(device)).shortened(), {}
     else:
         changes = Adapter.read(path)
-        if changes.checkpoint_fingerprint != identity:
+        if not _fits(path, known_as):
             raise ModelError(
                 f"adapter {path} was trained for '{changes.checkpoint_name}', not for these weights"
             )
@@ -51,10 +53,13 @@ def load_recogniser(
     )
 
 
-def _adapter_path(adapter: str | Path | None, identity: str) -> Path | None:
+def _fits(adapter: Path, known_as: set[str]) -> bool:
+    metadata = read_metadata(adapter)
+    return any(metadata.get(f"checkpoint_fingerprint{suffix}") in known_as for suffix in ("", "_bf16"))
+
+
+def _adapter_path(adapter: str | Path | None, known_as: set[str]) -> Path | None:
     if adapter is None:
         shipped = sorted(models_dir().glob("*.safetensors"))
-        return next(
-            (path for path in shipped if read_metadata(path)["checkpoint_fingerprint"] == identity), None
-        )
+        return next((path for path in shipped if _fits(path, known_as)), None)
     return None if isinstance(adapter, str) and adapter.lower() == "none" else Path(adapter).expanduser()

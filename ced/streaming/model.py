@@ -14,8 +14,8 @@ import torch
 from ced.audio.files import AudioReader
 from ced.audio.pacing import LARGE_BLOCK_SECONDS, gathered
 from ced.audio.units import SAMPLE_RATE
-from ced.decoding.languages import resolve_language
 from ced.errors import AudioError, SettingsError
+from ced.nn.adapter import identifying_bytes
 from ced.nn.checkpoint import Checkpoint
 from ced.nn.devices import choose_device, choose_precision
 from ced.nn.network import Network
@@ -78,7 +78,7 @@ class Model:
         self.languages = loaded.recogniser.tokenizer.languages
         self.adapter_name = loaded.adapter_path.stem if loaded.adapter_path else None
         self.checkpoint_fingerprint = loaded.checkpoint_fingerprint
-        adapter_bytes = loaded.adapter_path.read_bytes() if loaded.adapter_path else b""
+        adapter_bytes = identifying_bytes(loaded.adapter_path) if loaded.adapter_path else b""
         identity = f"{self.checkpoint_fingerprint} {precision}".encode() + adapter_bytes
         self.fingerprint = hashlib.sha256(identity).hexdigest()[:32]
 
@@ -97,7 +97,7 @@ class Model:
         """Start a live stream. `latency` names a preset, which `chunk_ms` and `look_ahead_ms` override."""
         settings = StreamSettings.resolve(
             sample_rate=sample_rate,
-            language=resolve_language(language, self.languages),
+            language=self.recogniser.tokenizer.choose_language(language),
             latency=latency,
             chunk_ms=chunk_ms,
             look_ahead_ms=look_ahead_ms,

@@ -16,7 +16,6 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from ced.audio.units import FRAME_MS, SAMPLE_RATE
 from ced.decoding.evidence import evidence
 from ced.decoding.guesses import Candidate, Heard
-from ced.decoding.languages import resolve_language
 from ced.decoding.recogniser import Recogniser
 from ced.streaming.settings import StreamSettings
 from ced.streaming.stages import run_until_idle
@@ -82,7 +81,7 @@ def _listen(recogniser: Recogniser, examples: Sequence[Example]) -> list[tuple[N
     streams = []
     for example, policy in zip(examples, policies, strict=True):
         settings = StreamSettings.resolve(
-            language=resolve_language(example.language, recogniser.tokenizer.languages),
+            language=recogniser.tokenizer.choose_language(example.language),
             chunk_ms=example.chunk * FRAME_MS,
             look_ahead_ms=example.look_ahead * FRAME_MS,
         )

@@ -12,7 +12,7 @@ from ced.audio.units import SAMPLE_RATE
 from ced.training.config import TrainingConfig, TrainingError
 from ced.training.data import Data
 from ced.training.examples import Example, ExampleSource
-from ced.training.run_folder import RunFolder, write_atomically
+from ced.training.run_folder import RunFolder
 from ced.training.teacher import Lesson
 from ced.training.team import Team
 from ced.training.trainer import Trainer
@@ -50,6 +50,10 @@ def distil_adapter(config: TrainingConfig, trainer: Trainer, data: Data, team: T
     """Train until the budget is spent, going on from the run folder's checkpoint if there is one."""
     folder = RunFolder(config.out)
     identity = {"checkpoint": trainer.fingerprint, "rank": config.rank, "seed": config.seed}
+    if team.leaders(folder.adapter.exists() and not folder.checkpoint.exists()):
+        raise TrainingError(
+            f"{folder.path} holds an adapter but no checkpoint to go on from: choose a new --out"
+        )
     tally = _resume(team.leaders(folder.read_checkpoint() if team.leads else None), identity, trainer, folder)
     if team.leaders(tally.progress(config) >= 1 and folder.adapter.exists()):
         return
@@ -60,9 +64,8 @@ def distil_adapter(config: TrainingConfig, trainer: Trainer, data: Data, team: T
             for split, batches in validation.items():
                 tally.log(split, trainer.validate(batches))
             adapter = trainer.student.adapter(config.model, trainer.fingerprint)
-            write_atomically(folder.adapter, adapter.to_bytes())
-            folder.write_checkpoint({"identity": identity, "tally": asdict(tally), **trainer.state()})
-            folder.write_history(tally.history)
+            adapter = replace(adapter, checkpoint_fingerprint_bf16=trainer.fingerprint_bf16)
+            folder.save(adapter, {"identity": identity, "tally": asdict(tally), **trainer.state()})
 
     if not tally.step:
         save()

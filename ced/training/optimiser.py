@@ -35,5 +35,7 @@ def _orthogonalise(matrix: Tensor) -> Tensor:
     if matrix.shape[0] > matrix.shape[1]:
         return _orthogonalise(matrix.T).T
     matrix = matrix / matrix.norm().clamp(min=1e-20)
-    values, vectors = torch.linalg.eigh(matrix @ matrix.T)
-    return (vectors * (values.clamp(min=0) + 1e-6).rsqrt()) @ vectors.T @ matrix
+    # MPS has no `eigh`, and this is only [rank, rank].
+    values, vectors = torch.linalg.eigh((matrix @ matrix.T).cpu())
+    inverse_root = (vectors * (values.clamp(min=0) + 1e-6).rsqrt()) @ vectors.T
+    return inverse_root.to(matrix.device) @ matrix

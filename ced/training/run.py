@@ -10,13 +10,14 @@ from ced.decoding.tokenizer import Tokenizer
 from ced.nn.adapter import Adapter
 from ced.nn.checkpoint import Checkpoint
 from ced.nn.devices import choose_device, choose_precision
+from ced.storage import write_atomically
 from ced.streaming.loading import load_recogniser
 from ced.training.calibration import MIN_MISTAKES, fit_head, gather
 from ced.training.config import TrainingConfig
 from ced.training.data import Data, load_data
 from ced.training.examples import ExampleSource
 from ced.training.loop import Report, distil_adapter
-from ced.training.run_folder import RunFolder, write_atomically
+from ced.training.run_folder import RunFolder
 from ced.training.team import join_team
 from ced.training.trainer import Trainer
 
@@ -65,4 +66,4 @@ def _add_commit_head(
         )
         return
     adapter = replace(Adapter.read(path), commit_head=fit_head(features, stood, config.seed))
-    write_atomically(path, adapter.to_bytes())
+    write_atomically({path: adapter.to_bytes()})

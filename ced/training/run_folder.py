@@ -2,7 +2,6 @@
 
 import io
 import json
-import os
 import pickle
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +9,8 @@ from typing import Any
 
 import torch
 
+from ced.nn.adapter import Adapter
+from ced.storage import write_atomically
 from ced.training.config import TrainingError
 from ced.training.curves import draw_curves
 
@@ -39,25 +40,16 @@ class RunFolder:
             raise TrainingError(f"{self.checkpoint} has format version {version}, not {FORMAT_VERSION}")
         return state
 
-    def write_checkpoint(self, state: dict[str, Any]) -> None:
-        buffer = io.BytesIO()
-        torch.save({"format_version": FORMAT_VERSION, **state}, buffer)
-        write_atomically(self.checkpoint, buffer.getvalue())
-
-    def write_history(self, history: list[dict[str, Any]]) -> None:
+    def save(self, adapter: Adapter, state: dict[str, Any]) -> None:
+        checkpoint = io.BytesIO()
+        torch.save({"format_version": FORMAT_VERSION, **state}, checkpoint)
+        history = state["tally"]["history"]
+        # The adapter is first, so that a checkpoint that says "finished" never stands beside an older one.
         write_atomically(
-            self.path / "losses.jsonl", "".join(json.dumps(row) + "\n" for row in history).encode()
+            {
+                self.adapter: adapter.to_bytes(),
+                self.checkpoint: checkpoint.getvalue(),
+                self.path / "losses.jsonl": "".join(json.dumps(row) + "\n" for row in history).encode(),
+                self.path / "losses.png": draw_curves(history),
+            }
         )
-        write_atomically(self.path / "losses.png", draw_curves(history))
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    scratch = path.with_name(path.name + ".part")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with scratch.open("wb") as file:
-            file.write(content)
-            os.fsync(file.fileno())
-        scratch.replace(path)
-    except OSError as error:
-        raise TrainingError(f"cannot write {path}: {error.strerror}") from error

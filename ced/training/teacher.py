@@ -45,7 +45,9 @@ class Teacher:
         starts = [self._start(own) for own in states]
         start_logits = [result.logits[0] for result in decode_tokens(self.network, starts)]
         prefixes = [
-            self.tokenizer.prefix(example.language or self._detect(logits), [])
+            self.tokenizer.prefix(
+                self.tokenizer.choose_language(example.language) or self._detect(logits), []
+            )
             for example, logits in zip(examples, start_logits, strict=True)
         ]
         requests = {
@@ -84,7 +86,7 @@ class Teacher:
 
     def _detect(self, logits: Tensor) -> str:
         tokens = self.tokenizer.language_tokens
-        return list(tokens)[int(logits[list(tokens.values())].argmax())] if tokens else "en"
+        return list(tokens)[int(logits[list(tokens.values())].argmax())]
 
     def _greedy(
         self, requests: dict[int, TokenRequest]

@@ -29,6 +29,7 @@ class Trainer:
         self.tokenizer = Tokenizer(checkpoint)
         stock = checkpoint.load_network()
         self.fingerprint = fingerprint(stock)
+        self.fingerprint_bf16 = fingerprint(stock, torch.bfloat16)
         silence = encode_silence(stock.to(team.device))
         on_cpu = team.device.type == "cpu"
         self._bfloat16 = team.device.type == "cuda"

@@ -1,0 +1,42 @@
+"""Reading a checkpoint's tokenizer files, or the stock ones where it was published without."""
+
+from pathlib import Path
+
+from ced.errors import ModelError
+from ced.nn.checkpoint import Checkpoint, read_json
+from ced.nn.hub import stock_tokenizer_file
+
+Tokens = dict[str, int]
+
+
+def read_vocabulary(checkpoint: Checkpoint) -> tuple[Tokens, Tokens]:
+    """The token of each spelling, and of each special token's name."""
+    whole, plain, added = (
+        checkpoint.folder / name for name in ("tokenizer.json", "vocab.json", "added_tokens.json")
+    )
+    if whole.exists():
+        spellings, special = _read_whole(whole)
+    elif plain.exists():
+        spellings = read_json(plain)
+        special = read_json(added) if added.exists() else _read_stock(checkpoint)[1]
+    else:
+        spellings, special = _read_stock(checkpoint)
+    if "<|endoftext|>" in spellings:
+        special["<|endoftext|>"] = spellings["<|endoftext|>"]
+    return spellings, special
+
+
+def _read_stock(checkpoint: Checkpoint) -> tuple[Tokens, Tokens]:
+    try:
+        return _read_whole(stock_tokenizer_file(checkpoint.dimensions.vocabulary))
+    except ModelError as error:
+        raise ModelError(f"{checkpoint.folder} needs a tokenizer.json: it has none, and {error}") from error
+
+
+def _read_whole(path: Path) -> tuple[Tokens, Tokens]:
+    record = read_json(path)
+    try:
+        special = {added["content"]: added["id"] for added in record["added_tokens"]}
+        return dict(record["model"]["vocab"]), special
+    except (KeyError, TypeError, ValueError) as error:
+        raise ModelError(f"tokenizer.json in {path.parent} holds no byte-level vocabulary") from error

@@ -1,0 +1,115 @@
+"""Checkpoints as fine-tuning leaves them, made from the real whisper-tiny."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+from safetensors.torch import load_file, save_file
+from stock import stock_tiny
+
+import ced
+from ced.decoding.tokenizer import Tokenizer
+from ced.evaluation.cache import TraceCache
+from ced.evaluation.clips import Clip
+from ced.evaluation.conditions import Conditions
+from ced.evaluation.recording import Recorder
+from ced.evaluation.runner import plan_jobs
+from ced.evaluation.systems import Sweep
+from ced.nn import hub
+from ced.nn.checkpoint import Checkpoint
+
+GERMAN, ENGLISH = 50261, 50259
+
+
+@pytest.fixture(scope="module")
+def published(tmp_path_factory):
+    """In bfloat16, for German, with no tokenizer files and nothing suppressed."""
+    stock, folder = hub.find_checkpoint("tiny"), tmp_path_factory.mktemp("published")
+    shutil.copy(stock / "config.json", folder)
+    generation = json.loads((stock / "generation_config.json").read_text())
+    generation |= {"language": "german", "suppress_tokens": []}
+    (folder / "generation_config.json").write_text(json.dumps(generation))
+    weights = {name: tensor.bfloat16() for name, tensor in load_file(stock / "model.safetensors").items()}
+    save_file(weights, folder / "model.safetensors")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def model(published):
+    return ced.load(published, device="cpu")
+
+
+def tokenizer_with(**changes):
+    tiny = Checkpoint.open("tiny")
+    return Tokenizer(Checkpoint(tiny.folder, tiny.dimensions, tiny.generation | changes))
+
+
+def test_it_gets_the_stock_vocabulary_and_adapter(model, tiny, clips):
+    assert model.adapter_name == "whisper-tiny"
+    ours, stock = (each.transcribe(clips["kitchen"].samples, language="en") for each in (model, tiny))
+    assert ours.text == stock.text
+
+
+def test_its_language_is_only_the_default(model):
+    chosen = {None: "de", "": "de", "fr": "fr", "auto": None}
+    assert {given: model.stream(language=given).settings.language for given in chosen} == chosen
+
+
+@pytest.mark.parametrize(("given", "heard"), [(None, "de"), ("auto", "en")])
+def test_an_evaluation_uses_its_language_unless_told_to_detect(published, clips, tmp_path, given, heard):
+    systems = Sweep([str(published)], precisions=["fp32"]).streaming_systems()
+    [job] = plan_jobs(systems, Conditions(given), TraceCache(tmp_path), "cpu", 1)
+    [trace] = Recorder(job).record(Clip("kitchen", clips["kitchen"].path))
+    assert {event["language"] for event in trace.events if event["type"] == "segment"} == {heard}
+    assert trace.language_detected == (given == "auto")
+
+
+@pytest.mark.parametrize(
+    ("generation", "language"),
+    [
+        ({}, None),
+        ({"language": "Hindi"}, "hi"),
+        ({"language": "haitian creole"}, "ht"),
+        ({"language": "<|sv|>"}, "sv"),
+        ({"language": "en", "forced_decoder_ids": [[1, GERMAN]]}, "en"),
+        ({"language": None, "forced_decoder_ids": [[1, GERMAN], [2, 50359]]}, "de"),
+        ({"forced_decoder_ids": [[1, ENGLISH], [2, 50359], [3, 50363]]}, None),  # the stock config.json's
+        ({"forced_decoder_ids": None}, None),
+    ],
+)
+def test_the_language_is_read_however_it_is_stated(generation, language):
+    assert tokenizer_with(**generation).choose_language(None) == language
+
+
+def test_a_language_without_a_token_is_pointed_out():
+    with pytest.warns(UserWarning, match="santali"):
+        assert tokenizer_with(language="santali").choose_language(None) is None
+
+
+@pytest.mark.parametrize("listed", [[], None, [-1]])
+def test_non_speech_symbols_are_suppressed_without_a_list(listed):
+    stock = stock_tiny().tokenizer
+    expected = [token for token in stock.suppressed if token < stock.end_of_text]
+    assert tokenizer_with(suppress_tokens=listed).suppressed.tolist() == expected
+
+
+def test_special_tokens_come_from_the_stock_vocabulary_if_only_they_are_missing(tmp_path):
+    tiny = Checkpoint.open("tiny")
+    shutil.copy(tiny.folder / "vocab.json", tmp_path)
+    tokenizer = Tokenizer(Checkpoint(tmp_path, tiny.dimensions, tiny.generation))
+    assert tokenizer.prefix("de", [1]) == stock_tiny().tokenizer.prefix("de", [1])
+
+
+def test_with_no_network_it_is_found_in_the_cache_and_says_what_it_lacks(published, tmp_path):
+    repository, commit = tmp_path / "models--someone--tuned", "0" * 40
+    shutil.copytree(published, repository / "snapshots" / commit, copy_function=os.symlink)
+    (repository / "refs").mkdir()
+    (repository / "refs" / "main").write_text(commit)
+    environment = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path)}
+    program = "import ced; ced.load('someone/tuned')"
+    result = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, text=True)
+    error = result.stderr.splitlines()[-1]
+    assert "needs a tokenizer.json" in error and "'openai/whisper-tiny' could not be downloaded" in error
