@@ -18,4 +18,4 @@ class ModelError(CedError):
 
 
 class StreamClosedError(CedError, RuntimeError):
-    """Input given to a stream that has finished."""
+    """Input given to a stream that has finished, or that a fault has broken."""

@@ -53,7 +53,7 @@ def test_each_format_of_a_short_recording():
         "segments": [{"text": "Good morning.", "start": 3601.0, "end": 3602.0, "language": "en"}],
         "words": [
             {"text": "Good", "start": 3601.0, "end": 3601.5, "confidence": 0.9},
-            {"text": "morning", "start": 3601.5, "end": 3602.0, "confidence": 0.9},
+            {"text": "morning.", "start": 3601.5, "end": 3602.0, "confidence": 0.9},
         ],
     }
 

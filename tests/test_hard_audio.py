@@ -3,7 +3,8 @@
 import gc
 import re
 import sys
-from itertools import accumulate
+from dataclasses import replace
+from itertools import accumulate, pairwise
 from types import FunctionType, ModuleType, SimpleNamespace
 
 import jiwer
@@ -26,7 +27,8 @@ from spoken import (
 )
 
 import ced
-from ced import Commit, Flushed, Segment
+from ced import Commit, Flushed, Segment, SpeechStart
+from ced.streaming.formats import render
 
 
 def hear(model, *parts, **settings):
@@ -151,6 +153,53 @@ def test_unbroken_speech_loses_and_doubles_no_word_at_a_seam(tiny, clips):
         for seam in seams
         if slip.hyp_start_idx - 4 <= seam <= slip.hyp_end_idx + 4
     ]
+
+
+def test_a_segment_is_cut_before_the_decoder_has_no_position_left(tiny, clips, monkeypatch):
+    """English with room for 44 tokens stands in for a script that takes ten times as many."""
+    network = tiny.recogniser.network
+    decoder = replace(network.dimensions.decoder, positions=48)
+    monkeypatch.setattr(network, "dimensions", replace(network.dimensions, decoder=decoder))
+    names = ["demo", "weather", "train", "kitchen"]
+    audio = np.concatenate([without_pauses(clips[name].samples) for name in names])
+    events = hear(tiny, audio)
+    assert word_errors(" ".join(clips[name].text for name in names), committed(events)) <= 4
+    assert only(Segment, events)[0].end < 10
+    stream = tiny.stream(language="en")
+    in_pieces = [event for part in np.array_split(audio, 997) for event in stream.feed(part)]
+    assert in_pieces + stream.finish() == events
+
+
+@pytest.mark.parametrize("seconds", [15.4, 15.8, 16.2])
+def test_speech_that_stops_at_a_cut_keeps_its_full_stop(tiny, clips, seconds):
+    names = ["train", "weather", "demo", "kitchen", "train", "weather", "kitchen"]
+    speech = np.concatenate([without_pauses(clips[name].samples) for name in names])
+    events = hear(tiny, speech[-round(seconds * RATE) :], silence(2))
+    segments = only(Segment, events)
+    assert all(words(segment.text) for segment in segments)
+    assert segments[-1].text.endswith("kitchen.") and segments[-1].reason == "pause"
+    assert all(first.end <= second.start for first, second in pairwise(segments))
+    assert all(cue.splitlines()[2][0].isalnum() for cue in render(events, "srt").strip().split("\n\n"))
+
+
+@pytest.mark.parametrize("gain", [1, 0.02])
+def test_text_always_has_a_start_before_it_and_a_segment_after_it(tiny, clips, gain):
+    events = hear(tiny, clips["word"].samples * gain, barks(), silence(1), clips["kitchen"].samples * gain)
+    kinds = "".join({SpeechStart: "(", Commit: "c", Segment: ")"}.get(type(event), "") for event in events)
+    assert re.fullmatch(r"(\(c+\)){2}", kinds)
+
+
+def test_a_word_that_the_detector_doubts_is_announced_with_its_text(tiny, clips, monkeypatch):
+    monkeypatch.setattr("ced.streaming.tape._CLEAR_VOICE", 2)
+    events = hear(tiny, silence(1), clips["kitchen"].samples)
+    assert only(SpeechStart, events) == events[:1]
+    assert 1 <= events[0].start < 1.5 and events[0].audio_time == events[1].audio_time
+
+
+def test_few_real_noises_are_announced_as_speech(tiny, speech_dir):
+    noises = sorted((speech_dir / "test-nonspeech").iterdir())
+    assert len(noises) > 30
+    assert sum(bool(only(SpeechStart, tiny.events(path, language="en"))) for path in noises) <= 11
 
 
 def held_bytes(stream):

@@ -1,5 +1,7 @@
 """What callers of `ced.load` and `Model.stream` may rely on."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 from random_checkpoint import write_checkpoint
@@ -147,6 +149,18 @@ def test_done_repeats_only_the_end_of_a_long_transcript(tiny, clips, monkeypatch
     monkeypatch.setattr("ced.streaming.transcriber.MAX_DONE_CHARACTERS", 12)
     events = list(tiny.events(clips["kitchen"].samples, language="en"))
     assert committed(events)[-12:] == events[-1].text != committed(events)
+
+
+@pytest.mark.parametrize("fault", [MemoryError, KeyboardInterrupt])
+def test_a_stream_whose_step_raised_is_closed(tiny, sample, monkeypatch, fault):
+    stream = tiny.stream(language="en")
+    stream.feed(sample.samples[:RATE])
+    with monkeypatch.context() as patch, pytest.raises(fault):
+        patch.setattr(tiny.recogniser.policy, "settle", Mock(side_effect=fault))
+        stream.feed(sample.samples[RATE:])
+    for use in (lambda: stream.feed(silence(1)), stream.flush, stream.configure, stream.finish):
+        with pytest.raises(ced.StreamClosedError, match=fault.__name__):
+            use()
 
 
 TURBO = {"mels": 128, "encoder_layers": 4, "decoder_layers": 1, "alignment_heads": [(0, 1)]}

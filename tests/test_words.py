@@ -8,8 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from stock import stock_tiny
 
+from ced.decoding.scripts import continues_word
 from ced.decoding.timing import monotonic_starts, token_spans
-from ced.decoding.words import continues_word, split_pieces
+from ced.decoding.words import split_pieces
 
 
 @pytest.fixture(scope="module")

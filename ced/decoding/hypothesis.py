@@ -13,7 +13,7 @@ from ced.decoding.timing import SINK_FRAMES
 from ced.nn.cache import Cache
 from ced.nn.passes import TokenRequest
 
-_MAX_TOKENS_PER_SECOND = 30  # scripts that take several tokens a character come near this
+MAX_TOKENS_PER_SECOND = 30  # scripts that take several tokens a character come near this
 _EDGE_FRAMES = 8
 _STALL_FRAMES = 45
 _TOKEN_FRAMES = 15  # how long a token may go on after its peak
@@ -54,7 +54,7 @@ def decode_on(recogniser: Recogniser, context: Context, heard: Heard, final: boo
     trail = list(context.history)
     reached = trail[-1][1] if trail else 0
     room = recogniser.network.dimensions.decoder.positions - len(context.sequence)
-    limit = min(room, 8 + (heard.frames - reached) * _MAX_TOKENS_PER_SECOND // FRAMES_PER_SECOND)
+    limit = min(room, 8 + (heard.frames - reached) * MAX_TOKENS_PER_SECOND // FRAMES_PER_SECOND)
     draft = context.draft[:limit]
     tokens, position = context.sequence[context.position :] + draft, context.position
     guesses: list[Guess] = []

@@ -4,12 +4,14 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from ced.audio.units import FRAMES_PER_SECOND
 from ced.decoding.detection import Impression, LanguageTracker
 from ced.decoding.guesses import Candidate, Heard
-from ced.decoding.hypothesis import Context, Hypothesis, decode_on
+from ced.decoding.hypothesis import MAX_TOKENS_PER_SECOND, Context, Hypothesis, decode_on
 from ced.decoding.recogniser import Passes, Recogniser
+from ced.decoding.scripts import continues_word, is_spoken_symbol
 from ced.decoding.timing import token_spans
-from ced.decoding.words import Piece, continues_word, split_pieces
+from ced.decoding.words import Piece, split_pieces
 from ced.nn.cache import Cache
 from ced.nn.passes import TokenRequest
 
@@ -18,6 +20,9 @@ _PAUSE_FRAMES = 15
 _ECHO_FRAMES = 12
 _ECHO_PATIENCE_FRAMES = 50
 _CARRY_FRAMES = (60, 220)  # how far behind the edge a segment that is cut may start again
+_LONGEST_STEP_FRAMES = 150  # a chunk and its look-ahead at their largest, and a segment's lead-out
+_MIN_CUT_FRAMES = 250  # beyond the carry, so that each cut gains ground
+_MUTE_FRAMES = 45  # of speech that must give some text
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,16 @@ class Settled:
     first_frame: int
     last_frame: int
     confidence: float | None
+
+
+def safe_frames(recogniser: Recogniser, prompt: list[int], tokens: int = 0, frames: int = 0) -> int:
+    """How long a segment with `tokens` in its first `frames` can grow and surely fit the decoder."""
+    tokenizer = recogniser.tokenizer
+    room = recogniser.network.dimensions.decoder.positions - len(
+        tokenizer.prefix(tokenizer.languages[0], prompt)
+    )
+    full_at = frames + (room - tokens) * FRAMES_PER_SECOND // MAX_TOKENS_PER_SECOND
+    return max(full_at - _LONGEST_STEP_FRAMES, _MIN_CUT_FRAMES)
 
 
 @dataclass
@@ -45,6 +60,13 @@ class SegmentDecoder:
     _draft: list[int] = field(default_factory=list)
     _earlier: list[Candidate] = field(default_factory=list)
     _text_is_cached: bool = False
+    _read_frames: int = 0
+
+    @property
+    def safe_frames(self) -> int:
+        tokens = sum(len(piece.tokens) for piece in self.settled) + len(self._draft)
+        frames = max(self._read_frames, self.settled[-1].last_frame if self.settled else 0)
+        return safe_frames(self.recogniser, self.prompt, tokens, frames)
 
     def step(self, heard: Heard, *, final: bool, cutting: bool = False) -> Passes[list[Settled]]:
         """What this step commits. A `final` one commits all, and a `cutting` one ends on punctuation."""
@@ -56,9 +78,8 @@ class SegmentDecoder:
             language, sure = self.tracker.judge(impression, heard.voiced_between(0), final)
             self._text_is_cached = False
 
-        hypothesis = yield from decode_on(self.recogniser, self._context(language), heard, final)
-        self._text_is_cached = True
-        if impression and not impression.is_speech([*hypothesis.guesses, hypothesis.ending], heard):
+        hypothesis = yield from self._read(language, impression, heard, final)
+        if not _is_speech(hypothesis, impression, heard):
             self.partial, self._draft, self._earlier = "", hypothesis.draft(0), []
             return []
 
@@ -70,6 +91,8 @@ class SegmentDecoder:
             final = sure = True  # the next segment will not reach back that far
         offered = candidates if final else self._before_echo(candidates, heard)
         confidences = self.recogniser.policy.settle(offered, heard, self.risk, final) if sure else []
+        while confidences and not final and _is_unfinished(words[len(confidences) - 1], pieces, heard):
+            confidences.pop()
 
         # Punctuation waits for the word after it, since Whisper ends any cut-off audio with a full stop.
         stop = words[len(confidences) - 1].stop if confidences else 0
@@ -97,6 +120,26 @@ class SegmentDecoder:
         self.partial = "".join(piece.text for piece in pieces if piece.stop > stop)
         self._draft, self._earlier = hypothesis.draft(stop), candidates[len(confidences) :]
         return fresh
+
+    def _read(
+        self, language: str, impression: Impression | None, heard: Heard, final: bool
+    ) -> Passes[Hypothesis]:
+        """Decode on. A prompt can talk the decoder out of writing anything, and is then given up."""
+
+        def has_words(hypothesis: Hypothesis) -> bool:
+            is_worded = any(piece.is_word for piece in self._pieces(hypothesis))
+            return is_worded and _is_speech(hypothesis, impression, heard)
+
+        hypothesis = yield from decode_on(self.recogniser, self._context(language), heard, final)
+        self._text_is_cached, self._read_frames = True, heard.frames
+        is_due = final or heard.voiced_between(0) >= _MUTE_FRAMES
+        if self.prompt and not self.settled and is_due and not has_words(hypothesis):
+            prompt, self.prompt, self._text_is_cached = self.prompt, [], False
+            unprompted = yield from decode_on(self.recogniser, self._context(language), heard, final)
+            if has_words(unprompted):
+                return unprompted
+            self.prompt = prompt
+        return hypothesis
 
     def carry_over(self, frames: int) -> tuple[int, list[Settled]]:
         """Where the next segment starts after a cut, and the committed text that it hears again.
@@ -181,3 +224,16 @@ class SegmentDecoder:
             )
             candidates.append(candidate)
         return candidates
+
+
+def _is_speech(hypothesis: Hypothesis, impression: Impression | None, heard: Heard) -> bool:
+    return not impression or impression.is_speech([*hypothesis.guesses, hypothesis.ending], heard)
+
+
+def _is_unfinished(word: Piece, pieces: list[Piece], heard: Heard) -> bool:
+    """A number may yet become "8%" or "8.5", and a sign is committed only with the word that follows it."""
+    later = [piece for piece in pieces if piece.start >= word.stop]
+    if later and is_spoken_symbol(later[0].text[:1]):
+        return True
+    is_last = not any(piece.is_word for piece in later)
+    return is_last and word.text[-1].isdigit() and heard.voiced_between(heard.frames - _PAUSE_FRAMES) > 0

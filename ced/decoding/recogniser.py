@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ced.decoding.policy import CommitPolicy
+from ced.decoding.scripts import continues_word
 from ced.decoding.tokenizer import Tokenizer
-from ced.decoding.words import continues_word
 from ced.nn.network import Network
 from ced.nn.passes import AlignmentHeads, TokenRequest, TokenResult
 from ced.nn.silence import Silence

@@ -5,13 +5,8 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import regex
-
+from ced.decoding.scripts import continues_word, is_unspaced
 from ced.decoding.tokenizer import Tokenizer
-
-_UNSPACED = regex.compile(
-    r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}ー]"
-)
 
 
 @dataclass(frozen=True)
@@ -39,18 +34,6 @@ def split_pieces(tokenizer: Tokenizer, tokens: Sequence[int]) -> list[Piece]:
     return pieces
 
 
-def continues_word(before: str, after: str) -> bool:
-    """Whether writing `after` straight behind `before` would change the word that `before` ends in."""
-    if not before or not after or _UNSPACED.match(before[-1]) or _UNSPACED.match(after[0]):
-        return False
-    first = after[1] if after[0] in "'’" and len(after) > 1 else after[0]
-    return _in_word(before[-1]) and _in_word(first)
-
-
-def _in_word(character: str) -> bool:
-    return unicodedata.category(character)[0] in "LMN"
-
-
 def _pieces_joined(pieces: list[Piece], atom: Piece) -> int:
     """How many of the last pieces form one piece with `atom`."""
     if not pieces or atom.text[:1].isspace():
@@ -61,7 +44,7 @@ def _pieces_joined(pieces: list[Piece], atom: Piece) -> int:
     if not atom.is_word:
         return 0 if last.is_word else 1
     if last.is_word:
-        return 0 if _UNSPACED.match(last.text[-1]) or _UNSPACED.match(atom.text[0]) else 1
+        return 0 if is_unspaced(last.text[-1]) or is_unspaced(atom.text[0]) else 1
     if last.text[0].isspace():  # an opening quote, a currency sign
         return 1
     # Punctuation inside a word: well-known, 3.5, o'clock.

@@ -9,8 +9,8 @@ import soxr
 from ced.audio.units import FRAMES_PER_SECOND, SAMPLE_RATE, Samples
 from ced.decoding.offline.longform import LongForm
 from ced.decoding.offline.phrases import Phrase
+from ced.decoding.scripts import continues_word
 from ced.decoding.tokenizer import Tokenizer
-from ced.decoding.words import continues_word
 from ced.errors import AudioError, SettingsError
 from ced.nn.network import Network
 from ced.nn.passes import AlignmentHeads

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, fields
 from typing import Any, ClassVar, Literal, get_args
 
+from ced.streaming.spelling import spelled_words
+
 SegmentReason = Literal["pause", "length", "flush", "end"]
 
 MAX_DONE_CHARACTERS = 100_000
@@ -35,7 +37,7 @@ class _Record:
 
 @dataclass(frozen=True)
 class SpeechStart(_Record):
-    """A segment has opened."""
+    """Speech has begun. A `Segment` that is not cut for length ends it."""
 
     type: ClassVar[str] = "speech_start"
     start: float
@@ -146,7 +148,7 @@ class Transcript:
             characters[segment.language] = characters.get(segment.language, 0) + len(segment.text)
         return cls(
             text="".join(commit.text for commit in commits),
-            words=tuple(word for commit in commits for word in commit.words),
+            words=spelled_words(commits),
             segments=tuple(segments),
             language=max(characters, key=characters.__getitem__, default=None),
             duration=duration,

@@ -13,7 +13,7 @@ from ced.decoding.guesses import Heard
 from ced.streaming.events import Configured, Flushed, SegmentReason, SpeechStart
 from ced.streaming.inbox import Command, Configure, Flush
 from ced.streaming.settings import CHUNK_MS_RANGE, LOOK_AHEAD_MS_RANGE, StreamSettings
-from ced.streaming.steps import Chunk, End, Step
+from ced.streaming.steps import Chunk, End, Step, Verdict
 from ced.streaming.tape import Tape
 
 _CUT_FRAMES = 16 * FRAMES_PER_SECOND
@@ -28,14 +28,17 @@ MAX_SEGMENT_FRAMES = (
 @dataclass
 class _Segment:
     origin: int  # in samples
+    onset: int
     mel: StreamingMel
+    safe_frames: int
     committed: int = 0
     carried: int = 0  # frames that the first chunk takes in beyond its size
 
 
 class Segmenter:
-    def __init__(self, settings: StreamSettings, mels: int) -> None:
-        self._settings, self._mels = settings, mels
+    def __init__(self, settings: StreamSettings, mels: int, safe_frames: int) -> None:
+        """A new segment's text fits the decoder's positions for `safe_frames`, however dense it is."""
+        self._settings, self._mels, self._safe_frames = settings, mels, safe_frames
         self._chunk = settings.chunk_ms // FRAME_MS
         self._look_ahead = settings.look_ahead_ms // FRAME_MS
         self._resampler = Resampler(settings.sample_rate)
@@ -44,7 +47,8 @@ class Segmenter:
         self._free_from = 0  # where the last segment ended, in samples
         self._taken = 0
         self.steps: deque[Step] = deque()
-        self.awaits_restart = False
+        self._is_announced = False
+        self.awaits_verdict = False
 
     @property
     def audio_time(self) -> float:
@@ -54,6 +58,7 @@ class Segmenter:
         if isinstance(item, Flush):
             self._tape.append(self._resampler.drain())
             self._open_if_due()
+            self._announce_if_due()
             self._close("end" if item.ends_stream else "flush")
             self.steps.append(End(self.audio_time) if item.ends_stream else Flushed(self.audio_time))
             return
@@ -64,18 +69,23 @@ class Segmenter:
             self._taken += len(item)
             self._tape.append(self._resampler.push(item))
             self._open_if_due()
+            self._announce_if_due()
         paused = self._tape.judged - self._tape.speech_end >= self._settings.endpoint_ms * SAMPLE_RATE // 1000
         if self._settings.vad and paused:
             self._close("pause")
         self._plan_chunks()
 
-    def restart(self, frame: int) -> None:
-        """After a cut: start the next segment at `frame` of the one that was cut."""
-        assert self._segment is not None
-        origin = self._segment.origin + frame * FRAME_SAMPLES
-        self._segment = _Segment(origin, StreamingMel(self._mels), carried=self._segment.committed - frame)
-        self._tape.forget_before(origin)
-        self.awaits_restart = False
+    def resume(self, verdict: Verdict) -> None:
+        segment = self._segment
+        assert segment is not None
+        segment.safe_frames = verdict.safe_frames
+        if (frame := verdict.restart_frame) is not None:
+            origin, mel = segment.origin + frame * FRAME_SAMPLES, StreamingMel(self._mels)
+            self._segment = _Segment(
+                origin, origin, mel, verdict.safe_frames, carried=segment.committed - frame
+            )
+            self._tape.forget_before(origin)
+        self.awaits_verdict = False
         self._plan_chunks()
 
     def _open_if_due(self) -> None:
@@ -92,18 +102,30 @@ class Segmenter:
         if due:
             # First words have no past to lean on, so they are encoded with more of their future.
             carried = (onset - origin) // FRAME_SAMPLES + self._chunk // 2
-            self._segment = _Segment(origin, StreamingMel(self._mels), carried=carried)
-            self.steps.append(SpeechStart(onset / SAMPLE_RATE, self.audio_time))
+            self._segment = _Segment(
+                origin, onset, StreamingMel(self._mels), self._safe_frames, carried=carried
+            )
+            self._is_announced = False
+
+    def _announce_if_due(self) -> None:
+        """A faint word must open a segment, but a bark must not interrupt a voice agent."""
+        if (
+            self._segment
+            and not self._is_announced
+            and (self._tape.is_clearly_speech or not self._settings.vad)
+        ):
+            self._is_announced = True
+            self.steps.append(SpeechStart(self._segment.onset / SAMPLE_RATE, self.audio_time))
 
     def _plan_chunks(self) -> None:
-        while (segment := self._segment) and not self.awaits_restart:
+        while (segment := self._segment) and not self.awaits_verdict:
             commit = segment.committed + segment.carried + self._chunk
             samples = self._tape.since(segment.origin)
             if len(samples) < samples_needed(commit + self._look_ahead):
                 return
-            self.awaits_restart = commit >= _CUT_FRAMES
+            self.awaits_verdict = commit >= min(_CUT_FRAMES, segment.safe_frames)
             self._add_chunk(
-                segment, samples, commit, self._look_ahead, "length" if self.awaits_restart else None
+                segment, samples, commit, self._look_ahead, "length" if commit >= _CUT_FRAMES else None
             )
 
     def _close(self, reason: SegmentReason) -> None:
@@ -128,12 +150,14 @@ class Segmenter:
         voiced = self._tape.voiced_frames(segment.origin, stop)
         chunk = Chunk(
             origin_seconds=segment.origin / SAMPLE_RATE,
+            onset_seconds=segment.onset / SAMPLE_RATE,
             mel=segment.mel.extend(samples[: samples_needed(stop)]),
             start=segment.committed,
             stop=stop,
             heard=Heard(commit, self._chunk, look_ahead, voiced, self._tape.certainty(segment.origin)),
             audio_time=self.audio_time,
             closes=closes,
+            awaits_verdict=self.awaits_verdict,
         )
         self.steps.append(chunk)
         segment.committed, segment.carried = commit, 0

@@ -12,17 +12,26 @@ class Chunk:
     """Encode frames `start` to `stop` of a segment, and commit those before `heard.frames`."""
 
     origin_seconds: float  # where the segment's frame 0 lies in the stream
+    onset_seconds: float  # where its sound began
     mel: Mel
     start: int
     stop: int
     heard: Heard
     audio_time: float
     closes: SegmentReason | None = None
+    awaits_verdict: bool = False  # the encoder stage waits for a `Verdict` on this chunk
 
     @property
     def cuts(self) -> bool:
-        """Speech goes on, so the decoder must say where the next segment starts."""
         return self.closes == "length"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Only the decoder knows how many of its positions are left, and where a cut may fall."""
+
+    restart_frame: int | None  # where the next segment starts, if this one was cut
+    safe_frames: int  # the segment that goes on needs no other verdict before it is this long
 
 
 @dataclass(frozen=True)

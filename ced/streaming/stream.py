@@ -16,7 +16,7 @@ from ced.streaming.inbox import Configure, Flush, Inbox
 from ced.streaming.segmenter import MAX_SEGMENT_FRAMES, Segmenter
 from ced.streaming.settings import StreamSettings, check_chunk_ms, check_look_ahead_ms
 from ced.streaming.stages import MAX_STEPS_AHEAD, StageError, run_until_idle
-from ced.streaming.steps import Chunk, Step
+from ced.streaming.steps import Chunk, Step, Verdict
 from ced.streaming.transcriber import Transcriber
 
 _MAX_BLOCKS_PER_STEP = 200  # bounds one step's work in a long silence
@@ -39,17 +39,19 @@ class Stream:
         self.recogniser = recogniser
         self.settings = settings
         self._inbox = Inbox(settings.sample_rate)
-        self._ended = False
+        self._why_closed: str | None = None
+        # The decoder stage's state.
+        self._transcriber = Transcriber(recogniser, settings)
+        self.finished = False
         # The encoder stage's state.
-        self._segmenter = Segmenter(settings, recogniser.network.dimensions.mels)
+        self._segmenter = Segmenter(
+            settings, recogniser.network.dimensions.mels, self._transcriber.safe_frames
+        )
         self._encoder_cache: Cache | None = None
         self.encoded_seconds = 0.0
         # Between the stages.
         self._encoded: deque[_Encoded] = deque()
-        self._restarts: deque[int] = deque()
-        # The decoder stage's state.
-        self._transcriber = Transcriber(recogniser, settings)
-        self.finished = False
+        self._verdicts: deque[Verdict] = deque()
 
     def feed(self, samples: Any) -> list[Event]:
         """Take float or int16 samples, as [samples] or [samples, channels]. Bad ones change nothing."""
@@ -74,8 +76,10 @@ class Stream:
     def _run(self) -> list[Event]:
         try:
             return run_until_idle([self])[0]
-        except StageError as error:
-            raise error.faults[self] from None
+        except BaseException as error:  # Ctrl-C too leaves a step half done
+            cause = error.faults[self] if isinstance(error, StageError) else error
+            self._why_closed = f"was broken by {type(cause).__name__}"
+            raise cause from cause.__cause__
 
     def put_audio(self, samples: Any) -> None:
         self._open_inbox().put_audio(samples)
@@ -93,16 +97,16 @@ class Stream:
 
     def put_end(self) -> None:
         self._open_inbox().put_command(Flush(ends_stream=True))
-        self._ended = True
+        self._why_closed = "has finished"
 
     def _open_inbox(self) -> Inbox:
-        if self._ended:
-            raise StreamClosedError("this stream has finished: start another with model.stream()")
+        if self._why_closed:
+            raise StreamClosedError(f"this stream {self._why_closed}: start another with model.stream()")
         return self._inbox
 
     @property
     def can_encode(self) -> bool:
-        has_input = self._restarts if self._segmenter.awaits_restart else self._inbox
+        has_input = self._verdicts if self._segmenter.awaits_verdict else self._inbox
         return len(self._encoded) < MAX_STEPS_AHEAD and bool(self._segmenter.steps or has_input)
 
     @property
@@ -131,8 +135,8 @@ class Stream:
         for _ in range(_MAX_BLOCKS_PER_STEP):
             if segmenter.steps or not self.can_encode:
                 break
-            if segmenter.awaits_restart:
-                segmenter.restart(self._restarts.popleft())
+            if segmenter.awaits_verdict:
+                segmenter.resume(self._verdicts.popleft())
             else:
                 segmenter.take(self._inbox.take())
         return segmenter.steps.popleft() if segmenter.steps else None
@@ -157,8 +161,8 @@ class Stream:
             return []
         encoded = self._encoded[0]
         events = yield from self._transcriber.take(encoded.step, encoded.audio_keys_values)
-        if isinstance(encoded.step, Chunk) and encoded.step.cuts:
-            self._restarts.append(self._transcriber.restart_frame)
+        if isinstance(encoded.step, Chunk) and encoded.step.awaits_verdict:
+            self._verdicts.append(self._transcriber.verdict)
         self.finished = bool(events) and isinstance(events[-1], Done)
         self._encoded.popleft()
         return events

@@ -9,6 +9,8 @@ from ced.audio.vad import VAD_SAMPLES, VoiceDetector
 _SPEECH_BEGINS = 0.5
 _SPEECH_ENDS = 0.3
 _CERTAIN_WINDOWS = 3
+_CLEAR_VOICE = 0.95
+_CLEAR_WINDOWS = 2
 
 
 class Tape:
@@ -27,6 +29,12 @@ class Tape:
     @property
     def judged(self) -> int:
         return self._start + len(self._voiced) * VAD_SAMPLES
+
+    @property
+    def is_clearly_speech(self) -> bool:
+        """Of the last windows. Half of all noises pass for `speaking`, and fewer than a tenth for this."""
+        last = self._probabilities[-_CLEAR_WINDOWS:]
+        return len(last) == _CLEAR_WINDOWS and min(last) >= _CLEAR_VOICE
 
     def append(self, samples: Samples) -> None:
         self._samples[self.end - self._start :][: len(samples)] = samples

@@ -6,14 +6,25 @@ from torch import Tensor
 
 from ced.audio.units import FRAMES_PER_SECOND
 from ced.decoding.detection import LanguageTracker
-from ced.decoding.live import SegmentDecoder, Settled
+from ced.decoding.live import SegmentDecoder, Settled, safe_frames
+from ced.decoding.prompts import prompt_tokens
 from ced.decoding.recogniser import Passes, Recogniser
-from ced.decoding.words import continues_word
+from ced.decoding.scripts import continues_word
 from ced.nn.cache import Cache
-from ced.streaming.events import MAX_DONE_CHARACTERS, Commit, Done, Event, Partial, Segment, Word
+from ced.streaming.events import (
+    MAX_DONE_CHARACTERS,
+    Commit,
+    Done,
+    Event,
+    Partial,
+    Segment,
+    SegmentReason,
+    SpeechStart,
+    Word,
+)
 from ced.streaming.segmenter import MAX_SEGMENT_FRAMES
 from ced.streaming.settings import StreamSettings
-from ced.streaming.steps import Chunk, End, Step
+from ced.streaming.steps import Chunk, End, Step, Verdict
 
 _PROMPT_SHARE = 3  # at most a third of the decoder's positions go to the prompt
 _JOINED_WORDS_FRAMES = 8  # a shorter gap between two words' attention is no pause
@@ -23,21 +34,28 @@ class Transcriber:
     def __init__(self, recogniser: Recogniser, settings: StreamSettings) -> None:
         self._recogniser, self._risk = recogniser, settings.commit_risk
         self._tracker = LanguageTracker(settings.language)
-        prompt = recogniser.tokenizer.encode(" " + settings.prompt.strip()) if settings.prompt.strip() else []
-        self._prompt = prompt[-recogniser.network.dimensions.decoder.positions // _PROMPT_SHARE :]
+        positions = recogniser.network.dimensions.decoder.positions
+        self._prompt = prompt_tokens(recogniser.tokenizer, settings.prompt)[-positions // _PROMPT_SHARE :]
+        self.safe_frames = safe_frames(recogniser, self._prompt)
         self._caches: tuple[Cache, Cache] | None = None
         self._decoder: SegmentDecoder | None = None
         self._transcript = ""  # its end
         self._segment_text = ""
         self._segment_start: float | None = None
+        self._segment_language: str | None = None
         self._last_word_end = 0.0
         self._partial = ""
+        self._is_announced = False
+        # A segment that was cut closes with the next word, so that it gets its last word's punctuation.
+        self._awaits_close = False
         self.committed_seconds = 0.0
-        self.restart_frame = 0  # the answer to the last cut
+        self.verdict = Verdict(None, self.safe_frames)  # on the last chunk that asked for one
 
     def take(self, step: Step, audio_keys_values: Tensor | None) -> Passes[list[Event]]:
         if isinstance(step, End):
             return [Done(self._transcript, step.audio_time)]
+        if isinstance(step, SpeechStart):
+            return self._announce(step)
         if not isinstance(step, Chunk):
             return [step]
         assert audio_keys_values is not None
@@ -45,20 +63,41 @@ class Transcriber:
         decoder.audio.write(slice(None), step.start, audio_keys_values)
         self.committed_seconds = max(self.committed_seconds, self._seconds(step, step.heard.frames))
 
+        if step.awaits_verdict and decoder.safe_frames <= step.heard.frames:
+            step = replace(step, closes="length")
         final = step.closes is not None and not step.cuts
         settled = yield from decoder.step(step.heard, final=final, cutting=step.cuts)
-        events: list[Event] = [*self._commits(step, settled)]
-        if events:
-            self._partial = ""
+
+        events: list[Event] = []
+        if settled or decoder.partial:
+            events += self._announce(SpeechStart(step.onset_seconds, step.audio_time))
+        # Punctuation that belongs to an earlier commit's word goes out alone, ahead of the new words.
+        first_word = next(
+            (at for at, piece in enumerate(settled) if piece.confidence is not None), len(settled)
+        )
+        events += self._commit(step, settled[:first_word])
+        if words := settled[first_word:]:
+            if self._awaits_close:
+                events += self._close(step, "length")
+            events += self._commit(step, words)
+            self._segment_language = decoder.language
+
+        self.verdict = Verdict(None, decoder.safe_frames)
         if step.closes:
-            events += self._show_partial("", step)
-            events.append(self._segment(step, decoder))
-            self._decoder = None
-            if step.cuts:
-                self._restart(step, decoder)
-        if not final:
+            self._decoder = self._restart(step, decoder) if step.cuts else None
+            self._awaits_close = self._decoder is not None
+            if not self._awaits_close:
+                events += self._close(step, step.closes)
+        if final:
+            self._is_announced = False
+        else:
             events += self._show_partial(self._spaced(decoder.partial), step)
         return events
+
+    def _announce(self, start: SpeechStart) -> list[Event]:
+        """Once for each stretch of speech: when the voice detector is sure, or else with its first text."""
+        was_announced, self._is_announced = self._is_announced, True
+        return [] if was_announced else [start]
 
     def _new_decoder(self) -> SegmentDecoder:
         network = self._recogniser.network
@@ -68,22 +107,22 @@ class Transcriber:
             self._caches = Cache(stack, stack.positions, like), audio
         return SegmentDecoder(self._recogniser, *self._caches, self._tracker, self._prompt, self._risk)
 
-    def _restart(self, step: Chunk, cut: SegmentDecoder) -> None:
-        self.restart_frame, carried = cut.carry_over(step.heard.frames)
-        if carried:
-            language = cut.language if self._tracker.trusts(cut.language) else None
-            self._decoder = replace(self._new_decoder(), language=language, settled=carried)
+    def _restart(self, step: Chunk, cut: SegmentDecoder) -> SegmentDecoder | None:
+        """The next segment's decoder, if it starts with words that are already committed."""
+        frame, carried = cut.carry_over(step.heard.frames)
+        language = cut.language if self._tracker.trusts(cut.language) else None
+        decoder = replace(self._new_decoder(), language=language, settled=carried)
+        self.verdict = Verdict(frame, decoder.safe_frames)
+        return decoder if carried else None
 
-    def _commits(self, step: Chunk, settled: list[Settled]) -> list[Commit]:
-        """Punctuation that belongs to an earlier commit's word goes out alone, ahead of the new words."""
-        first_word = next((index for index, piece in enumerate(settled) if piece.confidence is not None), 0)
-        commits = []
-        for pieces in (settled[:first_word], settled[first_word:]):
-            if text := self._spaced("".join(piece.text for piece in pieces)):
-                commits.append(Commit(text, self._words(step, pieces), step.audio_time))
-                self._segment_text += text
-                self._transcript = (self._transcript + text)[-MAX_DONE_CHARACTERS:]
-        return commits
+    def _commit(self, step: Chunk, pieces: list[Settled]) -> list[Commit]:
+        text = self._spaced("".join(piece.text for piece in pieces))
+        if not text:
+            return []
+        self._partial = ""
+        self._segment_text += text
+        self._transcript = (self._transcript + text)[-MAX_DONE_CHARACTERS:]
+        return [Commit(text, self._words(step, pieces), step.audio_time)]
 
     def _words(self, step: Chunk, pieces: list[Settled]) -> tuple[Word, ...]:
         words: list[Word] = []
@@ -101,13 +140,19 @@ class Transcriber:
                 self._segment_start = start
         return tuple(words)
 
-    def _segment(self, step: Chunk, decoder: SegmentDecoder) -> Segment:
-        assert step.closes is not None
+    def _close(self, step: Chunk, reason: SegmentReason) -> list[Event]:
+        if not self._is_announced:
+            return []
         start, end = self._segment_start, self._last_word_end
         if start is None:
-            start, end = self._seconds(step, 0), self._seconds(step, step.heard.frames)
-        text, self._segment_text, self._segment_start = self._segment_text.strip(), "", None
-        return Segment(text, start, end, decoder.language, step.closes, step.audio_time)
+            start = max(self._seconds(step, 0), self._last_word_end)
+            end = max(self._seconds(step, self.verdict.restart_frame or step.heard.frames), start)
+        segment = Segment(
+            self._segment_text.strip(), start, end, self._segment_language, reason, step.audio_time
+        )
+        self._segment_text, self._segment_start, self._segment_language = "", None, None
+        self._awaits_close = False
+        return [*self._show_partial("", step), segment]
 
     def _show_partial(self, text: str, step: Chunk) -> list[Partial]:
         changed, self._partial = text != self._partial, text

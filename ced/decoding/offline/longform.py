@@ -7,13 +7,15 @@ import torch
 
 from ced.audio.units import FRAME_SAMPLES, SAMPLE_RATE, WINDOW_SAMPLES, Samples
 from ced.decoding.offline.phrases import Phrase, settled_part, timed_phrases
-from ced.decoding.offline.window import Window
+from ced.decoding.offline.window import Reading, Window
+from ced.decoding.prompts import prompt_tokens
 from ced.decoding.tokenizer import Tokenizer
 from ced.nn.network import Network
 from ced.nn.passes import AlignmentHeads
 
 _SURE_LANGUAGE_PROBABILITY = 0.5
 _MAX_TRUSTED_TEMPERATURE = 0.5  # text drawn above this would lead the next window astray
+_MIN_PROMPTED_SHARE = 0.8  # of the letters that the window gives without the prompt
 _MIN_TAIL_SAMPLES = SAMPLE_RATE // 5  # less holds no word, and the model would make one up
 
 
@@ -33,9 +35,7 @@ class LongForm:
         self._network, self._tokenizer, self._heads = network, tokenizer, heads
         self._language, self._beam_size = language, beam_size
         self._context_tokens = network.dimensions.decoder.positions // 2 - 1
-        self._prompt = (
-            tokenizer.encode(" " + prompt.strip())[-self._context_tokens :] if prompt.strip() else []
-        )
+        self._prompt = prompt_tokens(tokenizer, prompt)[-self._context_tokens :]
         self._earlier: list[int] = []
         self._samples = np.zeros(0, np.float32)
         self._first_frame = 0  # of `_samples`
@@ -59,10 +59,22 @@ class LongForm:
         self._first_frame += settled_frames
         return phrases
 
+    def _read(self, window: Window, language: str) -> Reading | None:
+        """Whisper skips speech that it takes a prompt to have covered, so that reading must hold its own."""
+
+        def letters(reading: Reading | None) -> int:
+            return sum(map(str.isalnum, self._tokenizer.decode(reading.hypothesis.tokens))) if reading else 0
+
+        plain = window.read(language, self._earlier, self._beam_size)
+        if not self._prompt:
+            return plain
+        prompted = window.read(language, self._prompt + self._earlier, self._beam_size)
+        return prompted if letters(prompted) >= _MIN_PROMPTED_SHARE * letters(plain) else plain
+
     def _transcribe(self, samples: Samples, frames: int) -> tuple[list[Phrase], int]:
         window = Window(self._network, self._tokenizer, self._heads, samples)
         language, probability = (self._language, 1.0) if self._language else window.detect_language()
-        reading = window.read(language, self._prompt + self._earlier, self._beam_size)
+        reading = self._read(window, language)
         if reading is None:
             return [], frames
         tokens = reading.hypothesis.tokens

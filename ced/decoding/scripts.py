@@ -1,0 +1,30 @@
+"""Where one word ends and the next begins, in scripts with spaces and without."""
+
+import unicodedata
+
+import regex
+
+_UNSPACED = regex.compile(
+    r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}ー]"
+)
+
+
+def is_unspaced(character: str) -> bool:
+    return bool(_UNSPACED.match(character))
+
+
+def is_spoken_symbol(character: str) -> bool:
+    """A sign that is written against a word and read aloud, as in 8%, 20° and C++."""
+    return bool(character) and (character in "%‰#" or unicodedata.category(character)[0] == "S")
+
+
+def continues_word(before: str, after: str) -> bool:
+    """Whether writing `after` straight behind `before` would change the word that `before` ends in."""
+    if not before or not after or is_unspaced(before[-1]) or is_unspaced(after[0]):
+        return False
+    first = after[1] if after[0] in "'’" and len(after) > 1 else after[0]
+    return _in_word(before[-1]) and _in_word(first)
+
+
+def _in_word(character: str) -> bool:
+    return unicodedata.category(character)[0] in "LMN"

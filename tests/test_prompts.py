@@ -1,0 +1,43 @@
+"""A prompt may change spellings, but neither the style nor how much is written."""
+
+import numpy as np
+import pytest
+from spoken import silence, word_errors
+
+from ced.decoding.prompts import prompt_tokens
+
+NAMES = "Kubernetes, Grafana, ComfyUI, PostgreSQL, Siobhan"
+
+
+@pytest.mark.parametrize(
+    ("prompt", "read"),
+    [
+        ("Ada, Bo", " Ada, Bo."),
+        ("Ada, Bo,\n", " Ada, Bo."),
+        ('He said "Go!"', ' He said "Go!"'),
+        ("東京、大阪", " 東京、大阪。"),
+        ("यह दिल्ली है।", " यह दिल्ली है।"),
+        (" , ", ""),
+    ],
+)
+def test_a_prompt_is_read_as_a_finished_sentence(tiny, prompt, read):
+    tokenizer = tiny.recogniser.tokenizer
+    assert tokenizer.decode(prompt_tokens(tokenizer, prompt)) == read
+
+
+@pytest.mark.parametrize("offline", [False, True])
+@pytest.mark.parametrize("prompt", [NAMES, "so we looked at the logs and then we went home", "its own words"])
+def test_a_prompt_removes_no_speech_and_no_capitals(tiny, clips, prompt, offline):
+    first, second = clips["kitchen"], clips["train"]
+    audio = np.concatenate([first.samples, silence(1), second.samples])
+    prompt = first.text if prompt == "its own words" else prompt
+    text = tiny.transcribe(audio, language="en", prompt=prompt, offline=offline).text
+    assert word_errors(f"{first.text} {second.text}", text) <= 1
+    assert text[0].isupper() and text[-1] in ".?"
+
+
+def test_a_prompt_that_silences_the_decoder_is_given_up(tiny, clips, monkeypatch):
+    tokenizer = tiny.recogniser.tokenizer
+    monkeypatch.setattr("ced.streaming.transcriber.prompt_tokens", lambda *_: tokenizer.encode(" ." * 100))
+    clip = clips["kitchen"]
+    assert word_errors(clip.text, tiny.transcribe(clip.samples, language="en", prompt="any").text) <= 1
