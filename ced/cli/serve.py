@@ -7,18 +7,14 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any
 
+import typer
+
 import ced
 from ced.cli import options
 from ced.cli.options import option
 from ced.errors import SettingsError
-from ced.serving.config import (
-    DEFAULT_HOST,
-    DEFAULT_PORT,
-    ServerConfig,
-    is_loopback,
-    read_api_keys,
-    split_list,
-)
+from ced.serving.config import DEFAULT_HOST, DEFAULT_PORT, ServerConfig, is_loopback, split_list
+from ced.serving.keys import read_api_keys
 from ced.serving.limits import Limits
 
 log = logging.getLogger("ced.serving")
@@ -27,7 +23,11 @@ log = logging.getLogger("ced.serving")
 Host = Annotated[str, option("--host", "0.0.0.0 lets other machines in.", "Access", "ADDRESS")]
 Port = Annotated[int, option("--port", "0 takes any free port.", "Access", "N", min=0, max=65535)]
 Keys = Annotated[
-    list[str] | None, option("--api-key", "A key that clients must give. Repeatable.", "Access", "KEY")
+    list[str] | None,
+    # `read_api_keys` reads the variable, which typer would cut into a key for each word.
+    typer.Option(
+        "--api-key", help="A key that clients must give. Repeatable.", metavar="KEY", rich_help_panel="Access"
+    ),
 ]
 KeyFile = Annotated[Path | None, option("--api-key-file", "A file with one key a line.", "Access", "PATH")]
 Origins = Annotated[
@@ -125,12 +125,12 @@ def command(
         max_upload_seconds=max_upload_seconds,
     )
     defaults = options.recognition(language, latency, chunk_ms, look_ahead_ms, prompt, endpoint_ms, vad)
+    _start_logging()
     keys, origins = read_api_keys(api_key, api_key_file), split_list(allow_origin)
     if wrong := [origin for origin in origins if origin != "*" and "://" not in origin]:
         raise SettingsError(f"--allow-origin takes a scheme and a host, such as https://{wrong[0]}")
     address = bind(host, port, tls_cert, tls_key)
     listeners = [] if wyoming_port is None else [_wyoming_listener(wyoming_host or host, wyoming_port)]
-    _start_logging()
     if not is_loopback(address.host) and not keys:
         log.warning("warning: %s is open to other machines and there is no API key: set --api-key", host)
     elif not is_loopback(address.host) and not tls_cert:

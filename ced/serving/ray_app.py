@@ -1,13 +1,13 @@
 """The same app as Ray Serve replicas. server/ray-serve.yaml names `build`, and Ray passes it the `args`."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 from ced.errors import CedError, SettingsError
-from ced.serving.config import ServerConfig, read_api_keys, split_list
+from ced.serving.config import ServerConfig, split_list
+from ced.serving.keys import read_api_keys
 from ced.serving.limits import Limits
 
 _MODEL_ARGS = ("adapter", "device", "precision", "threads")
@@ -40,10 +40,10 @@ def _make_app(args: Mapping[str, Any]) -> Any:
     from ced.serving.service import Service
     from ced.streaming.model import load
 
-    key, key_file, origins = os.environ.get("CED_API_KEY"), args.get("api_key_file"), args.get("allow_origin")
+    key_file, origins = args.get("api_key_file"), args.get("allow_origin")
     config = ServerConfig(
         limits=_limits(args),
-        api_keys=read_api_keys([key] if key else None, Path(key_file) if key_file else None),
+        api_keys=read_api_keys(None, Path(key_file) if key_file else None),
         allowed_origins=split_list([origins] if isinstance(origins, str) else origins),
         workers=args.get("workers", 1),
         stream_defaults=_pick(args, _STREAM_ARGS),
