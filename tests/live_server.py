@@ -73,10 +73,10 @@ def running_server(model, *, port=0, listeners=(), tls=(), **config):
 
 
 @contextmanager
-def server_process(*flags, **variables):
+def server_process(*flags, launcher=(), **variables):
     """`ced serve` with whisper-tiny. The result has `.process`, and `.log()` for all that it has printed."""
     with tempfile.TemporaryDirectory() as folder, (Path(folder) / "log").open("w") as log:
-        command = [sys.executable, "-m", "ced", "serve", "--model", "tiny", "--port", "0", *flags]
+        command = [*launcher, sys.executable, "-m", "ced", "serve", "--model", "tiny", "--port", "0", *flags]
         process = subprocess.Popen(command, stdout=log, stderr=log, env=os.environ | variables)
         read_log = Path(log.name).read_text
         try:
@@ -88,6 +88,14 @@ def server_process(*flags, **variables):
         finally:
             process.kill()
             process.wait()
+
+
+def certificate(folder):
+    """The paths of a new certificate for 127.0.0.1 and of its key."""
+    cert, key = folder / "cert.pem", folder / "key.pem"
+    request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*request.split(), "-out", cert, "-keyout", key], check=True, capture_output=True)
+    return cert, key
 
 
 def pcm(samples):

@@ -9,8 +9,8 @@ import pytest
 from live_server import PATIENCE_SECONDS, wait_until
 
 from ced import Done
-from ced.streaming import pipeline
-from ced.streaming.pipeline import MAX_BATCH, STARVED_SECONDS, Lane, Pipeline, choose_batch
+from ced.streaming import pipeline, stages
+from ced.streaming.pipeline import MAX_BATCH, STARVED_SECONDS, Lane, Pipeline, choose_batch, choose_chunks
 from ced.streaming.stages import MAX_STEPS_AHEAD
 
 
@@ -57,7 +57,7 @@ def timed_text(events):
 
 def before(monkeypatch, stage, action):
     real = getattr(pipeline, stage)
-    monkeypatch.setattr(pipeline, stage, lambda streams: (action(streams), real(streams))[1])
+    monkeypatch.setattr(pipeline, stage, lambda streams, *rest: (action(streams), real(streams, *rest))[1])
 
 
 def test_the_encoder_runs_while_the_decoder_is_inside_a_step_but_not_without_bound(tiny, sample, monkeypatch):
@@ -120,9 +120,9 @@ def test_a_finished_stream_is_let_go(tiny):
         wait_until(lambda: stream() is None, 30)
 
 
-def lane(backlog, *, ready=True, background=False, waited=0.0):
+def lane(backlog, *, ready=True, background=False, waited=0.0, **state):
     stream = SimpleNamespace(can_encode=ready, received_seconds=backlog, decoded_seconds=0.0)
-    return Lane(stream, print, background, served_at={"encode": -waited})
+    return Lane(stream, print, background, served_at={"encode": -waited}, **state)
 
 
 def chosen(*lanes, workers=1):
@@ -136,8 +136,37 @@ def test_live_streams_go_before_files():
 
 def test_files_take_short_steps_beside_a_live_stream_and_batches_without_one():
     file, late_speaker, upload = lane(200), lane(4), lane(1, background=True)
-    assert chosen(file, late_speaker, upload, lane(0.0, ready=False)) == [late_speaker]
+    assert chosen(file, late_speaker, upload, lane(0.0, ready=False, spoke_at=-0.4)) == [late_speaker]
     assert chosen(file, late_speaker, upload) == [file, late_speaker, upload]
+
+
+def test_an_idle_connection_does_not_shrink_the_batch():
+    waiting = [lane(200), lane(4), lane(1, background=True)]
+    assert chosen(*waiting, lane(0.0, ready=False)) == waiting
+    assert chosen(*waiting, lane(0.0, ready=False, spoke_at=-60)) == waiting
+
+
+def test_speakers_who_are_late_stay_in_the_batch_beside_a_newcomer():
+    speakers = [lane(19, paced=True), lane(8, paced=True), lane(0.3, paced=True)]
+    assert chosen(lane(200), *speakers) == speakers
+
+
+def test_an_upload_takes_one_chunk_at_a_time_only_beside_a_speaker():
+    upload = lane(9, background=True)
+    assert choose_chunks([upload, lane(0.0)], [upload], now=0.0) == MAX_STEPS_AHEAD
+    assert choose_chunks([upload, lane(0.0, spoke_at=-0.4)], [upload], now=0.0) == 1
+
+
+def test_an_upload_encodes_several_chunks_at_once_with_the_same_events(tiny, clips, alone, monkeypatch):
+    sizes, real = [], stages.encode_chunks
+    monkeypatch.setattr(
+        stages, "encode_chunks", lambda *given: (sizes.append(len(given[1])), real(*given))[1]
+    )
+    listener = Listener(tiny, clips["kitchen"].samples)
+    with running([]) as pipe:
+        pipe.add(Lane(listener.stream, listener.deliver, background=True))
+        assert timed_text(listener.result()) == timed_text(alone["kitchen"])
+    assert max(sizes) == MAX_STEPS_AHEAD
 
 
 def test_no_stream_is_starved():

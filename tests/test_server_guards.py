@@ -27,6 +27,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from ced.serving.faults import CODES
 from ced.serving.limits import Limits
+from ced.serving.service import Service
 from ced.streaming import pipeline
 
 MESSAGE_LIMIT = 100_000
@@ -286,6 +287,27 @@ def test_keys(tiny):
         with httpx.Client(base_url=server.http_url, trust_env=False) as http:
             assert [http.get(path).status_code for path in ("/readyz", "/metrics")] == [200, 401]
             assert http.get("/metrics", headers={"Authorization": "Bearer first"}).status_code == 200
+
+
+def test_every_error_counter_starts_at_zero(tiny):
+    registry = Service(tiny).metrics.registry
+    assert {registry.get_sample_value("ced_errors_total", {"code": code}) for code in CODES} == {0}
+
+
+def test_refusals_are_logged_with_their_reason_and_nothing_that_the_client_wrote(server, caplog):
+    for query in ({"sample_rate": "Ottoline"}, {"Ottoline": "1"}, {"language": "Ottoline"}):
+        with server.stream(**query) as socket:
+            read_all(socket)
+    server.exchange([{"type": "Ottoline"}] * 50)
+    with httpx.Client(base_url=server.http_url, trust_env=False) as http:
+        http.post("/v1/audio/transcriptions", files={"file": b"Ottoline"}, data={"Ottoline": "1"})
+        http.post("/v1/audio/transcriptions", files={"file": ("Ottoline.wav", b"Ottoline")})
+        http.post("/v1/audio/translations")
+    lines = [record.getMessage() for record in caplog.records if record.name == "ced.serving"]
+    codes = ["bad_settings"] * 3 + ["bad_message", "bad_settings", "bad_audio", "bad_settings"]
+    assert [line.partition(":")[0] for line in lines] == [f"refused ({code})" for code in codes]
+    assert lines[0].endswith("sample_rate") and lines[2].endswith("language")
+    assert "ottoline" not in "".join(lines).lower()
 
 
 def test_every_error_code_is_documented():

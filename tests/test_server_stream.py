@@ -175,7 +175,7 @@ def test_a_live_stream_goes_ahead_of_three_files_whose_pings_are_answered(server
 def test_a_full_buffer_holds_clients_back_and_loses_nothing(tiny, clips, monkeypatch):
     limits, gate, real = Limits(max_buffered_bytes=50_000), threading.Event(), pipeline.encode_step
     monkeypatch.setattr(
-        pipeline, "encode_step", lambda streams: (gate.wait(PATIENCE_SECONDS), real(streams))[1]
+        pipeline, "encode_step", lambda *arguments: (gate.wait(PATIENCE_SECONDS), real(*arguments))[1]
     )
     audio = bytes(20 * 32000) + pcm(clips["word"].samples)
     with running_server(tiny, limits=limits) as server, ThreadPoolExecutor(3) as clients:

@@ -13,9 +13,12 @@ import numpy as np
 from ced.benchmark.server import ChildServer, resident_mb
 from ced.benchmark.speech import BLOCK_SECONDS, Speech
 from ced.serving.client import RemoteStream, connect
+from ced.serving.faults import ServingError
 from ced.streaming.events import Commit, Configured, Flushed
 
 HELD_P95_MS = 500
+OVERLOAD_FACTOR = 3
+OVERLOAD_P95_MS = 1000
 HOPELESS_LAG_SECONDS = 5.0  # a trial stops here, since its queue can only grow
 FLUSH_EVERY_SECONDS = 2.6
 TIMELINE_ROWS = 10
@@ -80,13 +83,35 @@ class Load:
         return percentiles_ms(waits)
 
     async def paced(self, streams: int, seconds: float) -> dict[str, Any]:
-        """A commit's delay runs from when its `audio_time` was spoken, so it has the wait for a block."""
+        """All start within a second, which is before the server can know what they cost."""
+        # Real speakers are not in step, and would make larger batches if they were.
+        trial = await self._offer([(index / streams, seconds) for index in range(streams)], HELD_P95_MS)
+        return {**trial, "seconds": seconds, "held": trial["held"] and not trial["refused"]}
+
+    async def overload(self, capacity: int, seconds: float) -> dict[str, Any]:
+        """One new stream a second. All speak on until `seconds` after the last has been offered."""
+        offered = OVERLOAD_FACTOR * capacity
+        starts = [index + index % capacity / capacity / 2 for index in range(offered)]  # not in step
+        trial = await self._offer([(at, starts[-1] - at + seconds) for at in starts], OVERLOAD_P95_MS)
+        return {**trial, "seconds": seconds, "capacity": capacity, "p95_limit_ms": OVERLOAD_P95_MS}
+
+    async def _offer(self, plan: Sequence[tuple[float, float]], p95_limit_ms: int) -> dict[str, Any]:
+        """`plan` has each stream's start and length, in seconds.
+
+        A commit's delay runs from when its `audio_time` was spoken, so it has the wait for a block.
+        """
         while self.server.metrics()["ced_streams_open"]:
             await asyncio.sleep(0.1)
         delays: list[tuple[float, float]] = []  # when, and how late
+        refused: list[ServingError] = []
         start = time.monotonic()
         samples = [(start, self.server.metrics())]
-        clients = asyncio.gather(*(self._time_commits(i / streams, seconds, delays) for i in range(streams)))
+        clients = asyncio.gather(
+            *(
+                self._time_commits(*span, index / len(plan), delays, refused)
+                for index, span in enumerate(plan)
+            )
+        )
         try:
             while not clients.done() and samples[-1][1]["ced_worst_lag_seconds"] < HOPELESS_LAG_SECONDS:
                 await asyncio.wait([clients], timeout=1.0)
@@ -98,10 +123,10 @@ class Load:
             await asyncio.gather(clients, return_exceptions=True)
         delay = percentiles_ms([late for _, late in delays])
         return {
-            "streams": streams,
-            "seconds": seconds,
+            "streams": len(plan),
+            "refused": len(refused),
             "finished": finished,
-            "held": finished and bool(delays) and delay["p95_ms"] <= HELD_P95_MS,
+            "held": finished and bool(delays) and delay["p95_ms"] <= p95_limit_ms,
             "commit_delay": delay,
             **_server_work(samples[0][1], samples[-1][1]),
             "timeline": _timeline(samples, delays),
@@ -110,11 +135,24 @@ class Load:
     def _connect(self, **settings: Any) -> Any:
         return connect(self.server.url, reconnect_seconds=0, **{**self.settings, **settings})
 
-    async def _time_commits(self, share: float, seconds: float, delays: list[tuple[float, float]]) -> None:
-        await asyncio.sleep(
-            share
-        )  # real speakers are not in step, and would make larger batches if they were
-        async with self._connect() as stream, asyncio.TaskGroup() as tasks:
+    async def _time_commits(
+        self,
+        wait_seconds: float,
+        seconds: float,
+        share: float,
+        delays: list[tuple[float, float]],
+        refused: list[ServingError],
+    ) -> None:
+        await asyncio.sleep(wait_seconds)
+        async with AsyncExitStack() as held:
+            try:
+                stream = await held.enter_async_context(self._connect())
+            except ServingError as error:
+                if error.code != "busy":
+                    raise
+                refused.append(error)
+                return
+            tasks = await held.enter_async_context(asyncio.TaskGroup())
             start = time.monotonic()
             tasks.create_task(self._speak(stream, start, seconds, share))
             async for event in stream:

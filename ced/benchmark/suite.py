@@ -21,10 +21,11 @@ DEFAULT_SECONDS = {
     "flush": 30.0,
     "paced": 30.0,
     "capacity": 30.0,
+    "overload": 30.0,
     "cost": 30.0,
     "matrix": 10.0,
 }
-SERVER_PARTS = ("startup", "memory", "flush", "paced", "capacity")
+SERVER_PARTS = ("startup", "memory", "flush", "paced", "capacity", "overload")
 PARTS = (*SERVER_PARTS, "cost", "matrix")
 
 
@@ -58,8 +59,10 @@ class Suite:
             # Streams that are held open for their memory sit idle while the others are filled.
             with child_server({**flags, "max_streams": MAX_STREAMS + 1, "idle_seconds": 3600}) as server:
                 load = Load(server, self.speech, self.settings)
+                results: dict[str, dict[str, Any]] = {}
                 for part in server_parts:
-                    yield part, asyncio.run(self._run_on(load, part))
+                    results[part] = asyncio.run(self._run_on(load, part, results))
+                    yield part, results[part]
         if "cost" in parts or "matrix" in parts:
             from ced.benchmark.cost import measure_cost, measure_matrix
 
@@ -73,7 +76,7 @@ class Suite:
     def _seconds(self, part: str) -> float:
         return self.seconds or DEFAULT_SECONDS[part]
 
-    async def _run_on(self, load: Load, part: str) -> dict[str, Any]:
+    async def _run_on(self, load: Load, part: str, earlier: Mapping[str, Any]) -> dict[str, Any]:
         match part:
             case "startup":
                 return {"ready_seconds": load.server.ready_seconds, "help_seconds": help_seconds()}
@@ -83,10 +86,18 @@ class Suite:
                 return await load.flush(self._seconds(part))
             case "paced":
                 return await load.paced(self.streams or 1, self._seconds(part))
+            case "overload":
+                if "capacity" not in earlier and self.streams:
+                    return await load.overload(self.streams, self._seconds(part))
+                capacity = earlier.get("capacity") or await self._capacity(load)
+                return await load.overload(max(capacity["streams_held"], 1), self._seconds(part))
+        return await self._capacity(load)
+
+    async def _capacity(self, load: Load) -> dict[str, Any]:
         trials = []
 
         async def holds(streams: int) -> bool:
-            trials.append(await load.paced(streams, self._seconds(part)))
+            trials.append(await load.paced(streams, self._seconds("capacity")))
             self.on_trial(trials[-1])
             return trials[-1]["held"]
 

@@ -18,6 +18,9 @@ def describe(part: str, result: dict[str, Any]) -> list[str]:
             return [describe_trial(result), *map(_moment, result["timeline"])]
         case "capacity":
             return [f"{result['streams_held']} held, with 95% of commits within {result['p95_limit_ms']} ms"]
+        case "overload":
+            counts = f"{result['streams'] - result['refused']} of {result['streams']} admitted"
+            return [f"{counts}, {_outcome(result)}", *map(_moment, result["timeline"])]
         case "cost":
             stages = ", ".join(f"{stage} {cost:.3f}" for stage, cost in result["cpu_by_stage"].items())
             wall = f"{result['wall_per_audio_second']:.3f} s of wall time"
@@ -31,10 +34,14 @@ def describe(part: str, result: dict[str, Any]) -> list[str]:
 
 
 def describe_trial(trial: dict[str, Any]) -> str:
+    return f"{trial['streams']} at once, {_outcome(trial)}"
+
+
+def _outcome(trial: dict[str, Any]) -> str:
     verdict = "held" if trial["held"] else "not held" if trial["finished"] else "fell behind and was stopped"
     cost = trial["cpu_per_audio_second"]
     work = "" if cost is None else f"; {cost} CPU s per audio s"
-    return f"{trial['streams']} at once, {verdict}: {_delays(trial['commit_delay'], 'commits')}{work}"
+    return f"{verdict}: {_delays(trial['commit_delay'], 'commits')}{work}"
 
 
 def _delays(delays: dict[str, Any], what: str) -> str:

@@ -14,7 +14,8 @@ from ced.errors import SettingsError
 Parts = Annotated[
     list[str] | None,
     typer.Argument(
-        help="Any of startup, memory, flush, paced, capacity, cost, matrix. Default: all.", metavar="PART"
+        help="Any of startup, memory, flush, paced, capacity, overload, cost, matrix. Default: all.",
+        metavar="PART",
     ),
 ]
 Audio = Annotated[
@@ -36,7 +37,11 @@ Seconds = Annotated[
 Streams = Annotated[
     int | None,
     typer.Option(
-        "--streams", help="Streams for paced and memory; where capacity starts.", min=1, max=512, metavar="N"
+        "--streams",
+        help="Streams for paced and memory; where capacity starts; the capacity that overload triples.",
+        min=1,
+        max=512,
+        metavar="N",
     ),
 ]
 Json = Annotated[Path | None, typer.Option("--json", help="Also write the results here.", metavar="FILE")]

@@ -1,6 +1,7 @@
 """The ASGI app: every protocol's routes, the probes and the page."""
 
 import mimetypes
+from functools import partial
 from typing import Any
 
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -34,7 +35,7 @@ def create_app(service: Service) -> Starlette:
     mimetypes.add_type("text/javascript", ".js")
     routes = [route for protocol in PROTOCOLS for route in protocol(service)]
     page = Mount("/", _Page(directory=frontend_dir(), html=True, check_dir=False))
-    routes += [*_probes(service), WebSocketRoute("/{path:path}", _unknown_socket), page]
+    routes += [*_probes(service), WebSocketRoute("/{path:path}", partial(_unknown_socket, service)), page]
     return Starlette(routes=routes, lifespan=lambda app: service.running())
 
 
@@ -45,8 +46,8 @@ class _Page(StaticFiles):
         return response
 
 
-async def _unknown_socket(websocket: WebSocket) -> None:
-    error = ServingError("bad_settings", "there is no websocket at this path: use /v1/stream")
+async def _unknown_socket(service: Service, websocket: WebSocket) -> None:
+    error = service.refusal("bad_settings", "there is no websocket at this path: use /v1/stream")
     error.http_status = 404
     await sockets.deny(websocket, error, {"message": error.message})
 
@@ -56,7 +57,7 @@ def _probes(service: Service) -> list[BaseRoute]:
         return JSONResponse({"status": "ok"})
 
     async def readyz(request: Request) -> Response:
-        status = "draining" if service.draining else "ready" if service.warm else "warming"
+        status = service.status()
         return JSONResponse({"status": status}, 200 if status == "ready" else 503)
 
     async def metrics(request: Request) -> Response:

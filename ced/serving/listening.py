@@ -9,6 +9,7 @@ from pathlib import Path
 from ced.errors import SettingsError
 
 DEAD_PEER_MS = 120_000
+BACKLOG = 2048
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ def bind(host: str, port: int, tls_cert: Path | None = None, tls_key: Path | Non
     _check_certificate(tls_cert, tls_key)
     try:
         listener = socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=BACKLOG
         )
     except OSError as error:
         cause = (

@@ -2,6 +2,8 @@
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
+from ced.serving.faults import CODES
+
 _STEP_SECONDS = (0.001, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5)
 _LAG_SECONDS = (0.1, 0.2, 0.3, 0.5, 1, 2, 5, 10, 30, 120)
 _BATCH_SIZES = (1, 2, 3, 4, 6, 8, 12, 16)
@@ -16,6 +18,9 @@ class Metrics:
         self.uploads_open = Gauge("ced_uploads_open", "Uploads in progress", registry=registry)
         self.streams = Counter("ced_streams", "Streams and uploads admitted", ["protocol"], registry=registry)
         self.errors = Counter("ced_errors", "Refusals and faults", ["code"], registry=registry)
+        for code in CODES:  # a rate cannot see the step from no series to 1
+            self.errors.labels(code)
+        self.live_load = Gauge("ced_live_load", "Live streams' share of the busier stage", registry=registry)
         self.audio_seconds = Counter("ced_audio_seconds", "Audio dealt with", registry=registry)
         self.buffered_bytes = Gauge("ced_buffered_bytes", "Audio that waits to be decoded", registry=registry)
         self.worst_lag_seconds = Gauge("ced_worst_lag_seconds", "The largest lag now", registry=registry)

@@ -6,11 +6,15 @@ import signal
 import socket
 from collections.abc import Callable, Iterable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from functools import partial
 from types import FrameType
+from typing import Any
 
 import uvicorn
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from ced.serving.app import create_app
+from ced.serving.connections import Connections
 from ced.serving.listening import Address
 from ced.serving.service import Service
 
@@ -29,8 +33,13 @@ def serve(service: Service, address: Address, listeners: Iterable[Listener] = ()
 
 class Server(uvicorn.Server):
     def __init__(self, service: Service, address: Address, listeners: Iterable[Listener] = ()) -> None:
+        self._connections = Connections(create_app(service), partial(service.refusal, "idle_timeout"))
         config = uvicorn.Config(
-            create_app(service),
+            self._connections,
+            # Left to itself, uvicorn takes uvloop and httptools where another package has brought them.
+            loop="asyncio",
+            http="h11",
+            workers=1,  # or it reads WEB_CONCURRENCY
             lifespan="off",  # `startup` runs the service, so that the probes answer while it warms
             ws="websockets-sansio",
             ws_max_size=TRANSPORT_SLACK * service.limits.max_message_bytes,
@@ -51,7 +60,10 @@ class Server(uvicorn.Server):
         self._running = AsyncExitStack()
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
-        await super().startup(sockets)
+        await super().startup([])  # uvicorn gets each connection, and never the listener
+        self._accepting = asyncio.create_task(
+            self._connections.serve(self._address.socket, self.config.ssl, self._make_protocol)
+        )
         await self._running.enter_async_context(self._service.running())
         for listener in self._listeners:
             await self._running.enter_async_context(listener(self._service))
@@ -67,7 +79,12 @@ class Server(uvicorn.Server):
         # uvicorn closes websockets at once, so their handlers must have written everything by then.
         if self.server_state.tasks and not self.force_exit:
             await asyncio.wait(self.server_state.tasks, timeout=GOODBYE_SECONDS)
+        self._accepting.cancel()
+        await asyncio.wait([self._accepting])
         await super().shutdown(sockets)
+
+    def _make_protocol(self, state: dict[str, Any]) -> asyncio.Protocol:
+        return H11Protocol(config=self.config, server_state=self.server_state, app_state=state)
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         # uvicorn would raise the signal again afterwards, and a clean stop should exit with 0.

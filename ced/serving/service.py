@@ -1,8 +1,9 @@
 """What all protocols share: one model, one pipeline, admission and shutdown."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any
 
 from starlette.requests import HTTPConnection
@@ -11,13 +12,21 @@ from ced.audio.containers import CONTAINER_ENCODINGS
 from ced.audio.units import SAMPLE_RATE
 from ced.audio.wire import open_decoder
 from ced.errors import SettingsError
-from ced.serving import auth
+from ced.serving import auth, refusals
+from ced.serving.admission import Admission
 from ced.serving.config import ServerConfig
 from ced.serving.faults import ServingError
 from ced.serving.metrics import Metrics
 from ced.serving.session import Session
 from ced.streaming.model import Model
 from ced.streaming.pipeline import Pipeline
+
+OBSERVE_SECONDS = 0.1
+
+_NO_TIME = {
+    "behind": "the server is behind with the streams that it has: try again shortly",
+    "full": "the server has no time left for another live stream: try again shortly",
+}
 
 
 class Service:
@@ -31,9 +40,12 @@ class Service:
         self.warm = False
         self.draining = False
         self._pipeline = Pipeline(self.config.workers, self.metrics.record_step)
+        self._admission = Admission(self.config.workers)
+        self._upload_requests = 0  # an upload has no session until its file has arrived
+        self.metrics.live_load.set_function(lambda: self._admission.load)
         self.metrics.streams_limit.set(self.limits.max_streams)
         self.metrics.streams_open.set_function(lambda: len(self._streams()))
-        self.metrics.uploads_open.set_function(lambda: len(self.sessions) - len(self._streams()))
+        self.metrics.uploads_open.set_function(lambda: self._upload_requests)
         self.metrics.buffered_bytes.set_function(lambda: sum(each.buffered_bytes for each in self.sessions))
         self.metrics.worst_lag_seconds.set_function(
             lambda: max((each.lag_seconds for each in self._streams()), default=0.0)
@@ -45,9 +57,11 @@ class Service:
         await asyncio.to_thread(self.model.warm_up)
         self._pipeline.start()
         self.warm = True
+        observer = asyncio.create_task(self._keep_observing())
         try:
             yield
         finally:
+            observer.cancel()
             self.warm = False
             for session in list(self.sessions):
                 session.fail(
@@ -56,12 +70,21 @@ class Service:
                 session.close()
             await asyncio.to_thread(self._pipeline.stop)
 
+    def status(self) -> str:
+        """`ready`, or why a new live stream should go elsewhere."""
+        if self.draining:
+            return "draining"
+        if not self.warm:
+            return "warming"
+        self._observe()
+        return self._admission.state
+
     def authorize(self, connection: HTTPConnection) -> None:
         try:
             auth.check_origin(connection, self.config)
             auth.check_key(connection, self.config.api_keys)
         except ServingError as error:
-            self.metrics.errors.labels(error.code).inc()
+            self.report(error)
             raise
 
     def open(
@@ -71,12 +94,18 @@ class Service:
         encoding: str = "s16le",
         channels: int = 1,
         background: bool = False,
+        admitted: bool = False,
         **settings: Any,
     ) -> Session:
-        """Admit a stream, or an upload if `background`. `settings` are those of `Model.stream`."""
+        """Admit a stream, or an upload if `background`. `settings` are those of `Model.stream`.
+
+        `admitted` is for a client that replaces a stream it already had, which lack of time must not end.
+        """
         if encoding in CONTAINER_ENCODINGS:
             settings["sample_rate"] = SAMPLE_RATE
-        self._check_room(background)
+        self._check_room(background, sum(session.background == background for session in self.sessions))
+        if not (background or admitted) and (reason := _NO_TIME.get(self.status())):
+            raise self.refusal("busy", reason)
         try:
             stream = self.model.stream(**self._with_defaults(settings))
             decoder = open_decoder(encoding, channels, stream.settings.sample_rate)
@@ -96,9 +125,23 @@ class Service:
         return session
 
     def refusal(self, code: str, message: str) -> ServingError:
-        """An error to raise, counted in the metrics."""
-        self.metrics.errors.labels(code).inc()
-        return ServingError(code, message)
+        """An error to raise, counted and logged."""
+        error = ServingError(code, message)
+        self.report(error)
+        return error
+
+    def report(self, error: ServingError) -> None:
+        refusals.report(error, self.metrics)
+
+    @contextmanager
+    def upload_place(self) -> Iterator[None]:
+        """Held from an upload's first byte to the end of its reply."""
+        self._check_room(background=True, taken=self._upload_requests)
+        self._upload_requests += 1
+        try:
+            yield
+        finally:
+            self._upload_requests -= 1
 
     async def drain(self) -> None:
         """Refuse new streams and finish the open ones. Buffered audio gets half of the time allowed."""
@@ -114,13 +157,21 @@ class Service:
     def _streams(self) -> list[Session]:
         return [session for session in self.sessions if not session.background]
 
-    def _check_room(self, background: bool) -> None:
+    async def _keep_observing(self) -> None:
+        while True:
+            self._observe()
+            await asyncio.sleep(OBSERVE_SECONDS)
+
+    def _observe(self) -> None:
+        self._admission.observe(time.monotonic(), [session.lane for session in self._streams()])
+
+    def _check_room(self, background: bool, taken: int) -> None:
         if self.draining:
             raise self.refusal("shutting_down", "the server is shutting down")
         limit, kind = (
             (self.limits.max_uploads, "upload") if background else (self.limits.max_streams, "stream")
         )
-        if sum(session.background == background for session in self.sessions) >= limit:
+        if taken >= limit:
             raise self.refusal("busy", f"the server is at its {kind} limit of {limit}: try again shortly")
 
     def _with_defaults(self, settings: dict[str, Any]) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from ced.audio.wire import WireDecoder
 from ced.errors import AudioError, SettingsError
+from ced.serving import refusals
 from ced.serving.faults import ServingError
 from ced.serving.intake import Intake
 from ced.serving.limits import Limits
@@ -52,17 +53,18 @@ class Session:
         self.interrupted = False  # a shutdown ended it before the client did
         self.released = asyncio.Event()  # it has given up its slot, and no more events will be made
         self._pipeline, self.limits, self._metrics, self._on_release = pipeline, limits, metrics, on_release
-        self._lane = Lane(stream, deliver, background)
-        self._intake = Intake(pipeline, self._lane, decoder, limits.max_buffered_bytes)
+        self.lane = Lane(stream, deliver, background)
+        self._intake = Intake(pipeline, self.lane, decoder, limits.max_buffered_bytes)
         self._outbox: deque[Any] = deque()
         self._outbox_changed = asyncio.Event()
         self._fault: ServingError | None = None
+        self._logged_codes: set[str] = set()
         self._update = Update([], 0.0, 0.0)
         self._progress = Progress(0.0, 0.0, 0.0)
         self._active_at = time.monotonic()
         self._lag_told_at: float | None = None
         self._tasks = [loop.create_task(self._feed()), loop.create_task(self._watch())]
-        pipeline.add(self._lane)
+        pipeline.add(self.lane)
 
     def __enter__(self) -> Self:
         return self
@@ -72,11 +74,11 @@ class Session:
 
     @property
     def received_seconds(self) -> float:
-        return self._lane.stream.received_seconds + self._lane.upstream_seconds
+        return self.lane.received_seconds
 
     @property
     def lag_seconds(self) -> float:
-        return max(0.0, self._lane.backlog_seconds)
+        return max(0.0, self.lane.backlog_seconds)
 
     @property
     def buffered_bytes(self) -> int:
@@ -89,7 +91,7 @@ class Session:
 
     async def put_flush(self) -> None:
         self.keep_alive()
-        await self._intake.put_command(self._lane.stream.put_flush)
+        await self._intake.put_command(self.lane.stream.put_flush)
 
     async def put_configure(self, look_ahead_ms: int | None = None, chunk_ms: int | None = None) -> None:
         self.keep_alive()
@@ -99,7 +101,7 @@ class Session:
         except SettingsError as error:
             raise ServingError("bad_settings", str(error)) from None
         await self._intake.put_command(
-            partial(self._lane.stream.put_configure, look_ahead_ms=look_ahead_ms, chunk_ms=chunk_ms)
+            partial(self.lane.stream.put_configure, look_ahead_ms=look_ahead_ms, chunk_ms=chunk_ms)
         )
 
     def put_end(self) -> None:
@@ -117,7 +119,9 @@ class Session:
             self._abort(ServingError("slow_reader", message))
             return
         if isinstance(item, ServingError):
-            self._metrics.errors.labels(item.code).inc()
+            # A client may repeat a mistake with every message, which must not fill the log.
+            refusals.report(item, self._metrics, logged=item.code not in self._logged_codes)
+            self._logged_codes.add(item.code)
         self._outbox.append(item)
         self._outbox_changed.set()
 
@@ -136,7 +140,7 @@ class Session:
         """End the stream with an error, after the words of the audio that it has taken."""
         if self._fault is None and not self.released.is_set():
             self._fault = error
-            self._metrics.errors.labels(error.code).inc()
+            refusals.report(error, self._metrics)
             self._intake.end()
 
     def drain(self) -> None:
@@ -157,13 +161,13 @@ class Session:
             return
         self.released.set()
         self._outbox_changed.set()
-        self._pipeline.remove(self._lane)
+        self._pipeline.remove(self.lane)
         self._intake.cut()
         for task in self._tasks:
             task.cancel()
         # Break the cycles, so that the caches are freed now and not by some later garbage collection.
         self._tasks.clear()
-        self._lane.deliver = lambda update: None
+        self.lane.deliver = lambda update: None
         self._on_release(self)
 
     def _interrupt(self) -> None:

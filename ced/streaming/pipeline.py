@@ -12,13 +12,14 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ced.streaming.events import Event
-from ced.streaming.stages import StageError, decode_step, encode_step
+from ced.streaming.stages import MAX_STEPS_AHEAD, StageError, decode_step, encode_step
 from ced.streaming.stream import Stream
 
 STAGES = ("encode", "decode")
 MAX_BATCH = 16
-LIVE_BACKLOG_SECONDS = 3.0  # a stream with more audio than this waiting is a file, or cannot be live anyway
+LIVE_BACKLOG_SECONDS = 3.0  # a stream with more audio than this waiting is a file, unless it is `paced`
 STARVED_SECONDS = 2.0  # a stream that has been passed over for this long joins the next batch
+SPEAKING_SECONDS = 3.0  # a stream whose last decoder step is older than this is silent
 
 
 class Update(NamedTuple):
@@ -38,16 +39,23 @@ class Lane:
     deliver: Callable[[Update], None]
     background: bool = False
     upstream_seconds: float = 0.0  # audio that the producer holds and has not yet put into the stream
+    paced: bool = False  # its audio comes no faster than speech, so any backlog is the server's doing
     running: set[str] = field(default_factory=set)
     served_at: dict[str, float] = field(default_factory=lambda: dict.fromkeys(STAGES, time.monotonic()))
+    spoke_at: float = -math.inf
+    busy_seconds: dict[str, float] = field(default_factory=lambda: dict.fromkeys(STAGES, 0.0))  # its shares
+
+    @property
+    def received_seconds(self) -> float:
+        return self.upstream_seconds + self.stream.received_seconds
 
     @property
     def backlog_seconds(self) -> float:
-        return self.upstream_seconds + self.stream.received_seconds - self.stream.decoded_seconds
+        return self.received_seconds - self.stream.decoded_seconds
 
     @property
     def live(self) -> bool:
-        return not self.background and self.backlog_seconds <= LIVE_BACKLOG_SECONDS
+        return not self.background and (self.paced or self.backlog_seconds <= LIVE_BACKLOG_SECONDS)
 
     def is_ready(self, stage: str) -> bool:
         if stage in self.running:
@@ -67,11 +75,22 @@ def choose_batch(lanes: list[Lane], stage: str, idle_workers: int, now: float) -
 
     if live:
         return share(live) + starved
-    if any(lane.live for lane in lanes):
-        # A live stream may need this worker at any moment, so keep the step short. Taking the smallest
-        # backlog first lets a speaker who fell behind catch up ahead of any file.
+    if _has_speaker(lanes, now):
+        # The speaker will need this worker at any moment, so keep the step short. Taking the smallest
+        # backlog first lets a client that has resent some audio catch up ahead of any file.
         return starved or sorted(behind, key=lambda lane: (lane.background, lane.backlog_seconds))[:1]
     return share(behind)
+
+
+def choose_chunks(lanes: list[Lane], batch: list[Lane], now: float) -> int:
+    """Chunks of each stream to encode at once. Only uploads, which show no progress, take several."""
+    if _has_speaker(lanes, now) or not all(lane.background for lane in batch):
+        return 1
+    return max(MAX_STEPS_AHEAD // len(batch), 1)
+
+
+def _has_speaker(lanes: list[Lane], now: float) -> bool:
+    return any(lane.live and now - lane.spoke_at < SPEAKING_SECONDS for lane in lanes)
 
 
 class Pipeline:
@@ -124,32 +143,37 @@ class Pipeline:
             pass
 
     def _step(self, stage: str) -> bool:
-        batch = self._take(stage)
+        batch, chunks = self._take(stage)
         if not batch:
             return False
         started = time.perf_counter()
-        events, faults = _run(stage, [lane.stream for lane in batch])
+        events, faults = _run(stage, [lane.stream for lane in batch], chunks)
+        seconds = time.perf_counter() - started
         if self._on_step:
-            self._on_step(stage, len(batch), time.perf_counter() - started)
+            self._on_step(stage, len(batch), seconds)
         with self._changed:
             self._idle_workers[stage] += 1
             for lane in batch:
                 lane.running.remove(stage)
+                lane.busy_seconds[stage] += seconds / len(batch)
                 lane.served_at[stage] = time.monotonic()
+                if stage == "decode":
+                    lane.spoke_at = lane.served_at[stage]
                 self._report(lane, events.get(lane.stream, []), faults.get(lane.stream))
             self._changed.notify_all()
         return True
 
-    def _take(self, stage: str) -> list[Lane]:
+    def _take(self, stage: str) -> tuple[list[Lane], int]:
         with self._changed:
             while not self._stopping:
-                if batch := choose_batch(self._lanes, stage, self._idle_workers[stage], time.monotonic()):
+                now = time.monotonic()
+                if batch := choose_batch(self._lanes, stage, self._idle_workers[stage], now):
                     self._idle_workers[stage] -= 1
                     for lane in batch:
                         lane.running.add(stage)
-                    return batch
+                    return batch, choose_chunks(self._lanes, batch, now)
                 self._changed.wait()
-            return []
+            return [], 0
 
     def _report(self, lane: Lane, events: list[Event], fault: Exception | None) -> None:
         # While a decode runs, the stream's positions may be ahead of its delivered events: that step reports.
@@ -161,10 +185,12 @@ class Pipeline:
         lane.deliver(Update(events, stream.committed_seconds, stream.decoded_seconds, fault))
 
 
-def _run(stage: str, streams: list[Stream]) -> tuple[dict[Stream, list[Event]], dict[Stream, Exception]]:
+def _run(
+    stage: str, streams: list[Stream], chunks: int
+) -> tuple[dict[Stream, list[Event]], dict[Stream, Exception]]:
     try:
         if stage == "encode":
-            encode_step(streams)
+            encode_step(streams, chunks)
             return {}, {}
         return dict(zip(streams, decode_step(streams), strict=True)), {}
     except StageError as error:

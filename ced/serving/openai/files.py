@@ -34,7 +34,9 @@ def routes(service: Service) -> list[BaseRoute]:
         return JSONResponse(model_record(service.model.name))
 
     async def translations(request: Request) -> Response:
-        raise unsupported("file", "translation")
+        error = unsupported("file", "translation")
+        service.report(error)
+        raise error
 
     def guarded(
         endpoint: Callable[[Request], Awaitable[Response]],
@@ -61,7 +63,6 @@ class _Transcriptions:
 
     def __init__(self, service: Service) -> None:
         self._service = service
-        self._requests = 0  # unlike the service's count, this takes in uploads that are still arriving
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         with suppress(ClientDisconnect):
@@ -75,11 +76,11 @@ class _Transcriptions:
 
     async def _respond(self, request: Request, held: AsyncExitStack) -> Response:
         self._service.authorize(request)
-        self._take_place(held)
+        held.enter_context(self._service.upload_place())
         try:
             fields, reader = await self._receive(request, held)
         except ServingError as error:
-            self._service.metrics.errors.labels(error.code).inc()
+            self._service.report(error)
             raise
         settings = {"sample_rate": reader.sample_rate, **fields.stream_settings()}
         session = self._service.open("openai_files", encoding="f32le", background=True, **settings)
@@ -92,18 +93,6 @@ class _Transcriptions:
             )
         events = [item async for item in session.events() if isinstance(item, replies.KEPT_EVENTS)]
         return await asyncio.to_thread(replies.whole_reply, events, fields)
-
-    def _take_place(self, held: AsyncExitStack) -> None:
-        limit = self._service.limits.max_uploads
-        if self._requests >= limit:
-            raise self._service.refusal(
-                "busy", f"the server is at its upload limit of {limit}: try again shortly"
-            )
-        self._requests += 1
-        held.callback(self._leave_place)
-
-    def _leave_place(self) -> None:
-        self._requests -= 1
 
     async def _receive(self, request: Request, held: AsyncExitStack) -> tuple[upload.Fields, AudioReader]:
         limits = self._service.limits
@@ -134,4 +123,6 @@ async def _finish(session: Session, feeder: asyncio.Task[None]) -> None:
 
 
 def _refusal(error: ServingError) -> Response:
-    return JSONResponse(error_body(error), error.http_status)
+    # The rest of a body that trickles is not worth waiting for.
+    headers = {"Connection": "close"} if error.code == "idle_timeout" else None
+    return JSONResponse(error_body(error), error.http_status, headers)

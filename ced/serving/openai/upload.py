@@ -22,6 +22,9 @@ from ced.serving.session import Session
 
 MAX_FIELDS = 256
 MAX_FIELD_BYTES = 65_536
+# An upload holds one of a few places, so it must keep coming: 13 kbit/s will do.
+STRIDE_BYTES = 32_768
+STRIDE_SECONDS = 20.0
 
 _LISTS = ("timestamp_granularities", "languages", "keywords")
 
@@ -87,11 +90,17 @@ async def read_form(request: Request, limits: Limits) -> FormData:
 
 async def _limited_body(request: Request, limits: Limits) -> AsyncGenerator[bytes, None]:
     pieces, total_bytes = request.stream(), 0
+    seconds, clock = min(limits.idle_seconds, STRIDE_SECONDS), asyncio.get_running_loop().time
+    due_bytes, deadline = 0, 0.0
     while True:
+        if total_bytes >= due_bytes:
+            due_bytes, deadline = total_bytes + STRIDE_BYTES, clock() + seconds
         try:
-            piece = await asyncio.wait_for(anext(pieces, None), limits.idle_seconds)
+            async with asyncio.timeout_at(deadline):
+                piece = await anext(pieces, None)
         except TimeoutError:
-            raise ServingError("idle_timeout", f"the upload stalled for {limits.idle_seconds:g} s") from None
+            message = f"the upload stalled: under {STRIDE_BYTES} bytes came in {seconds:g} s"
+            raise ServingError("idle_timeout", message) from None
         if piece is None:
             return
         total_bytes += len(piece)

@@ -1,0 +1,93 @@
+"""Whether there is time for one more live stream. One that is admitted stays, so this must look ahead.
+
+Lag shows nothing until a stage is saturated, and then it is too late. What a second of live audio costs
+each stage is known long before, and the time that files take does not count in it.
+"""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from ced.serving.pace import Pace
+from ced.streaming.pipeline import STAGES, Lane
+
+BEHIND_SECONDS = 1.0
+CAUGHT_UP_SECONDS = 0.5
+FULL_SHARE = 0.9  # of the busier stage's time
+# The short memory notices a rise. The long one keeps a lull from letting in streams that will not fit.
+MEMORIES_SECONDS = (5.0, 30.0)
+FREE_SECONDS = 1.0  # a stream's first audio only waits for a chunk to fill, and would make it look cheap
+PROVEN_SECONDS = 2.0  # a stream that has kept sending for this long is worth protecting
+SILENT_SECONDS = 2.0
+
+
+@dataclass
+class _Work:
+    audio_seconds: float = 0.0
+    busy_seconds: dict[str, float] = field(default_factory=lambda: dict.fromkeys(STAGES, 0.0))
+
+    def add(self, other: "_Work", weight: float) -> None:
+        self.audio_seconds += weight * other.audio_seconds
+        for stage in STAGES:
+            self.busy_seconds[stage] += weight * other.busy_seconds[stage]
+
+    @property
+    def cost(self) -> float:
+        """Seconds of the busier stage for each second of audio."""
+        return max(self.busy_seconds.values()) / max(self.audio_seconds, FREE_SECONDS)
+
+
+@dataclass
+class _Watched:
+    pace: Pace
+    opened_at: float
+    work: _Work = field(default_factory=_Work)
+
+    def is_sending(self, now: float) -> bool:
+        """A stream that has just opened is taken for a speaker until it shows otherwise."""
+        return not self.pace.is_file and now - max(self.pace.last_heard_at, self.opened_at) < SILENT_SECONDS
+
+    def has_sent_for(self, seconds: float, now: float) -> bool:
+        return self.is_sending(now) and self.pace.last_heard_at - self.pace.first_heard_at >= seconds
+
+
+class Admission:
+    def __init__(self, workers: int) -> None:
+        self._workers = workers
+        self._watched: dict[Lane, _Watched] = {}
+        self._observed_at = -math.inf
+        self._recent = {seconds: _Work() for seconds in MEMORIES_SECONDS}
+        self.state: Literal["ready", "full", "behind"] = "ready"
+        self.load = 0.0  # the share of the busier stage's time that live streams take
+
+    def observe(self, now: float, lanes: Iterable[Lane]) -> None:
+        """Call this several times a second, with every stream but the uploads. It sets `Lane.paced`."""
+        for seconds, recent in self._recent.items():
+            recent.add(recent, math.expm1((self._observed_at - now) / seconds))
+        self._observed_at = now
+        self._watched = {lane: self._watched.get(lane) or _Watched(Pace(now), now) for lane in lanes}
+        for lane, watched in self._watched.items():
+            self._account(now, lane, watched)
+        self._judge(now)
+
+    def _account(self, now: float, lane: Lane, watched: _Watched) -> None:
+        watched.pace.observe(now, lane.received_seconds, lane.backlog_seconds)
+        lane.paced = not watched.pace.is_file
+        before, watched.work = watched.work, _Work(lane.stream.decoded_seconds, dict(lane.busy_seconds))
+        if watched.has_sent_for(FREE_SECONDS, now):
+            for recent in self._recent.values():
+                recent.add(watched.work, 1)
+                recent.add(before, -1)
+
+    def _judge(self, now: float) -> None:
+        streams = self._watched.values()
+        cost = 0.0
+        if any(each.has_sent_for(PROVEN_SECONDS, now) for each in streams):
+            cost = max(recent.cost for recent in self._recent.values()) / self._workers
+        self.load = cost * sum(each.is_sending(now) for each in streams)
+        worst_seconds = max((each.pace.late_seconds for each in streams), default=0.0)
+        if worst_seconds > (CAUGHT_UP_SECONDS if self.state == "behind" else BEHIND_SECONDS):
+            self.state = "behind"
+        else:
+            self.state = "full" if self.load + cost > FULL_SHARE else "ready"

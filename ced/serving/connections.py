@@ -1,0 +1,132 @@
+"""Accepts connections, and closes those that keep the server waiting.
+
+uvicorn puts no deadline on a request's headers, and asyncio's own accept loop takes connections until the
+process has no file left to open. Here a connection that waits has a deadline, and gives way to a newer one.
+"""
+
+import asyncio
+import os
+import socket
+import ssl
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+REQUEST_SECONDS = 20.0  # for TLS and a request's headers together, and to take each piece of a reply
+REPLY_PIECE_BYTES = 65_536
+MAX_WAITING = 1024
+SWEEP_SECONDS = 0.25
+
+MakeProtocol = Callable[[dict[str, Any]], asyncio.Protocol]  # from the `state` of the connection's scopes
+
+
+class Connections:
+    """An ASGI app around `app`. `on_drop` is told why each connection was closed."""
+
+    def __init__(self, app: ASGIApp, on_drop: Callable[[str], object]) -> None:
+        self._app, self._on_drop = app, on_drop
+        self._waiting_since: dict[socket.socket, float] = {}  # oldest first
+        self._requests: Counter[socket.socket] = Counter()  # the next may start before the last has returned
+        self._max_waiting = _max_waiting()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        connection = scope["state"]["connection"]
+        if scope["type"] == "http":  # a websocket's session has limits of its own
+            send = partial(self._reply, connection, send)
+        self._waiting_since.pop(connection, None)
+        self._requests[connection] += 1
+        try:
+            await self._app(scope, receive, send)
+        finally:
+            self._requests[connection] -= 1
+            if not self._requests[connection]:
+                del self._requests[connection]
+                self._wait_for(connection)
+
+    async def serve(
+        self, listener: socket.socket, tls: ssl.SSLContext | None, make_protocol: MakeProtocol
+    ) -> None:
+        """Runs until it is cancelled."""
+        loop = asyncio.get_running_loop()
+        listener.setblocking(False)
+
+        async def start(connection: socket.socket) -> None:
+            with suppress(OSError):  # a failed handshake, which has closed the connection
+                protocol = partial(make_protocol, {"connection": connection})
+                await loop.connect_accepted_socket(protocol, connection, ssl=tls)
+
+        tasks = {asyncio.create_task(self._sweep())}  # no task group, since one connection must not end all
+        try:
+            while True:
+                task = asyncio.create_task(start(await self._accept(listener)))
+                tasks.add(task)
+                task.add_done_callback(tasks.discard)
+                await asyncio.sleep(0)  # accepting does not yield while the backlog holds more
+        finally:
+            for task in tasks:
+                task.cancel()
+
+    async def _accept(self, listener: socket.socket) -> socket.socket:
+        while True:
+            try:
+                connection, _ = await asyncio.get_running_loop().sock_accept(listener)
+            except ConnectionError:  # the client has already gone
+                continue
+            except OSError:  # no file is left to open, so newcomers stay in the backlog
+                self._make_room(len(self._waiting_since) // 2)
+                await asyncio.sleep(SWEEP_SECONDS)
+                continue
+            self._make_room(self._max_waiting - 1)
+            self._wait_for(connection)
+            return connection
+
+    async def _reply(self, connection: socket.socket, send: Send, message: Message) -> None:
+        """In pieces, so that a slow reader of a long transcript is told from one that has stopped."""
+        body, more = message.get("body", b""), message.get("more_body", False)
+        for start in range(0, len(body) or 1, REPLY_PIECE_BYTES):
+            stop = start + REPLY_PIECE_BYTES
+            piece = {"body": body[start:stop], "more_body": more or stop < len(body)} if body else {}
+            self._wait_for(connection)
+            await send({**message, **piece})
+            self._waiting_since.pop(connection, None)
+
+    def _wait_for(self, connection: socket.socket) -> None:
+        self._waiting_since.setdefault(connection, time.monotonic())
+
+    async def _sweep(self) -> None:
+        while True:
+            await asyncio.sleep(SWEEP_SECONDS)
+            self._forget_closed()
+            for connection, since in list(self._waiting_since.items()):
+                if time.monotonic() - since > REQUEST_SECONDS:
+                    self._drop(connection, f"a connection kept the server waiting for {REQUEST_SECONDS:g} s")
+
+    def _make_room(self, kept: int) -> None:
+        if len(self._waiting_since) > kept:
+            self._forget_closed()
+        while len(self._waiting_since) > kept:
+            self._drop(next(iter(self._waiting_since)), "a silent connection gave way to a newer one")
+
+    def _forget_closed(self) -> None:
+        self._waiting_since = {
+            each: since for each, since in self._waiting_since.items() if each.fileno() >= 0
+        }
+
+    def _drop(self, connection: socket.socket, reason: str) -> None:
+        del self._waiting_since[connection]
+        with suppress(OSError):
+            connection.shutdown(
+                socket.SHUT_RDWR
+            )  # its transport sees the end, whatever its state, and closes
+        self._on_drop(reason)
+
+
+def _max_waiting() -> int:
+    """Most of the files that the process may open are kept for streams, uploads and other ports."""
+    files = os.sysconf("SC_OPEN_MAX") if hasattr(os, "sysconf") else -1
+    return min(files // 4, MAX_WAITING) if files > 0 else MAX_WAITING

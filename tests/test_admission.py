@@ -1,0 +1,170 @@
+"""Which streams a loaded server takes: on a simulated clock, and then over real sockets."""
+
+import threading
+import time
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import httpx
+import pytest
+from live_server import PATIENCE_SECONDS, committed, pcm, read_all, running_server, spoken, wait_until
+
+from ced.serving.admission import BEHIND_SECONDS, Admission
+from ced.streaming import pipeline
+from ced.streaming.pipeline import Lane
+
+TICK = 0.1
+
+
+class Machine:
+    """One stage that serves live lanes first, at `cost` seconds for each second of audio."""
+
+    def __init__(self, cost, workers=1):
+        self.cost, self.workers, self.now = cost, workers, 0.0
+        self.admission, self.senders, self.states = Admission(workers), {}, set()
+
+    def open(self, send=lambda lane: TICK):
+        """`send` gives the seconds of audio that arrive in a tick."""
+        lane = Lane(SimpleNamespace(received_seconds=0.0, decoded_seconds=0.0), print)
+        self.senders[lane] = send
+        self.admission.observe(self.now, self.senders)
+        return lane
+
+    def offer(self):
+        return self.admission.state == "ready" and self.open()
+
+    def run(self, seconds):
+        for _ in range(round(seconds / TICK)):
+            self.now += TICK
+            for lane, send in self.senders.items():
+                lane.stream.received_seconds += send(lane)
+            room = TICK * self.workers / self.cost
+            lanes = sorted(self.senders, key=lambda lane: (not lane.live, lane.backlog_seconds))
+            for index, lane in enumerate(lanes):
+                done = min(lane.backlog_seconds, room / sum(peer.live == lane.live for peer in lanes[index:]))
+                lane.stream.decoded_seconds += done
+                lane.busy_seconds["decode"] += done * self.cost
+                room -= done
+            self.admission.observe(self.now, self.senders)
+            self.states.add(self.admission.state)
+
+
+def twenty_seconds_ahead(lane):
+    """How the Python client sends a file."""
+    return 20 - lane.backlog_seconds
+
+
+@pytest.mark.parametrize(("capacity", "workers"), [(3, 1), (13, 1), (40, 2)])
+def test_three_times_the_capacity_fills_the_server_and_never_puts_it_behind(capacity, workers):
+    machine = Machine(workers / (capacity + 0.5), workers)
+    for _ in range(3 * capacity):
+        machine.offer()
+        machine.run(1)
+    assert 0.85 * capacity <= len(machine.senders) <= capacity
+    assert machine.states == {"ready", "full"}
+    machine.senders.popitem()
+    machine.run(TICK)
+    assert machine.offer()
+
+
+def test_a_crowd_that_comes_at_once_is_counted_before_it_has_cost_anything():
+    machine = Machine(0.08)
+    machine.open()
+    machine.run(5)
+    assert sum(bool(machine.offer()) for _ in range(50)) == 10
+
+
+def test_a_lull_lets_in_no_more_than_will_fit():
+    machine = Machine(0.08)
+    for cost, seconds in ((0.08, 60), (0.02, 6), (0.08, 20)):
+        machine.cost = cost
+        for _ in range(seconds):
+            machine.offer()
+            machine.run(1)
+    assert len(machine.senders) * 0.08 < 1.05 and "behind" not in machine.states
+
+
+def test_muted_connections_take_no_room():
+    machine = Machine(0.2)
+    for _ in range(20):
+        machine.open(lambda lane: 0.0)
+    machine.open()
+    machine.run(5)
+    assert machine.states == {"ready"}
+
+
+def test_a_server_stays_behind_until_it_has_caught_up_and_late_speakers_stay_live():
+    machine = Machine(0.2)
+    lanes = [machine.open() for _ in range(10)]
+    machine.run(20)
+    assert machine.admission.state == "behind"
+    assert all(lane.backlog_seconds > 9 and lane.live for lane in lanes)
+    machine.senders = dict.fromkeys(lanes[:3], lambda lane: TICK)
+    while lanes[0].backlog_seconds > 0.8:
+        machine.run(TICK)
+        assert machine.admission.state == "behind"
+    machine.run(2)
+    assert machine.admission.state == "ready"
+
+
+def test_files_are_never_behind_even_when_served_more_slowly_than_speech():
+    machine = Machine(0.2)
+    speaker, files = machine.open(), [machine.open(twenty_seconds_ahead) for _ in range(12)]
+    machine.run(120)
+    assert all(file.stream.decoded_seconds < 60 and not file.live for file in files)
+    assert speaker.live and machine.states == {"ready"}
+
+
+@pytest.mark.parametrize("spoken_before", [0, 5], ids=["resent after reconnecting", "held up by the network"])
+def test_a_speaker_whose_audio_comes_in_a_burst_is_not_behind_and_is_protected_afterwards(spoken_before):
+    machine = Machine(0.1)
+    amounts = iter([TICK] * 10 * spoken_before + [0.0] * 80 + [8.0])
+    lane = machine.open(lambda lane: next(amounts, TICK))
+    machine.run(20)
+    assert machine.states == {"ready"}
+    machine.cost = 2.0
+    machine.run(10)
+    assert lane.live and machine.admission.state == "behind"
+
+
+@contextmanager
+def stalled(monkeypatch):
+    gate, real = threading.Event(), pipeline.encode_step
+    monkeypatch.setattr(pipeline, "encode_step", lambda *given: (gate.wait(PATIENCE_SECONDS), real(*given)))
+    try:
+        yield
+    finally:
+        gate.set()
+
+
+def readiness(server):
+    response = httpx.get(f"{server.http_url}/readyz", trust_env=False, timeout=PATIENCE_SECONDS)
+    return response.status_code, response.json()["status"]
+
+
+def test_a_server_that_is_behind_refuses_and_is_not_ready_until_it_has_caught_up(
+    tiny, clips, monkeypatch, caplog
+):
+    word = pcm(clips["word"].samples).ljust(2 * 32000, b"\0")
+    with running_server(tiny) as server, server.stream(language="en") as speaker:
+        with stalled(monkeypatch):
+            speaker.send(word)
+            wait_until(lambda: readiness(server) == (503, "behind"))
+            with server.stream() as late:
+                [error] = read_all(late)
+            assert (error["code"], late.close_code) == ("busy", 1013)
+            assert "refused (busy): the server is behind" in caplog.text
+        wait_until(lambda: readiness(server) == (200, "ready"))
+        assert server.exchange([])[-1]["type"] == "done"
+        speaker.send('{"type": "end"}')
+        assert spoken(committed(read_all(speaker))) == ["hello"]
+
+
+def test_a_file_that_waits_leaves_the_server_ready(tiny, monkeypatch):
+    with running_server(tiny) as server, stalled(monkeypatch), server.stream() as file:
+        file.send(bytes(30 * 32000))
+        wait_until(lambda: any(session.lag_seconds > 29 for session in list(server.service.sessions)))
+        time.sleep(1.5 * BEHIND_SECONDS)
+        assert readiness(server) == (200, "ready")
+        with server.stream() as speaker:
+            assert '"ready"' in speaker.recv()
