@@ -20,6 +20,7 @@ ENV HOME=/home/ced CED_MODEL=$MODEL CED_HOST=0.0.0.0 CED_PORT=8000
 RUN python -c "import os, ced; ced.load(os.environ['CED_MODEL'])"
 
 EXPOSE 8000
-HEALTHCHECK --start-period=60s CMD ["python", "-c", "import os, urllib.request as r; r.urlopen(f'http://127.0.0.1:{os.environ[\"CED_PORT\"]}/readyz')"]
+COPY server/healthcheck.py /opt/healthcheck.py
+HEALTHCHECK --start-period=60s CMD ["python", "/opt/healthcheck.py"]
 ENTRYPOINT ["ced"]
 CMD ["serve"]

@@ -2,16 +2,21 @@
 
 import asyncio
 import json
+import os
+import runpy
 import shutil
 import signal
 import socket
 import ssl
 import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 from live_server import (
     PATIENCE_SECONDS,
+    certificate,
     committed,
     pcm,
     pieces,
@@ -24,7 +29,6 @@ from live_server import (
 
 from ced.benchmark.load import percentiles_ms, search_capacity
 from ced.cli.main import main
-from ced.serving.config import read_api_keys
 
 
 def ced(capsys, *arguments):
@@ -58,6 +62,7 @@ def test_sigterm_gives_every_stream_its_last_words_and_the_log_holds_no_secret(c
             assert {"type": "closing", "reason": "shutting_down"} in records
             assert (records[-1]["type"], closed.close_code) == ("done", 1012)
         assert server.process.wait(PATIENCE_SECONDS) == 0
+        assert "(unauthorized): the API key is wrong" in server.log() and "limit of 2" in server.log()
         assert not [
             text for text in ("sesame", "guess", "Ottoline", "kitchen", "Traceback") if text in server.log()
         ]
@@ -110,19 +115,54 @@ def test_loopback_is_the_default_and_exposure_is_warned_of(
     assert [warning in line for line in warnings] == ([True] if warning else [])
 
 
-def test_a_key_file_as_notepad_saves_it(tmp_path):
-    (tmp_path / "keys.txt").write_bytes(b"\xef\xbb\xbffirst\r\n\r\n# retired\r\n second \r\n")
-    assert read_api_keys(["given"], tmp_path / "keys.txt") == ("given", "first", "second")
+def test_a_kubernetes_service_called_ced_sets_no_port_and_a_comment_is_no_key(tiny, capsys, monkeypatch):
+    def bind_nothing(host, port, *_):
+        ports.append(port)
+        return type("Address", (), {"host": host})
+
+    ports, served = [], []
+    monkeypatch.setattr("ced.serving.listening.bind", bind_nothing)
+    monkeypatch.setattr(
+        "ced.serving.runner.serve", lambda service, *_: served.append(service.config.api_keys)
+    )
+    monkeypatch.setattr("ced.load", lambda *arguments, **options: tiny, raising=False)
+    monkeypatch.setenv("CED_API_KEY", "sesame # billing team")
+    for port in ("tcp://127.0.0.1:80", "9000"):
+        monkeypatch.setenv("CED_PORT", port)
+        monkeypatch.setenv("CED_WYOMING_PORT", "tcp://127.0.0.1:10300")
+        assert ced(capsys, "serve")[0] == 0
+    assert (ports, served) == ([8000, 9000], [("sesame",)] * 2)
+
+
+def health_check(server, **variables):
+    script = Path(__file__).parents[1] / "server" / "healthcheck.py"
+    variables |= {"CED_HOST": "0.0.0.0", "CED_PORT": str(server.port)}
+    return subprocess.run([sys.executable, script], env=os.environ | variables).returncode
+
+
+def test_the_images_health_check_passes_a_server_that_is_not_ready(tiny):
+    with running_server(tiny) as server:
+        server.service.draining = True
+        assert health_check(server) == 0
+
+
+def test_the_images_health_check_takes_no_port_from_a_service_link(monkeypatch):
+    def connect_nowhere(address, *_):
+        raise ConnectionRefusedError(address)
+
+    monkeypatch.setattr(socket, "create_connection", connect_nowhere)
+    monkeypatch.setenv("CED_PORT", "tcp://127.0.0.1:80")
+    with pytest.raises(ConnectionRefusedError, match="8000"):
+        runpy.run_path(str(Path(__file__).parents[1] / "server" / "healthcheck.py"))
 
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl to make a certificate")
 def test_tls(tiny, clips, tmp_path, capsys, monkeypatch):
-    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
-    request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run([*request.split(), "-out", cert, "-keyout", key], check=True, capture_output=True)
+    cert, key = certificate(tmp_path)
     with running_server(tiny, tls=(cert, key), stream_defaults={"language": "en"}) as server:
         with server.stream({"ssl": ssl.create_default_context(cafile=cert)}) as secure:
             assert json.loads(secure.recv())["type"] == "ready"
+        assert health_check(server, CED_TLS_CERT=str(cert)) == 0
         send = ("send", clips["word"].path, "--fast", "--url", server.http_url)
         code, _, error = ced(capsys, *send)
         assert code == 1 and "certificate" in error
@@ -157,7 +197,7 @@ def test_send_with_no_server(clips, capsys):
 
 
 def test_bench(capsys, tmp_path):
-    parts = ["startup", "memory", "flush", "paced", "cost", "matrix"]
+    parts = ["startup", "memory", "flush", "paced", "overload", "cost", "matrix"]
     options = ["--model", "tiny", "--language", "en", "--seconds", 3, "--streams", 1]
     code, text, _ = ced(capsys, "bench", *parts, *options, "--json", tmp_path / "bench.json")
     report = json.loads((tmp_path / "bench.json").read_text())
@@ -165,6 +205,7 @@ def test_bench(capsys, tmp_path):
     assert [line.split()[0] for line in text.splitlines() if line[0] != " "] == parts
     assert report["flush"]["count"] == 1 and report["flush"]["p50_ms"] > 0
     assert report["paced"]["commit_delay"]["count"] > 0 and report["paced"]["commit_delay"]["p50_ms"] > 0
+    assert report["overload"]["streams"] == 3 and report["overload"]["commit_delay"]["count"] > 0
     cost = report["cost"]
     assert sum(cost["cpu_by_stage"].values()) == pytest.approx(cost["cpu_per_audio_second"], abs=0.001)
     for stage in report["matrix"]["stages"].values():

@@ -1,5 +1,6 @@
 """The `ced` command. Each subcommand is the function `command` in the module of its name."""
 
+import os
 import sys
 from importlib import import_module
 from importlib.util import find_spec
@@ -43,8 +44,20 @@ def build_app(names: tuple[str, ...] = COMMANDS) -> typer.Typer:
     return app
 
 
+def _forget_service_links() -> None:
+    """Kubernetes and Docker set CED_PORT=tcp://... for a service called ced: its address, and no setting."""
+    for name, value in list(os.environ.items()):
+        if (
+            name.startswith("CED_")
+            and name.endswith("_PORT")
+            and value.startswith(("tcp://", "udp://", "sctp://"))
+        ):
+            del os.environ[name]
+
+
 def main(arguments: list[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
+    _forget_service_links()
     # Only the command that was asked for is imported.
     names = (arguments[0],) if arguments and arguments[0] in COMMANDS else COMMANDS
     try:
