@@ -114,12 +114,17 @@ def test_every_route_needs_the_key(client, clips):
         ({"known_speaker_names": ["Ada"]}, "known_speaker_names is not supported"),
         ({"language": "xx"}, "unknown language"),
         ({"stream": True, "response_format": "srt"}, "stream=true needs"),
-        ({"prompt": "long " * 300}, "the limit is 1000"),
     ],
 )
 def test_options_that_cannot_be_honoured_are_refused_by_name(client, clips, options, cause):
     error = refusal(client, clips["word"].path, **options)
     assert (error.status_code, error.type) == (400, "invalid_request_error") and cause in error.message
+
+
+def test_a_long_prompt_loses_its_start(client, clips):
+    clip, tail = clips["kitchen"], "We spoke about the house and its rooms. " * 30
+    long, short = (transcribe(client, clip.path, prompt=lead + tail) for lead in ("HELLO THERE! " * 500, ""))
+    assert long.text == short.text and spoken(long.text) == spoken(clip.text)
 
 
 def test_an_upload_cannot_point_the_decoder_elsewhere(client, clips):

@@ -2,13 +2,22 @@
 
 from collections.abc import Iterable, Sequence
 
-from ced.streaming.settings import ENDPOINT_MS_RANGE
+from ced.streaming.settings import ENDPOINT_MS_RANGE, MAX_PROMPT_CHARACTERS
+
+_ALWAYS_READ_BYTES = 140  # the model reads about 150 tokens, and a token is at least a byte
 
 
 def prompt_from(prompt: str | None, terms: Iterable[str] | None) -> str | None:
-    """None leaves the server's own prompt in force."""
-    listed = ", ".join(filter(None, (term.strip() for term in terms or ())))
-    return " ".join(filter(None, (prompt, listed))) or None
+    """`terms` come most important first. None leaves the server's own prompt in force.
+
+    The model reads only the end of a prompt. So a long one loses its start, and a list that may not fit
+    is written backwards, to lose its least important terms.
+    """
+    distinct = list(dict.fromkeys(filter(None, (term.strip() for term in terms or ()))))
+    if len(", ".join(distinct).encode(errors="replace")) > _ALWAYS_READ_BYTES:
+        distinct.reverse()
+    whole = " ".join(filter(None, (prompt, ", ".join(distinct))))
+    return whole.rstrip()[-MAX_PROMPT_CHARACTERS:] or None
 
 
 def language_from(language: str | None, candidates: Sequence[str] | None) -> str | None:
