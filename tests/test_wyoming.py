@@ -1,9 +1,11 @@
 """Wyoming's own client against a real server."""
 
 import asyncio
-import json
+import io
 import re
+import select
 import socket
+from contextlib import ExitStack, contextmanager
 from functools import partial
 
 import numpy as np
@@ -19,18 +21,40 @@ from wyoming.asr import Transcribe, Transcript, TranscriptChunk  # noqa: E402
 from wyoming.audio import AudioChunk, AudioStart, AudioStop  # noqa: E402
 from wyoming.client import AsyncTcpClient  # noqa: E402
 from wyoming.error import Error  # noqa: E402
+from wyoming.event import read_event  # noqa: E402
 from wyoming.info import Describe, Info  # noqa: E402
 from wyoming.ping import Ping  # noqa: E402
 
 from ced.serving.wyoming import listen  # noqa: E402
 
 
-@pytest.fixture(scope="module")
-def server(tiny):
+@contextmanager
+def wyoming_server(model, **limits):
     address = bind("127.0.0.1", 0)
-    with running_server(tiny, listeners=[partial(listen, address)], limits=Limits(max_streams=1)) as server:
+    with running_server(model, listeners=[partial(listen, address)], limits=Limits(**limits)) as server:
         server.wyoming_port = address.socket.getsockname()[1]
         yield server
+
+
+@pytest.fixture(scope="module")
+def server(tiny):
+    with wyoming_server(tiny, max_streams=1) as server:
+        yield server
+
+
+def dial(port):
+    return socket.create_connection(("127.0.0.1", port), PATIENCE_SECONDS)
+
+
+def error_codes(connection):
+    """Of the `error` events that come before the server closes."""
+    with connection.makefile("rb") as file:
+        events = list(iter(partial(read_event, io.BytesIO(file.read())), None))
+    return [event.data["code"] for event in events if event.type == "error"]
+
+
+def counted(server, code):
+    return server.service.metrics.registry.get_sample_value("ced_errors_total", {"code": code}) or 0
 
 
 def talk(port, *steps):
@@ -86,7 +110,7 @@ def test_no_audio_gives_an_empty_transcript(server):
     assert transcripts(talk(server.wyoming_port, Transcribe(), AudioStop(), "transcript-stop"))[0].text == ""
 
 
-def test_names_become_the_prompt_and_a_dropped_client_frees_its_slot(server):
+def test_the_model_reads_the_first_names_and_a_dropped_client_frees_its_slot(server, tiny):
     request = Transcribe(
         transcript_names=[f"Lamp {number}" for number in range(300)], transcript_terms=["dim"]
     )
@@ -96,7 +120,9 @@ def test_names_become_the_prompt_and_a_dropped_client_frees_its_slot(server):
         seen.extend(session.settings.prompt for session in server.service.sessions)
 
     talk(server.wyoming_port, request, AudioStart(16000, 2, 1), "transcript-start", look)
-    assert re.fullmatch(r"Lamp 0(, Lamp \d+)+", seen[0]) and 980 < len(seen[0]) <= 1000
+    tokenizer = tiny.recogniser.tokenizer
+    read = tokenizer.decode(tokenizer.encode(seen[0])[-140:]).split(", ")
+    assert set(request.transcript_names[:30]) <= set(read) and "dim" not in read
     wait_until(lambda: not server.service.sessions)
 
 
@@ -113,21 +139,63 @@ def test_faults_come_as_error_events(server):
         assert talk(server.wyoming_port, start, "error")[-1].data["code"] == "busy"
 
 
-@pytest.mark.parametrize(
-    ("line", "code"),
-    [
-        ({"type": "audio-chunk", "payload_length": 2**40}, b"too_large"),
-        ({"type": "audio-start", "data": {"rate": "fast"}}, b"bad_message"),
-        ({"type": "transcribe", "data": {"transcript_names": [1]}}, b"bad_message"),
-        ({"type": "ping", "data": 3}, b"bad_message"),
-        ([], b"bad_message"),
-    ],
-)
-def test_a_malformed_event_ends_only_its_connection(server, line, code):
-    with socket.create_connection(("127.0.0.1", server.wyoming_port), PATIENCE_SECONDS) as connection:
-        connection.sendall(json.dumps(line).encode() + b"\n")
-        assert code in connection.makefile("rb").read()
+START = b'{"type": "audio-start", "data": {"rate": 16000, "width": 2, "channels": 1}}\n'
+MALFORMED = {
+    "huge payload": (b'{"type": "audio-chunk", "payload_length": 1099511627776}\n', "too_large"),
+    "endless line": (b"x" * 1_000_000, "too_large"),
+    "rate": (b'{"type": "audio-start", "data": {"rate": "fast"}}\n', "bad_message"),
+    "names": (b'{"type": "transcribe", "data": {"transcript_names": [1]}}\n', "bad_message"),
+    "data": (b'{"type": "ping", "data": 3}\n', "bad_message"),
+    "list": (b"[]\n", "bad_message"),
+    "type": (b'{"type": 3}\n', "bad_message"),
+    "not json": (b"GET / HTTP/1.1\r\n\r\n", "bad_message"),
+    "not utf-8": (b'{"type": "\xff"}\n', "bad_message"),
+    "data not json": (b'{"type": "ping", "data_length": 3}\nabc', "bad_message"),
+    "cut short": (b'{"type": "ping", "data_length": 30}\n{}', "bad_message"),
+    "half a character": (b'{"type": "ping", "data": {"text": "\\ud800"}}\n', "bad_message"),
+    "in an utterance, with more behind it": (START + b"{\n" + bytes(1_000_000), "bad_message"),
+}
+
+
+@pytest.mark.parametrize(("sent", "code"), MALFORMED.values(), ids=MALFORMED)
+def test_a_malformed_event_gets_an_error_and_ends_only_its_connection(server, caplog, sent, code):
+    wait_until(lambda: not server.service.sessions)
+    before = counted(server, code)
+    with dial(server.wyoming_port) as connection:
+        connection.sendall(sent)
+        connection.shutdown(socket.SHUT_WR)
+        assert error_codes(connection) == [code]
+    assert counted(server, code) == before + 1 and caplog.text.count(code) == 1
     assert talk(server.wyoming_port, Describe(), "info")
+
+
+def test_a_silent_or_trickling_connection_is_ended_sooner_than_an_idle_websocket(tiny, monkeypatch):
+    monkeypatch.setattr("ced.serving.wyoming.connection.EVENT_SECONDS", 0.5)
+    with wyoming_server(tiny, idle_seconds=3600) as server, ExitStack() as stack:
+        silent, stalled, trickling = (stack.enter_context(dial(server.wyoming_port)) for _ in range(3))
+        stalled.sendall(START)
+        trickling.sendall(b'{"type": "ping", "payload_length": 1000000}\n')
+        wait_until(lambda: trickling.send(b" ") and select.select([trickling], [], [], 0)[0])
+        assert [error_codes(each) for each in (trickling, silent, stalled)] == [["idle_timeout"]] * 3
+        assert counted(server, "idle_timeout") == 3 and not server.service.sessions
+
+
+def test_silent_connections_give_way_to_new_clients_and_an_utterance_does_not(server, clips):
+    before, port = counted(server, "busy"), server.wyoming_port
+    with ExitStack() as stack:
+
+        def crowd():
+            silent = [stack.enter_context(dial(port)) for _ in range(40)]
+            assert [error_codes(each) for each in silent[:36]] == [["busy"]] * 36
+            with dial(port) as newcomer, newcomer.makefile("rb") as replies:
+                newcomer.sendall(b'{"type": "describe"}\n')
+                assert read_event(replies).type == "info"
+
+        audio = speech(pcm(clips["word"].samples))
+        events = talk(
+            port, Transcribe(language="en"), *audio, "transcript-start", crowd, AudioStop(), "transcript"
+        )
+    assert spoken(transcripts(events)[0].text) == ["hello"] and counted(server, "busy") >= before + 37
 
 
 def test_the_flag_opens_the_port_and_sigterm_gives_the_last_words(clips):
