@@ -16,7 +16,7 @@ from websockets.sync.client import connect
 from ced.serving.deepgram.options import Options
 from ced.serving.deepgram.results import Results, bare
 from ced.serving.notices import Progress
-from ced.streaming.events import Commit, Done, Partial, Segment, SpeechStart, Word
+from ced.streaming.events import Commit, Done, Flushed, Partial, Segment, SpeechStart, Word
 
 deepgram = pytest.importorskip("deepgram")
 
@@ -131,6 +131,46 @@ def test_finalize_gives_the_words_so_far_and_the_stream_goes_on(server, clips):
     )
 
 
+@pytest.mark.parametrize(
+    "query",
+    [
+        "filler_words=true&profanity_filter=false&numerals=false&no_delay=true&vad_events=true&endpointing=25",
+        "profanity_filter=true&smart_format=true&model=nova-3-general",
+        "numerals=true&measurements=true&dictation=true",
+    ],
+    ids=["livekit", "older pipecat", "others"],
+)
+def test_options_that_only_change_wording_are_taken(server, clips, query):
+    with plain_socket(server, query) as socket:
+        socket.send(clips["word"].path.read_bytes())
+        socket.send(b"")
+        assert [spoken(text) for text, final, _ in phrases(read_all(socket)) if text] == [["hello"]]
+
+
+def test_the_model_reads_the_first_of_many_terms(server, tiny):
+    wait_until(lambda: not server.service.sessions)
+    terms = [f"Product {number}" for number in range(150)]
+    with listen(server, **RAW, keyterm=terms):
+        [session] = server.service.sessions
+    tokenizer = tiny.recogniser.tokenizer
+    read = tokenizer.decode(tokenizer.encode(session.settings.prompt)[-140:])
+    assert set(terms[:30]) <= set(read.split(", "))
+
+
+def test_keywords_are_ranked_by_boost_and_a_suppressed_one_is_left_out():
+    options = Options.from_query(QueryParams("keywords=Bo&keywords=kansas:-10&keywords=Ada:2.5"))
+    assert options.stream_settings(None)["prompt"] == "Ada, Bo"
+
+
+def test_multi_names_the_language_of_every_final_result(server, sample, clips):
+    detected = finals(exchange(server, pcm(sample.samples), **RAW, language="multi"))
+    assert detected and all(best(result).languages == ["en"] for result in detected)
+    assert {word.language for result in detected for word in best(result).words} == {"en"}
+    audio = pcm(clips["kitchen"].samples)
+    *hinted, _ = exchange(server, audio, **RAW, language="multi", language_hint="en", interim_results=True)
+    assert len(hinted) > 1 and all(best(result).languages == ["en"] for result in hinted)
+
+
 def test_a_wrong_key_is_refused_and_a_browsers_key_is_taken(server):
     with pytest.raises(Exception, match="401"), listen(server, key="wrong", **RAW):
         pass
@@ -205,7 +245,7 @@ def test_unbroken_speech_turns_final_and_a_cut_for_length_ends_nothing():
     events = [
         SpeechStart(0, 0),
         *words[:3],
-        Segment("", 0, 1, "en", "length", 2),
+        Segment("w0 w1 w2", 0, 1, "en", "length", 2),
         SpeechStart(1, 2),
         *words[3:],
     ]
@@ -226,6 +266,55 @@ def test_an_utterance_ends_once_even_in_noise():
         "utterance_end_ms=1000", [*events, Progress(3, 3, 3), Progress(4, 4, 4), Done("", 5)]
     )
     assert [message["type"] for message in messages] == ["Results", "UtteranceEnd", "Metadata"]
+
+
+def marks(messages):
+    """What opens and closes speech for a voice agent."""
+    return [
+        m["type"] for m in messages if m["type"] in ("SpeechStarted", "UtteranceEnd") or m.get("speech_final")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("query", "closers"),
+    [
+        ("", ["Results"]),
+        ("utterance_end_ms=1000", ["Results", "UtteranceEnd"]),
+        ("endpointing=false", ["UtteranceEnd"]),
+    ],
+)
+@pytest.mark.parametrize(
+    "ending",
+    [
+        [Segment("", 0, 1, None, "pause", 2)],
+        [Segment("", 0, 1, None, "flush", 1), Flushed(1)],
+        [Segment("", 0, 16, None, "length", 16)],
+        [Segment("", 0, 1, None, "end", 1), Done("", 1)],
+        [said("Hi", 0), Segment("Hi", 0, 0.25, "en", "end", 0.5), Done("Hi", 0.5)],
+    ],
+    ids=["noise", "finalised noise", "endless noise", "closed in noise", "closed in speech"],
+)
+def test_every_start_is_closed(query, closers, ending):
+    messages = translate(f"vad_events=true&{query}", [SpeechStart(0, 0), *ending])
+    assert marks(messages) == ["SpeechStarted", *closers]
+
+
+def test_words_after_an_endless_noise_start_speech_again():
+    noise = [SpeechStart(0, 0), *(Segment("", at - 16, at, None, "length", at) for at in (16, 32))]
+    events = [*noise, said("Hi", 33), Segment("Hi", 33, 33.25, "en", "pause", 34)]
+    assert marks(translate("vad_events=true", events)) == ["SpeechStarted", "Results"] * 2
+    assert translate("", noise) == []
+
+
+def test_a_final_result_waits_for_its_own_language():
+    events = [
+        *(said("Yes,", 0), said(" go", 1), Segment("Yes, go", 0, 1.25, "en", "pause", 2)),
+        *(said(" Ja,", 3), said(" los", 4), Segment("Ja, los", 3, 4.25, "de", "pause", 5)),
+    ]
+    results = [message["channel"]["alternatives"][0] for message in translate("language=multi", events)]
+    assert [(r["transcript"], r["languages"]) for r in results] == [("yes go", ["en"]), ("ja los", ["de"])]
+    [guess] = translate("language=multi&interim_results=true", [Partial(" Uh", 1)])
+    assert "languages" not in guess["channel"]["alternatives"][0]  # LiveKit fails on an empty list
 
 
 def test_plain_text_keeps_the_punctuation_inside_words():

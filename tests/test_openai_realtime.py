@@ -9,10 +9,12 @@ import pytest
 import soxr
 from live_server import pcm, pieces, running_server, spoken, wait_until
 from pydantic import TypeAdapter
-from websockets.exceptions import InvalidStatus
+from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from ced.audio.pcm import PcmDecoder
 from ced.serving.limits import Limits
+from ced.serving.openai.turns import Turns
+from ced.streaming.events import Commit, Segment, SpeechStart, Word
 
 openai = pytest.importorskip("openai")
 from openai.types.realtime import RealtimeServerEvent  # noqa: E402
@@ -119,6 +121,35 @@ def test_the_client_commits_and_clears(server, clips):
     assert (error.code, error.event_id) == ("input_audio_buffer_commit_empty", "mine")
 
 
+@pytest.mark.parametrize(("command", "answer"), [("commit", "completed"), ("clear", "cleared")])
+def test_speech_that_the_client_cuts_short_is_stopped(server, clips, command, answer):
+    with session(server, transcription=ENGLISH) as connection:
+        append(connection, pcm_24k(clips["kitchen"].samples[:24_000]))
+        getattr(connection.input_audio_buffer, command)()
+        started, stopped = (event for event in until(connection, answer) if ".speech_" in event.type)
+    assert kinds([started, stopped]) == ["speech_started", "speech_stopped"]
+    assert started.item_id == stopped.item_id and stopped.audio_end_ms == 1500
+
+
+def test_a_noise_is_stopped_when_it_outlasts_a_segment_or_the_session():
+    def marks(messages):
+        return [each["type"].rpartition("_")[2] for each in messages if ".speech_" in each["type"]]
+
+    turns = Turns()
+    assert marks(turns.render(SpeechStart(0, 0))) == ["started"]
+    assert marks(turns.render(Segment("", 0, 16, None, "length", 16))) == ["stopped"]
+    assert marks(turns.render(Commit("Hi", (Word("Hi", 17, 17.3, 0.9),), 18))) == ["started"]
+    assert marks(turns.render(Segment("Hi", 17, 17.3, "en", "pause", 19))) == ["stopped"]
+    assert marks(turns.render(SpeechStart(20, 20))) == ["started"]
+    assert marks(turns.last_words()) == ["stopped"]
+
+
+def test_a_long_prompt_loses_its_start(server):
+    with session(server, transcription={"prompt": "Long ago. " * 300 + "Now.", "keywords": ["Ada"]}):
+        [prompt] = [each.settings.prompt for each in server.service.sessions]
+    assert prompt.endswith("Long ago. " * 90 + "Now. Ada")
+
+
 def test_the_format_changes_within_a_turn(server, clips):
     with session(
         server, transcription=ENGLISH, turn_detection=None, format={"type": "audio/pcmu"}
@@ -180,11 +211,13 @@ def test_a_wrong_key_is_refused(server):
     assert json.loads(refusal.value.response.body)["error"]["code"] == "invalid_api_key"
 
 
-def test_a_session_that_the_server_ends_gets_its_last_words(tiny, clips):
+def test_a_session_that_the_server_ends_gets_its_last_words_and_no_error_event(tiny, clips):
     with (
         running_server(tiny, limits=Limits(idle_seconds=3)) as server,
         session(server, transcription=ENGLISH, turn_detection=None) as connection,
     ):
         append(connection, pcm_24k(clips["kitchen"].samples))
         assert spoken(until(connection, "completed")[-1].transcript) == spoken(clips["kitchen"].text)
-        assert receive(connection).error.code == "idle_timeout"
+        with pytest.raises(ConnectionClosed) as closed:  # LiveKit would not reconnect after an error
+            receive(connection)
+        assert closed.value.rcvd.reason == "idle_timeout"

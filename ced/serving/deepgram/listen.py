@@ -40,7 +40,7 @@ async def _listen(service: Service, websocket: WebSocket) -> None:
         await sockets.deny(websocket, error, _refusal(error, request_id))
         return
     with session:
-        results = Results(options, service.model, request_id)
+        results = Results(options, service.model, request_id, session.settings.language)
         await sockets.accept(websocket)
         obey = partial(_obey, session, results, options.encoding in RAW_ENCODINGS)
         await sockets.converse(websocket, session, obey, partial(_render, results))

@@ -12,21 +12,11 @@ from ced.serving.hints import endpoint_from, language_from, prompt_from
 RAW_ENCODINGS = {"linear16": "s16le", "linear32": "f32le", "mulaw": "mulaw", "alaw": "alaw"}
 CONTAINED_ENCODINGS = ("flac", "opus", "ogg-opus")
 
-# Each would change the result. Turned off, it is welcome.
-UNSUPPORTED = (
-    "callback",
-    "detect_entities",
-    "diarize",
-    "diarize_model",
-    "dictation",
-    "filler_words",
-    "measurements",
-    "numerals",
-    "profanity_filter",
-    "redact",
-    "replace",
-    "search",
-)
+# Ignoring one of these would mislead: the client would trust that text was removed, that nothing was found,
+# or that results went elsewhere. Turned off, each is welcome. Options that only change wording, such as
+# filler_words, are not here, since agent frameworks send them by default.
+UNSUPPORTED = ("callback", "detect_entities", "diarize", "diarize_model", "redact", "replace", "search")
+UNASKED_UTTERANCE_END_MS = 1000
 _LISTS = ("keyterm", "keywords", "language_hint")
 
 Milliseconds = Annotated[int, Field(ge=0, le=3_600_000)]
@@ -70,17 +60,23 @@ class Options(BaseModel, extra="ignore"):
             raise SettingsError("alternatives is not supported by this server: leave it out")
         return options
 
+    @property
+    def utterance_gap_ms(self) -> int | None:
+        """Without endpointing, only an UtteranceEnd can close a SpeechStarted."""
+        if self.utterance_end_ms is None and self.vad_events and self.endpointing is False:
+            return UNASKED_UTTERANCE_END_MS
+        return self.utterance_end_ms
+
     def stream_settings(self, server_language: str | None) -> dict[str, Any]:
         """Keywords for `Service.open`."""
         if self.language == "multi":
             language = language_from(None, self.language_hint) or "auto"
         else:
             language = self.language or server_language or "en"  # Deepgram's clients count on English
-        unboosted = (re.sub(r":-?[\d.]+$", "", keyword) for keyword in self.keywords)
         return {
             **self._wire_format(),
             "language": language,
-            "prompt": prompt_from(None, [*self.keyterm, *unboosted]),
+            "prompt": prompt_from(None, [*self.keyterm, *_by_boost(self.keywords)]),
             "endpoint_ms": None if isinstance(self.endpointing, bool) else endpoint_from(self.endpointing),
             "vad": True,
         }
@@ -95,3 +91,10 @@ class Options(BaseModel, extra="ignore"):
             raise SettingsError(f"encoding {self.encoding} needs a sample_rate")
         encoding = RAW_ENCODINGS[self.encoding]
         return {"encoding": encoding, "sample_rate": self.sample_rate, "channels": self.channels}
+
+
+def _by_boost(keywords: list[str]) -> list[str]:
+    """The words of "word:boost", strongest first. A negative boost suppresses a word, so it is left out."""
+    matches = ((keyword, re.fullmatch(r"(.*):(-?(?:\d+\.?\d*|\.\d+))", keyword)) for keyword in keywords)
+    boosts = dict((match[1], float(match[2])) if match else (keyword, 1.0) for keyword, match in matches)
+    return sorted((word for word in boosts if boosts[word] >= 0), key=lambda word: -boosts[word])

@@ -3,14 +3,20 @@
 Deepgram's clients join final results with spaces, and many skip an empty one. So commits gather into a
 phrase, which turns final only when the next word or a pause has come: its punctuation is then in, and the
 result with `speech_final` has words. Interim results show the phrase meanwhile.
+
+A voice agent waits from a SpeechStarted until `speech_final` or an UtteranceEnd. Some clients act on
+only one of the two, so a start gets both, even if the sound had no words.
 """
 
 import hashlib
+import math
 import unicodedata
 import uuid
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
+from itertools import chain, repeat
 from statistics import fmean
 from typing import Any
 
@@ -28,7 +34,8 @@ MONO = [0, 1]  # channel 0 of 1
 
 
 class Results:
-    def __init__(self, options: Options, model: Model, request_id: str) -> None:
+    def __init__(self, options: Options, model: Model, request_id: str, language: str | None = None) -> None:
+        """`language` is the stream's, unless it is detected."""
         self.request_id = request_id
         self.audio_digest = hashlib.sha256()
         self._options = options
@@ -44,66 +51,105 @@ class Results:
         self._partial = ""
         self._shown = ""  # the latest interim result
         self._final_until = 0.0
-        self._last_word_end: float | None = None  # None once its UtteranceEnd is out
+        self._last_word_end = 0.0
+        self._words_await_gap = False  # there are words since the last UtteranceEnd
         self._speaking = False
+        self._owes_speech_final = self._owes_utterance_end = False
+        # A detected language is told when a segment closes, so this lags behind `_words` until then.
+        self._word_languages: list[str] = []
+        self._awaits_language = options.language == "multi" and language is None
+        self._latest_language = language
 
     def render(self, item: object) -> Iterator[Message]:
         match item:
             case SpeechStart():
                 yield from self._end_utterance(item.start)
-                if self._options.vad_events and not self._speaking:
-                    yield {"type": "SpeechStarted", "channel": MONO, "timestamp": item.start}
-                self._speaking = True
+                yield from self._start_speech(item.start)
             case Partial():
                 self._partial = item.text
                 yield from self._interim(item.audio_time)
             case Commit():
                 yield from self._commit(item)
-            case Segment() if item.reason != "length":
-                self._speaking, self._partial = False, ""
-                if item.reason != "flush" and (self._phrase or self._shown):
-                    yield self._final(item.end, speech_final=True)
+            case Segment():
+                yield from self._segment(item)
             case Flushed():
-                yield self._final(item.audio_time, speech_final=bool(self._phrase), from_finalize=True)
+                yield from self._end_speech(item.audio_time, from_finalize=True)
             case Progress() if not self._partial:
                 yield from self._end_utterance(item.decoded - COMMIT_GRACE_SECONDS * self._speaking)
             case Done():
-                yield from self._end_utterance(item.audio_time)
+                yield from self._end_utterance(math.inf if self._options.vad_events else item.audio_time)
                 yield self._summary(item.audio_time)
+
+    def _start_speech(self, at: float) -> Iterator[Message]:
+        if self._options.vad_events and not self._speaking:
+            self._owes_speech_final = self._owes_utterance_end = True
+            yield {"type": "SpeechStarted", "channel": MONO, "timestamp": at}
+        self._speaking = True
+
+    def _segment(self, segment: Segment) -> Iterator[Message]:
+        if segment.text and segment.language:
+            self._latest_language = segment.language
+            self._word_languages += [segment.language] * (len(self._words) - len(self._word_languages))
+        if segment.reason == "length" and segment.text:
+            return  # the speaker goes on, whereas a noise that goes on may never pause
+        self._speaking, self._partial = False, ""
+        if segment.reason != "flush":
+            yield from self._end_speech(segment.end)
+
+    def _end_speech(self, until: float, *, from_finalize: bool = False) -> Iterator[Message]:
+        speech_final, self._owes_speech_final = self._owes_speech_final, False
+        if speech_final or from_finalize:
+            yield self._final(until, speech_final=speech_final, from_finalize=from_finalize)
+        if self._owes_utterance_end and not self._words_await_gap:
+            yield from self._utterance_end()
 
     def _commit(self, commit: Commit) -> Iterator[Message]:
         if commit.words and _opens_word(commit.text):
             yield from self._end_utterance(commit.words[0].start)
             if self._words and self._phrase_is_over():
                 yield self._final(self._words[-1].end)
+        if commit.words:
+            yield from self._start_speech(commit.words[0].start)
         # Punctuation that comes after its word belongs to that word.
         late = commit.text.partition(commit.words[0].text)[0] if commit.words else commit.text
         if self._words and late[:1].strip():
             self._words[-1] = replace(self._words[-1], text=self._words[-1].text + late.split()[0])
         self._phrase += commit.text
         self._words += commit.words
-        self._partial = ""
+        self._partial, self._owes_speech_final = "", True
         if commit.words:
-            self._last_word_end = commit.words[-1].end
+            self._last_word_end, self._words_await_gap = commit.words[-1].end, True
         yield from self._interim(commit.audio_time)
 
     def _phrase_is_over(self) -> bool:
+        if self._awaits_language and len(self._word_languages) < len(self._words):
+            return False
         long = self._words[-1].end - self._words[0].start >= MAX_PHRASE_SECONDS
         return long or _is_punctuation(self._phrase[-1])
 
     def _end_utterance(self, quiet_until: float) -> Iterator[Message]:
-        gap_ms, last_end = self._options.utterance_end_ms, self._last_word_end
-        if gap_ms is None or last_end is None or quiet_until - last_end < gap_ms / 1000:
-            return
-        if self._phrase:
-            yield self._final(last_end)
-        self._last_word_end = None
-        yield {"type": "UtteranceEnd", "channel": MONO, "last_word_end": last_end}
+        gap_ms = self._options.utterance_gap_ms
+        if (
+            gap_ms is not None
+            and self._words_await_gap
+            and quiet_until - self._last_word_end >= gap_ms / 1000
+        ):
+            if self._phrase:
+                yield self._final(self._last_word_end)
+            yield from self._utterance_end()
+
+    def _utterance_end(self) -> Iterator[Message]:
+        self._words_await_gap = self._owes_utterance_end = False
+        if self._options.utterance_gap_ms is not None:
+            yield {"type": "UtteranceEnd", "channel": MONO, "last_word_end": self._last_word_end}
 
     def _interim(self, until: float) -> Iterator[Message]:
         transcript = self._styled(self._phrase + self._partial)
         if self._options.interim_results and transcript != self._shown:
             self._shown = transcript
+            if transcript:  # LiveKit takes any text for a start of speech
+                self._owes_speech_final = True
+                self._owes_utterance_end |= self._options.vad_events
             yield self._result(transcript, until, is_final=False)
 
     def _final(self, until: float, *, speech_final: bool = False, from_finalize: bool = False) -> Message:
@@ -112,11 +158,10 @@ class Results:
         result["speech_final"] = speech_final and self._options.endpointing is not False
         result["from_finalize"] = from_finalize
         self._phrase, self._words, self._shown, self._final_until = "", [], "", until
+        self._word_languages = []
         return result
 
     def _result(self, transcript: str, until: float, *, is_final: bool) -> Message:
-        confidence = round(fmean(word.confidence for word in self._words), 4) if self._words else 0.0
-        words = [self._word(word) for word in self._words]
         return {
             "type": "Results",
             "channel_index": MONO,
@@ -125,11 +170,21 @@ class Results:
             "is_final": is_final,
             "speech_final": False,
             "from_finalize": False,
-            "channel": {
-                "alternatives": [{"transcript": transcript, "confidence": confidence, "words": words}]
-            },
+            "channel": {"alternatives": [self._alternative(transcript)]},
             "metadata": self._metadata,
         }
+
+    def _alternative(self, transcript: str) -> Message:
+        confidence = round(fmean(word.confidence for word in self._words), 4) if self._words else 0.0
+        words = [self._word(word) for word in self._words]
+        record = {"transcript": transcript, "confidence": confidence, "words": words}
+        # With no language yet the field is left out: LiveKit reads its first item unchecked.
+        if self._options.language == "multi" and (latest := self._latest_language):
+            for word, language in zip(words, chain(self._word_languages, repeat(latest)), strict=False):
+                word["language"] = language
+            counts = Counter(word["language"] for word in words)
+            record["languages"] = [language for language, _ in counts.most_common()] or [latest]
+        return record
 
     def _word(self, word: Word) -> Message:
         record = {

@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, cast
 
 from starlette.routing import BaseRoute, WebSocketRoute
@@ -21,6 +22,9 @@ from ced.streaming.events import Done
 
 MIN_COMMIT_SECONDS = 0.1
 MAX_EVENT_ID_CHARACTERS = 512
+# LiveKit gives up for good at an `error` event, but reconnects after a close. A new connection cures these,
+# so they are told by the close frame alone.
+CURED_BY_RECONNECTING = ("idle_timeout", "busy", "shutting_down", "slow_reader", "internal")
 
 
 def routes(service: Service) -> list[BaseRoute]:
@@ -72,7 +76,8 @@ class _Conversation:
             case ServingError():
                 if item.fatal:
                     yield from self._turns.last_words()
-                yield message("error", **error_body(item))
+                if item.code not in CURED_BY_RECONNECTING:
+                    yield message("error", **error_body(item))
             case Options():
                 self._turns.detects_turns = item.detects_turns
                 yield self.describe("session.updated", item)
@@ -123,12 +128,14 @@ class _Conversation:
             raise RequestError(str(error), "session.audio.input") from None
         before, self.options = self.options, options
         if _stream_identity(before) != _stream_identity(options):
-            await self.chain.replace(self._open)
+            await self.chain.replace(partial(self._open, admitted=True))
         self.chain.tell(options)
 
-    def _open(self) -> Session:
+    def _open(self, *, admitted: bool = False) -> Session:
         options = self.options
-        return self._service.open("openai_realtime", encoding=options.encoding, **options.stream_settings())
+        return self._service.open(
+            "openai_realtime", encoding=options.encoding, admitted=admitted, **options.stream_settings()
+        )
 
 
 def _stream_identity(options: Options) -> tuple[object, ...]:

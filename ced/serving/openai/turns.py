@@ -28,7 +28,7 @@ class _Turn:
     text: str = ""
     sent_characters: int = 0
     languages: list[str] = field(default_factory=list)
-    announced: bool = False
+    speaking: bool = False  # its speech_started is out, and its speech_stopped is not
 
 
 class Turns:
@@ -46,13 +46,11 @@ class Turns:
         if isinstance(item, SpeechStart | Commit | Segment | Flushed | Done):
             self._now = self._earlier_seconds + item.audio_time
         match item:
-            case SpeechStart() if self.detects_turns and not self._turn.announced:
-                self._turn.start, self._turn.announced = self._earlier_seconds + item.start, True
-                start_ms = round(self._turn.start * 1000)
-                yield message(
-                    "input_audio_buffer.speech_started", item_id=self._turn.id, audio_start_ms=start_ms
-                )
+            case SpeechStart():
+                yield from self._start_speech(item.start)
             case Commit():
+                if item.words:  # a turn that follows a cut for length has no SpeechStart
+                    yield from self._start_speech(item.words[0].start)
                 text = self._turn.text + (item.text if self._stream_has_text else " " + item.text)
                 self._turn.text, self._stream_has_text = text.lstrip(), True
                 if not (self.flushes and self.flushes[0] == "clear"):
@@ -63,6 +61,7 @@ class Turns:
                 if self.flushes.popleft() == "commit":
                     yield from self._complete()
                 else:
+                    yield from self._stop_speech()
                     self._turn = _Turn(self._now)
                     yield message("input_audio_buffer.cleared")
             case Done():
@@ -72,16 +71,29 @@ class Turns:
         """The session is over, and no commit will come for the text in hand."""
         if self._turn.text and "clear" not in self.flushes:
             yield from self._complete()
+        yield from self._stop_speech()
+
+    def _start_speech(self, stream_seconds: float) -> Iterator[Message]:
+        turn = self._turn
+        if self.detects_turns and not turn.speaking:
+            turn.start, turn.speaking = self._earlier_seconds + stream_seconds, True
+            start_ms = round(turn.start * 1000)
+            yield message("input_audio_buffer.speech_started", item_id=turn.id, audio_start_ms=start_ms)
+
+    def _stop_speech(self) -> Iterator[Message]:
+        """However a turn ends, since a voice agent waits for this event and for no other."""
+        turn = self._turn
+        if turn.speaking:
+            turn.speaking, end_ms = False, round(self._now * 1000)
+            yield message("input_audio_buffer.speech_stopped", item_id=turn.id, audio_end_ms=end_ms)
 
     def _segment(self, segment: Segment) -> Iterator[Message]:
         turn = self._turn
         if segment.text and segment.language and segment.language not in turn.languages:
             turn.languages.append(segment.language)
-        if self.detects_turns and segment.reason in ("pause", "end"):
-            end_ms = round(self._now * 1000)
-            yield message("input_audio_buffer.speech_stopped", item_id=turn.id, audio_end_ms=end_ms)
-            yield from self._complete()
-        elif len(turn.text) > MAX_DONE_CHARACTERS:
+        endless_noise = segment.reason == "length" and not segment.text
+        is_over = turn.speaking and (segment.reason in ("pause", "end") or endless_noise)
+        if is_over or len(turn.text) > MAX_DONE_CHARACTERS:
             yield from self._complete()
 
     def _delta(self) -> Iterator[Message]:
@@ -92,6 +104,7 @@ class Turns:
 
     def _complete(self) -> Iterator[Message]:
         yield from self._delta()
+        yield from self._stop_speech()
         turn, previous_id = self._turn, self._previous_id
         self._turn, self._previous_id = _Turn(self._now), turn.id
         item = {
