@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from dataclasses import replace
 from types import SimpleNamespace
 
 import httpx
@@ -306,13 +307,13 @@ def test_words_after_an_endless_noise_start_speech_again():
     assert translate("", noise) == []
 
 
-def test_a_final_result_waits_for_its_own_language():
+def test_a_final_result_has_its_own_language():
     events = [
-        *(said("Yes,", 0), said(" go", 1), Segment("Yes, go", 0, 1.25, "en", "pause", 2)),
-        *(said(" Ja,", 3), said(" los", 4), Segment("Ja, los", 3, 4.25, "de", "pause", 5)),
+        *(replace(said("Yes,", 0), language="en"), Segment("Yes,", 0, 0.25, "en", "length", 2)),
+        *(replace(said(" ja", 3), language="de"), Segment("ja", 3, 3.25, "de", "pause", 5)),
     ]
     results = [message["channel"]["alternatives"][0] for message in translate("language=multi", events)]
-    assert [(r["transcript"], r["languages"]) for r in results] == [("yes go", ["en"]), ("ja los", ["de"])]
+    assert [(r["transcript"], r["languages"]) for r in results] == [("yes", ["en"]), ("ja", ["de"])]
     [guess] = translate("language=multi&interim_results=true", [Partial(" Uh", 1)])
     assert "languages" not in guess["channel"]["alternatives"][0]  # LiveKit fails on an empty list
 

@@ -41,3 +41,9 @@ def test_a_prompt_that_silences_the_decoder_is_given_up(tiny, clips, monkeypatch
     monkeypatch.setattr("ced.streaming.transcriber.prompt_tokens", lambda *_: tokenizer.encode(" ." * 100))
     clip = clips["kitchen"]
     assert word_errors(clip.text, tiny.transcribe(clip.samples, language="en", prompt="any").text) <= 1
+
+
+def test_a_prompt_turns_no_noise_into_text(tiny, speech_dir):
+    noises = sorted((speech_dir / "train-noise").glob("esc10-3-14*"))
+    prompt = "We spoke about the house. " * 30
+    assert {tiny.transcribe(path, language="en", prompt=prompt).text for path in noises} == {""}

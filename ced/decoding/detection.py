@@ -9,7 +9,7 @@ from ced.audio.units import FRAMES_PER_SECOND
 from ced.decoding.guesses import Guess, Heard
 from ced.decoding.tokenizer import Tokenizer
 
-_CERTAIN_VOICE = 0.975
+CERTAIN_VOICE = 0.975
 _PATIENCE_SECONDS = 3.0  # of speech, after which the best guess stands
 
 
@@ -31,7 +31,7 @@ class Impression:
 
         They seldom make the voice detector certain. Where it is not, the text must be long or fluent.
         """
-        if heard.voice_certainty >= _CERTAIN_VOICE:
+        if heard.voice_certainty >= CERTAIN_VOICE:
             return self.no_speech < 0.8
         fluency = sum(math.log(guess.probability + 1e-9) for guess in guesses) / len(guesses)
         voiced_seconds = heard.voiced_between(0) / FRAMES_PER_SECOND

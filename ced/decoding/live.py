@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ced.audio.units import FRAMES_PER_SECOND
-from ced.decoding.detection import Impression, LanguageTracker
+from ced.decoding.detection import CERTAIN_VOICE, Impression, LanguageTracker
 from ced.decoding.guesses import Candidate, Heard
 from ced.decoding.hypothesis import MAX_TOKENS_PER_SECOND, Context, Hypothesis, decode_on
 from ced.decoding.recogniser import Passes, Recogniser
@@ -60,6 +60,7 @@ class SegmentDecoder:
     _draft: list[int] = field(default_factory=list)
     _earlier: list[Candidate] = field(default_factory=list)
     _text_is_cached: bool = False
+    _is_prompted: bool = True
     _read_frames: int = 0
 
     @property
@@ -124,22 +125,26 @@ class SegmentDecoder:
     def _read(
         self, language: str, impression: Impression | None, heard: Heard, final: bool
     ) -> Passes[Hypothesis]:
-        """Decode on. A prompt can talk the decoder out of writing anything, and is then given up."""
+        """Decode on. A prompt can make text of a noise and nothing of speech, so first words must earn it."""
 
         def has_words(hypothesis: Hypothesis) -> bool:
             is_worded = any(piece.is_word for piece in self._pieces(hypothesis))
             return is_worded and _is_speech(hypothesis, impression, heard)
 
-        hypothesis = yield from decode_on(self.recogniser, self._context(language), heard, final)
-        self._text_is_cached, self._read_frames = True, heard.frames
-        is_due = final or heard.voiced_between(0) >= _MUTE_FRAMES
-        if self.prompt and not self.settled and is_due and not has_words(hypothesis):
-            prompt, self.prompt, self._text_is_cached = self.prompt, [], False
-            unprompted = yield from decode_on(self.recogniser, self._context(language), heard, final)
-            if has_words(unprompted):
-                return unprompted
-            self.prompt = prompt
-        return hypothesis
+        def read(*, prompted: bool) -> Passes[Hypothesis]:
+            self._text_is_cached &= prompted == self._is_prompted
+            self._is_prompted = prompted
+            hypothesis = yield from decode_on(self.recogniser, self._context(language), heard, final)
+            self._text_is_cached, self._read_frames = True, heard.frames
+            return hypothesis
+
+        if self.settled or not self.prompt:
+            return (yield from read(prompted=self._is_prompted))
+        if heard.voice_certainty >= CERTAIN_VOICE:
+            hypothesis = yield from read(prompted=True)
+            if has_words(hypothesis) or not (final or heard.voiced_between(0) >= _MUTE_FRAMES):
+                return hypothesis
+        return (yield from read(prompted=False))
 
     def carry_over(self, frames: int) -> tuple[int, list[Settled]]:
         """Where the next segment starts after a cut, and the committed text that it hears again.
@@ -183,7 +188,7 @@ class SegmentDecoder:
         return words
 
     def _context(self, language: str) -> Context:
-        prefix = self.recogniser.tokenizer.prefix(language, self.prompt)
+        prefix = self.recogniser.tokenizer.prefix(language, self.prompt if self._is_prompted else [])
         history = [(token, piece.last_frame) for piece in self.settled for token in piece.tokens]
         sequence = prefix + [token for token, _ in history]
         position = max(len(sequence) - _RECOMPUTED_TOKENS, 0) if self._text_is_cached else 0

@@ -93,7 +93,7 @@ class Splicer:
         if not self._text[-1:].isalnum():  # its punctuation has been committed too
             text = re.sub(r"^[^\w\s]+", "", text)
         self._needs_space = not repeats
-        return [Commit(text, tuple(words[repeats:]), held[-1].audio_time)] if text else []
+        return [replace(held[-1], text=text, words=tuple(words[repeats:]))] if text else []
 
     def _record(self, event: Event) -> Event:
         if self._spliced:

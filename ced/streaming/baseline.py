@@ -86,7 +86,7 @@ def _events(reader: LongForm, audio: _Input) -> Iterator[Event]:
         if last:
             paused = phrase.words[0].start_frame - last.words[-1].stop_frame >= _PAUSE_FRAMES
             yield _segment(last, "pause" if paused else "length", audio_time)
-        commit = Commit(_joined(last, phrase), _words(phrase), audio_time)
+        commit = Commit(_joined(last, phrase), _words(phrase), audio_time, phrase.language)
         transcript = (transcript + commit.text)[-MAX_DONE_CHARACTERS:]
         last = phrase
         yield commit

@@ -4,7 +4,7 @@ Times are seconds from the start of the stream. `audio_time` is how much input a
 """
 
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import MISSING, asdict, dataclass, fields
 from typing import Any, ClassVar, Literal, get_args
 
 from ced.streaming.spelling import spelled_words
@@ -61,6 +61,7 @@ class Commit(_Record):
     text: str
     words: tuple[Word, ...]
     audio_time: float
+    language: str | None = None
 
 
 @dataclass(frozen=True)
@@ -119,7 +120,13 @@ def event_from_dict(record: Mapping[str, Any]) -> Event | None:
 
 
 def _build(kind: Any, record: Mapping[str, Any]) -> Any:
-    return kind(**{field.name: record[field.name] for field in fields(kind)})
+    return kind(
+        **{
+            field.name: record[field.name]
+            for field in fields(kind)
+            if field.name in record or field.default is MISSING
+        }
+    )
 
 
 @dataclass(frozen=True)

@@ -79,8 +79,8 @@ class Transcriber:
         if words := settled[first_word:]:
             if self._awaits_close:
                 events += self._close(step, "length")
-            events += self._commit(step, words)
             self._segment_language = decoder.language
+            events += self._commit(step, words)
 
         self.verdict = Verdict(None, decoder.safe_frames)
         if step.closes:
@@ -122,7 +122,7 @@ class Transcriber:
         self._partial = ""
         self._segment_text += text
         self._transcript = (self._transcript + text)[-MAX_DONE_CHARACTERS:]
-        return [Commit(text, self._words(step, pieces), step.audio_time)]
+        return [Commit(text, self._words(step, pieces), step.audio_time, self._segment_language)]
 
     def _words(self, step: Chunk, pieces: list[Settled]) -> tuple[Word, ...]:
         words: list[Word] = []

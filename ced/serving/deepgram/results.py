@@ -16,7 +16,6 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
-from itertools import chain, repeat
 from statistics import fmean
 from typing import Any
 
@@ -55,9 +54,7 @@ class Results:
         self._words_await_gap = False  # there are words since the last UtteranceEnd
         self._speaking = False
         self._owes_speech_final = self._owes_utterance_end = False
-        # A detected language is told when a segment closes, so this lags behind `_words` until then.
         self._word_languages: list[str] = []
-        self._awaits_language = options.language == "multi" and language is None
         self._latest_language = language
 
     def render(self, item: object) -> Iterator[Message]:
@@ -87,9 +84,6 @@ class Results:
         self._speaking = True
 
     def _segment(self, segment: Segment) -> Iterator[Message]:
-        if segment.text and segment.language:
-            self._latest_language = segment.language
-            self._word_languages += [segment.language] * (len(self._words) - len(self._word_languages))
         if segment.reason == "length" and segment.text:
             return  # the speaker goes on, whereas a noise that goes on may never pause
         self._speaking, self._partial = False, ""
@@ -116,14 +110,15 @@ class Results:
             self._words[-1] = replace(self._words[-1], text=self._words[-1].text + late.split()[0])
         self._phrase += commit.text
         self._words += commit.words
+        if commit.language:
+            self._latest_language = commit.language
+            self._word_languages += [commit.language] * len(commit.words)
         self._partial, self._owes_speech_final = "", True
         if commit.words:
             self._last_word_end, self._words_await_gap = commit.words[-1].end, True
         yield from self._interim(commit.audio_time)
 
     def _phrase_is_over(self) -> bool:
-        if self._awaits_language and len(self._word_languages) < len(self._words):
-            return False
         long = self._words[-1].end - self._words[0].start >= MAX_PHRASE_SECONDS
         return long or _is_punctuation(self._phrase[-1])
 
@@ -180,7 +175,7 @@ class Results:
         record = {"transcript": transcript, "confidence": confidence, "words": words}
         # With no language yet the field is left out: LiveKit reads its first item unchecked.
         if self._options.language == "multi" and (latest := self._latest_language):
-            for word, language in zip(words, chain(self._word_languages, repeat(latest)), strict=False):
+            for word, language in zip(words, self._word_languages, strict=True):
                 word["language"] = language
             counts = Counter(word["language"] for word in words)
             record["languages"] = [language for language, _ in counts.most_common()] or [latest]
