@@ -8,10 +8,25 @@ import numpy as np
 import soxr
 
 
-def encode(path, samples, codec, *, rate=16_000, layout="mono", options=None, picture=False, delay_seconds=0):
-    """Write 16 kHz `samples` to every channel of `path`, whose suffix chooses the container."""
+def encode(
+    path,
+    samples,
+    codec,
+    *,
+    rate=16_000,
+    layout="mono",
+    options=None,
+    picture=False,
+    delay_seconds=0,
+    jumps=(),
+):
+    """Write 16 kHz `samples` to `path`, whose suffix chooses the container. Mono goes to every channel.
+
+    At each `(at, by)` of `jumps`, in seconds, the timestamps leap.
+    """
     channels = av.AudioLayout(layout).nb_channels
-    audio = np.repeat(soxr.resample(samples, 16_000, rate), channels).astype(np.float32)
+    audio = soxr.resample(samples, 16_000, rate).astype(np.float32)
+    audio = np.repeat(audio, channels) if audio.ndim == 1 else audio.reshape(-1)
     with av.open(str(path), "w", options=options or {}) as container:
         video = container.add_stream("mpeg4", rate=1, width=16, height=16) if picture else None
         stream = container.add_stream(codec, rate=rate, layout=layout) if codec else None
@@ -27,10 +42,44 @@ def encode(path, samples, codec, *, rate=16_000, layout="mono", options=None, pi
                     audio[None, start : start + 1024 * channels], "flt", layout
                 )
                 frame.sample_rate, frame.time_base = rate, Fraction(1, rate)
-                frame.pts = start // channels + delay_seconds * rate
+                position = start // channels
+                leap = sum(by for at, by in jumps if position >= at * rate)
+                frame.pts = position + round((delay_seconds + leap) * rate)
                 container.mux(stream.encode(frame))
             container.mux(stream.encode())
     return path
+
+
+def overwritten(data, start=0.4, stop=0.55):
+    """That share of the bytes made random."""
+    first, last = int(start * len(data)), int(stop * len(data))
+    return data[:first] + np.random.default_rng(0).bytes(last - first) + data[last:]
+
+
+def seconds_until(sound, samples):
+    """Where `sound` is within `samples`, both at 16 kHz."""
+    size = len(samples) + len(sound)
+    match = np.fft.irfft(np.fft.rfft(samples, size) * np.fft.rfft(sound, size).conj(), size)
+    return match.argmax() / 16_000
+
+
+def chords(length, level):
+    """Music of a sort: a new chord of harmonic notes every quarter second, at that RMS level."""
+    random, time = np.random.default_rng(0), np.arange(4000) / 16_000
+    bars = []
+    while 4000 * len(bars) < length:
+        notes = 110 * 2 ** (random.integers(0, 30, (3, 1, 1)) / 12)
+        partials = np.sin(2 * np.pi * notes * np.arange(1, 9)[:, None] * time)
+        bars.append(partials.sum(axis=(0, 1)) * np.exp(-4 * time))
+    music = np.concatenate(bars)[:length]
+    return (music * level / music.std()).astype(np.float32)
+
+
+def film_sound(speech):
+    """5.1, with speech in the centre and music 12 dB louder around it."""
+    music = chords(len(speech), 4 * speech.std())
+    sound = np.stack([music, music, speech, 0 * music, music, music], axis=1)
+    return sound / np.abs(sound).max()
 
 
 class Pipe(io.RawIOBase):

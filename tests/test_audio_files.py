@@ -1,11 +1,13 @@
 import io
+import re
 import socket
 import struct
 import wave
 
 import numpy as np
 import pytest
-from media import Pipe, encode
+import soxr
+from media import Pipe, encode, overwritten, seconds_until
 
 from ced.audio.files import AudioReader, read_audio
 from ced.errors import AudioError
@@ -97,6 +99,153 @@ def test_joined_mp3_files_of_different_shapes_play_through(tmp_path, speech):
     second = encode(tmp_path / "b.mp3", speech, "libmp3lame", rate=22_050)
     samples = read_audio(io.BytesIO(first.read_bytes() + second.read_bytes()))
     assert len(samples) == pytest.approx(2 * len(speech), abs=4000)
+
+
+def read_to_the_end(source):
+    """The samples at 16 kHz, and the error that followed them."""
+    blocks, message = [], None
+    with AudioReader(source) as reader:
+        try:
+            blocks.extend(reader)
+        except AudioError as error:
+            message = str(error)
+    return soxr.resample(np.concatenate(blocks), reader.sample_rate, 16_000), message
+
+
+@pytest.fixture(scope="module")
+def talk(clips, speech):
+    """15 s of other words, and then `speech`."""
+    return np.concatenate([clips["demo"].samples, clips["digits"].samples, speech])
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "shape", "error_seconds"),
+    [
+        ("a.opus", "libopus", {"rate": 48_000}, 0.02),
+        ("over 64 KiB.oga", "flac", {"rate": 96_000}, 0.02),
+        ("a.webm", "libopus", {"rate": 48_000}, 0.02),
+        ("film.mkv", "flac", {"picture": True}, 0.02),
+        ("a.ts", "mp2", {"rate": 32_000}, 0.02),
+        ("a.flv", "aac", {}, 0.02),
+        ("a.m4a", "aac", {}, 0.02),
+        ("a.flac", "flac", {}, 0.02),
+        # These have no timestamps, and ADTS has no steady bit rate either.
+        ("a.mp3", "libmp3lame", {"rate": 44_100}, 0.1),
+        ("bare.mp3", "libmp3lame", {"rate": 44_100, "options": {"write_xing": "0"}}, 0.1),
+        ("a.ac3", "ac3", {"rate": 48_000}, 0.1),
+        ("a.aac", "aac", {"rate": 32_000}, 1.0),
+    ],
+)
+def test_damage_is_reported_and_later_words_keep_their_times(
+    tmp_path, talk, speech, name, codec, shape, error_seconds
+):
+    path = encode(tmp_path / name, talk, codec, **shape)
+    true_start = seconds_until(speech, read_audio(path))
+    data = overwritten(path.read_bytes(), 0.2, 0.35)
+    for source in [io.BytesIO(data)] + ([] if name.endswith(("m4a", "flv")) else [Pipe(data)]):
+        samples, message = read_to_the_end(source)
+        assert re.search(r"damaged: .*\d\.\d s could not be decoded, from [2-4]\.\d s on", message)
+        assert seconds_until(speech, samples) == pytest.approx(true_start, abs=error_seconds)
+
+
+@pytest.mark.parametrize("harm", ["one byte", "pages left out", "bytes left out", "first pages"])
+def test_every_loss_in_an_ogg_file_is_noticed(tmp_path, talk, speech, harm):
+    data = encode(tmp_path / "a.opus", talk, "libopus", rate=48_000).read_bytes()
+    pages = [found.start() for found in re.finditer(b"OggS", data)]
+    inside = pages[6] + 500
+    harmed = {
+        "one byte": data[:inside] + bytes([data[inside] ^ 1]) + data[inside + 1 :],
+        "pages left out": data[: pages[6]] + data[pages[8] :],
+        "bytes left out": data[:inside] + data[inside + 900 :],
+        "first pages": data[: pages[2]] + bytes(pages[4] - pages[2]) + data[pages[4] :],
+    }[harm]
+    samples, message = read_to_the_end(io.BytesIO(harmed))
+    assert f"damaged: {1 if 'byte' in harm else 2}.0 s" in message
+    assert seconds_until(speech, samples) == pytest.approx((len(talk) - len(speech)) / 16_000, abs=0.02)
+
+
+def test_an_ogg_file_may_lack_either_end_but_not_have_one_overwritten(tmp_path, sample):
+    data = encode(tmp_path / "a.opus", sample.samples, "libopus", rate=48_000).read_bytes()
+    pages = [found.start() for found in re.finditer(b"OggS", data)]
+    broadcast = data[: pages[2]] + data[pages[5] : pages[8] + 700]
+    assert len(read_audio(io.BytesIO(broadcast))) == pytest.approx(3 * 16_000, abs=800)
+    assert len(read_audio(io.BytesIO(data + bytes(50_000)))) == pytest.approx(len(sample.samples), abs=800)
+    assert "from 6.0 s on" in read_to_the_end(io.BytesIO(data[: pages[8]].ljust(len(data), b"\0")))[1]
+
+
+@pytest.mark.parametrize(("gap", "silence"), [(5, 5), (0.1, 0), (20_000, 0)])
+@pytest.mark.parametrize(
+    ("name", "codec"), [("a.ts", "aac"), ("a.mkv", "aac"), ("a.mp4", "aac"), ("a.opus", "libopus")]
+)
+def test_a_gap_in_the_timestamps_is_silence_and_no_fault(tmp_path, clips, speech, name, codec, gap, silence):
+    both = np.concatenate([clips["word"].samples, np.zeros(16_000, np.float32), speech])
+    start = seconds_until(speech, read_audio(encode(tmp_path / name, both, codec)))
+    samples = read_audio(encode(tmp_path / name, both, codec, jumps=[(1.5, gap)]))
+    assert seconds_until(speech, samples) == pytest.approx(start + silence, abs=0.02)
+
+
+def test_short_gaps_do_not_add_up_to_a_drift(tmp_path, talk, speech):
+    path = encode(tmp_path / "a.mka", talk, "flac", jumps=[(second, 0.1) for second in range(1, 15)])
+    start = (len(talk) - len(speech)) / 16_000 + 1.4
+    assert seconds_until(speech, read_audio(path)) == pytest.approx(start, abs=0.21)
+
+
+def test_one_wild_timestamp_moves_nothing(tmp_path, speech):
+    path = encode(tmp_path / "a.mka", speech, "pcm_s16le")
+    expected, data = read_audio(path), bytearray(path.read_bytes())
+    # A block of 2,052 bytes on track 1, and then its time in milliseconds.
+    block = [found.end() for found in re.finditer(b"\xa3\x48\x04\x81", data)][20]
+    data[block : block + 2] = (30_000).to_bytes(2, "big")
+    assert np.array_equal(read_audio(io.BytesIO(data)), expected)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "first_codec", "second_codec", "second_shape"),
+    [
+        ("mp3", "libmp3lame", "libmp3lame", {"rate": 48_000, "layout": "stereo"}),
+        ("aac", "aac", "aac", {}),
+        ("ts", "aac", "aac", {}),
+        ("ts", "aac", "aac", {"delay_seconds": 9000}),
+        ("webm", "libopus", "libopus", {}),
+        ("ogg", "libopus", "libopus", {"layout": "stereo"}),
+        ("ogg", "libopus", "flac", {"rate": 44_100}),
+        ("wav", "pcm_s16le", "pcm_f32le", {"rate": 44_100, "layout": "stereo"}),
+        ("aiff", "pcm_s16be", "pcm_s16be", {}),
+        ("m4a", "aac", "alac", {}),
+    ],
+)
+def test_joined_files_are_heard_one_after_the_other(
+    tmp_path, clips, speech, suffix, first_codec, second_codec, second_shape
+):
+    first = encode(tmp_path / f"a.{suffix}", clips["kitchen"].samples, first_codec)
+    second = encode(tmp_path / f"b.{suffix}", speech, second_codec, **second_shape)
+    start = len(read_audio(first)) / 16_000 + seconds_until(speech, read_audio(second))
+    data = first.read_bytes() + second.read_bytes()
+    for source in [io.BytesIO(data)] + ([] if suffix == "m4a" else [Pipe(data)]):
+        assert seconds_until(speech, read_audio(source)) == pytest.approx(start, abs=0.15)
+
+
+def test_a_cover_picture_between_joined_mp3_files_is_not_damage(tmp_path, speech):
+    data = encode(tmp_path / "a.mp3", speech, "libmp3lame", rate=44_100).read_bytes()
+    tag = b"ID3\x03\0\0" + bytes([0, 8, 0, 0]) + np.random.default_rng(0).bytes(8 << 14)
+    samples = read_audio(io.BytesIO(data + b"TAG".ljust(128, b"\0") + tag + data))
+    assert len(samples) == pytest.approx(2 * len(speech), abs=2400)
+
+
+@pytest.mark.parametrize(
+    ("scale", "codec"), [(2**15, "pcm_f32le"), (2**23, "pcm_f32le"), (2**31, "pcm_f64le")]
+)
+def test_floats_scaled_like_integers_are_scaled_back_or_named(tmp_path, speech, scale, codec):
+    path = encode(tmp_path / "a.wav", speech * scale, codec)
+    assert np.allclose(read_audio(path), speech, atol=1e-5)
+    with pytest.raises(AudioError, match="scaled like integers"):
+        read_audio(Pipe(path.read_bytes()))
+
+
+def test_floats_that_are_only_loud_are_left_alone(tmp_path, speech):
+    assert np.allclose(
+        read_audio(encode(tmp_path / "a.wav", speech * 20, "pcm_f32le")), speech * 20, atol=1e-4
+    )
 
 
 def test_sound_that_starts_after_the_picture_keeps_its_time(tmp_path, speech):

@@ -5,6 +5,7 @@ import av
 import numpy as np
 import pytest
 from live_server import pcm, pieces, wait_until
+from media import encode, overwritten, seconds_until
 
 from ced.audio.wire import open_decoder
 from ced.errors import AudioError, SettingsError
@@ -94,6 +95,47 @@ def test_a_recording_that_is_cut_off_keeps_its_audio(clips):
     assert len(decode("webm", [data[:-777]])) > 0.8 * len(clips["weather"].samples)
 
 
+@pytest.mark.parametrize(("encoding", "container", "codec", "rate"), RECORDINGS[:2] + RECORDINGS[4:])
+def test_a_damaged_recording_keeps_its_times_and_ends_with_a_report(clips, encoding, container, codec, rate):
+    last = clips["weather"].samples
+    data = record(
+        np.concatenate([clips["demo"].samples, clips["digits"].samples, last]), container, codec, rate
+    )
+    heard = []
+    for size in (997, len(data)):
+        decoder, blocks = open_decoder(encoding, 1, 16000), []
+        for frame in pieces(overwritten(data, 0.2, 0.3), size):
+            decoder.push(frame)
+            blocks += _pull_all(decoder)
+        decoder.end()
+        with pytest.raises(AudioError, match=r"damaged: \d\.\d s could not be decoded, from [2-4]\.\d s on"):
+            blocks.extend(_pull_all(decoder))
+        heard.append(np.concatenate(blocks))
+    assert np.array_equal(*heard)
+    true_start = seconds_until(last, decode(encoding, [data]))
+    assert seconds_until(last, heard[0]) == pytest.approx(true_start, abs=1.0 if codec == "aac" else 0.06)
+
+
+@pytest.mark.parametrize(("gap", "silence"), [(5, 5), (3600, 0)])
+@pytest.mark.parametrize("name", ["webm", "ogg"])
+def test_a_gap_in_the_timestamps_is_silence_up_to_a_limit(tmp_path, sample, name, gap, silence):
+    data = encode(
+        tmp_path / f"a.{name}", sample.samples, "libopus", rate=48000, jumps=[(4, gap)]
+    ).read_bytes()
+    assert len(decode(name, pieces(data, 997))) == pytest.approx(
+        len(sample.samples) + silence * 16000, abs=800
+    )
+
+
+def test_a_recorder_may_start_again_in_another_shape(tmp_path, clips):
+    first, second = clips["word"].samples, clips["weather"].samples
+    data = encode(tmp_path / "a.ogg", first, "libopus", rate=48000, layout="stereo").read_bytes()
+    data += encode(tmp_path / "b.oga", second, "flac").read_bytes()
+    assert seconds_until(second, decode("ogg", pieces(data, 97))) == pytest.approx(
+        len(first) / 16000, abs=0.03
+    )
+
+
 @pytest.mark.parametrize("size", [1, 5000])
 @pytest.mark.parametrize(
     ("container", "codec"), [("webm", "libopus"), ("ogg", "libopus"), ("wav", "pcm_s16le")]
@@ -111,9 +153,10 @@ def test_a_container_declared_as_raw_samples_is_named(clips, container, codec, s
         ("auto", b"#EXTM3U\n#EXTINF:1,\nclip.wav\n", "does not start with"),
         ("webm", b"\x1a\x45\xdf\xa3" + bytes(4000), "cannot be decoded"),
         ("f32le", np.array([0, np.nan], "<f4").tobytes(), "NaN"),
+        ("f32le", np.array([0, 900], "<f4").tobytes(), "scaled like integers"),
         ("f32le", pcm(np.sin(np.arange(400)) * 0.9), "is it really f32le"),
     ],
-    ids=["raw as webm", "playlist", "damaged", "nan", "s16le as f32le"],
+    ids=["raw as webm", "playlist", "damaged", "nan", "integers", "s16le as f32le"],
 )
 def test_bytes_that_are_not_what_was_declared(encoding, data, cause):
     with pytest.raises(AudioError, match=cause):

@@ -10,16 +10,24 @@ from queue import SimpleQueue
 import av
 import numpy as np
 
-from ced.audio.units import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE, SAMPLE_RATE, Samples
+from ced.audio.demuxing import ADTS_OPTIONS
+from ced.audio.ogg import OggPages
+from ced.audio.track import Track
+from ced.audio.units import SAMPLE_RATE, Samples
 from ced.errors import AudioError
 
 CONTAINER_ENCODINGS = ("webm", "ogg", "auto")
 SIGNATURE_BYTES = 12
 MAX_BYTES_WITHOUT_AUDIO = 16 * 2**20  # FFmpeg would hold an endless header or packet in memory
+MAX_GAP_SECONDS = 60  # a few bytes buy this much silence, which the server must then listen to
 
 # The demuxer is always named, so the bytes cannot choose one that opens a path or a URL, as playlists do.
 _DEMUXERS = {"webm": "matroska", "ogg": "ogg", "wav": "wav", "flac": "flac", "mp3": "mp3", "aac": "aac"}
 _NO_READ_AHEAD = {"probesize": "32", "analyzeduration": "1", "protocol_whitelist": "none"}
+_OWN_OPTIONS = {
+    "wav": {"ignore_length": "1", "max_size": "4096"},  # a recorder cannot know its length at the start
+    "aac": ADTS_OPTIONS | {"probesize": str(MAX_BYTES_WITHOUT_AUDIO)},  # how far it looks for the next frame
+}
 
 
 def certain_container(head: bytes) -> str | None:
@@ -42,7 +50,10 @@ def _likely_container(head: bytes) -> str | None:
 
 
 class ContainerDecoder:
-    """Push bytes, and pull mono samples at 16 kHz until there are none. `pull` blocks while FFmpeg works."""
+    """Push bytes, and pull mono samples at 16 kHz until there are none. `pull` blocks while FFmpeg works.
+
+    Silence takes the place of a damaged stretch, and the last `pull` raises AudioError to tell of it.
+    """
 
     blocks = True
 
@@ -52,6 +63,7 @@ class ContainerDecoder:
         self._ended = self._closed = self._finished = False
         self._bytes_read = self._bytes_at_last_audio = self._samples_made = 0
         self._made: list[Samples] = []
+        self._track = Track(SAMPLE_RATE, MAX_GAP_SECONDS)
         self._turns: SimpleQueue[None] = SimpleQueue()
         self._answers: SimpleQueue[Samples | AudioError | None] = SimpleQueue()
         self._thread: threading.Thread | None = None
@@ -117,30 +129,35 @@ class ContainerDecoder:
         self._hand_over()
         if fault is None and not self._ended:
             fault = AudioError(f"the {name} recording has ended or is damaged, and no more of it can be read")
-        # A recorder that is stopped leaves a cut packet behind, which is no fault.
-        self._answers.put(None if self._ended and self._samples_made else fault)
+        if self._ended and self._samples_made:
+            # A recorder that is stopped leaves a cut packet behind, which is no fault.
+            damage = self._track.damage
+            fault = AudioError(f"the {name} recording is damaged: {damage}") if damage else None
+        self._answers.put(fault)
 
     def _decode(self, name: str) -> None:
-        # A recorder cannot know its length when it writes a WAV header.
-        options = _NO_READ_AHEAD | ({"ignore_length": "1", "max_size": "4096"} if name == "wav" else {})
-        with av.open(self, "r", format=_DEMUXERS[name], options=options, buffer_size=4096) as container:
-            if not container.streams.audio:
-                raise AudioError(f"the {name} recording has no audio track")
-            resampler = av.AudioResampler("flt", "mono", SAMPLE_RATE)
-            for frame in container.decode(container.streams.audio[0]):
-                if not MIN_SAMPLE_RATE <= frame.sample_rate <= MAX_SAMPLE_RATE:
-                    limits = f"{MIN_SAMPLE_RATE} to {MAX_SAMPLE_RATE}"
-                    raise AudioError(f"the sample rate is {frame.sample_rate} Hz: it must be from {limits}")
-                frame.pts = None
-                self._keep(resampler.resample(frame))
-                if self._closed:
-                    return
-            self._keep(resampler.resample(None))
+        pages = OggPages(self.read) if name == "ogg" else None
+        while True:
+            with av.open(
+                pages or self,
+                "r",
+                format=_DEMUXERS[name],
+                options=_NO_READ_AHEAD | _OWN_OPTIONS.get(name, {}),
+                buffer_size=4096,
+                metadata_errors="ignore",
+            ) as container:
+                if not container.streams.audio:
+                    raise AudioError(f"the {name} recording has no audio track")
+                for block in self._track.blocks(container, container.streams.audio[0], pages):
+                    self._keep(block)
+                    if self._closed:
+                        return
+            if not (pages and pages.next_recording()):
+                return
 
-    def _keep(self, frames: list[av.AudioFrame]) -> None:
-        for frame in frames:
-            self._made.append(frame.to_ndarray().reshape(-1).astype(np.float32))
-            self._samples_made += frame.samples
+    def _keep(self, block: Samples) -> None:
+        self._made.append(block)
+        self._samples_made += len(block)
         self._bytes_at_last_audio = self._bytes_read
         # A few bytes can stand for hours of silence, so the caller sets the pace.
         if sum(map(len, self._made)) >= SAMPLE_RATE:

@@ -1,11 +1,17 @@
 """Opening a media container safely, and learning how long it says that it is."""
 
+import re
 import struct
-from typing import BinaryIO
+from collections.abc import Mapping
+from typing import cast
 
 import av
 from av.audio.stream import AudioStream
 from av.container import InputContainer
+
+from ced.audio.losses import id3_size
+from ced.audio.ogg import OggPages
+from ced.audio.sources import ByteSource
 
 # Only formats that hold their own audio. Playlists (hls, dash, concat, sdp and others) name further
 # files and URLs, which a recording from a stranger must not make us open.
@@ -16,54 +22,47 @@ _DEMUXERS = (
 _OPTIONS = {"format_whitelist": _DEMUXERS, "protocol_whitelist": "none"}
 # By default FFmpeg studies seconds of audio before it gives any, which would delay a live pipe.
 _PIPE_OPTIONS = {"analyzeduration": "100000", "max_probe_packets": "1"}
+# The parser would renumber the packets' positions, which are the only sign of bytes passed over.
+ADTS_OPTIONS = {"fflags": "noparse"}
 
-_HEAD_BYTES = 65_536
+_FIRST_BYTES = 48  # as far as an MP3's count of frames
+_MAX_TAG_BYTES = 16 * 2**20
+_MP3_FRAMES = re.compile(rb"(?:Xing|Info)\0\0\0.(.{4})", re.DOTALL)
 _UNKNOWN_WAV_BYTES = 0x7FFF_0000  # programs that write to a pipe declare about 2 or 4 GiB
 
 
-class ByteSource:
-    """A file as FFmpeg should see it: without a name to guess from, and never waiting to fill a buffer."""
-
-    def __init__(self, file: BinaryIO) -> None:
-        self._file = file
-        self._read = getattr(file, "read1", file.read)
-        self._seekable = hasattr(file, "seekable") and file.seekable()
-        self._origin = file.tell() if self._seekable else 0
-        self._moved = False
-        self._interrupted = False
-        self.head = b""
-
-    def raise_if_interrupted(self) -> None:
-        if self._interrupted:
-            raise KeyboardInterrupt
-
-    def read(self, size: int) -> bytes:
-        try:
-            data = b"" if self._interrupted else self._read(size)
-        except KeyboardInterrupt:  # it cannot pass through FFmpeg, which would swallow it and read again
-            self._interrupted = True
-            return b""
-        if not self._moved and len(self.head) < _HEAD_BYTES:
-            self.head += data
-        return data
-
-    def seekable(self) -> bool:
-        return self._seekable
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        self._moved = self._moved or bool(self.head)
-        try:
-            return self._file.seek(offset + (self._origin if whence == 0 else 0), whence) - self._origin
-        except (OSError, ValueError, OverflowError):
-            return -1  # a damaged header points outside the file, and FFmpeg knows what to do about it
-
-    def tell(self) -> int:
-        return self._file.tell() - self._origin
+def first_bytes(source: ByteSource) -> bytes:
+    """Those after an ID3 tag. They are still there to be read."""
+    start = source.peek(10)
+    tag_bytes = 10 + id3_size(start[6:]) if start.startswith(b"ID3") else 0
+    return source.peek(tag_bytes + _FIRST_BYTES)[tag_bytes:] if tag_bytes <= _MAX_TAG_BYTES else b""
 
 
-def open_container(source: ByteSource) -> InputContainer:
-    options = _OPTIONS if source.seekable() else _OPTIONS | _PIPE_OPTIONS
-    return av.open(source, "r", container_options=dict(options), metadata_errors="ignore")
+def is_adts(start: bytes) -> bool:
+    return len(start) > 1 and start[0] == 0xFF and start[1] & 0xF6 == 0xF0
+
+
+def open_container(file: ByteSource | OggPages, options: Mapping[str, str] = {}) -> InputContainer:
+    is_seekable = isinstance(file, ByteSource) and file.seekable()
+    merged = {**_OPTIONS, **({} if is_seekable else _PIPE_OPTIONS), **options}
+    return av.open(file, "r", container_options=merged, metadata_errors="ignore")
+
+
+def audio_stream(container: InputContainer) -> AudioStream | None:
+    streams = container.streams
+    return cast(AudioStream, streams.best("audio") or streams.audio[0]) if streams.audio else None
+
+
+def surveyed_seconds(source: ByteSource) -> float | None:
+    """The length, by a first look at a source that can seek."""
+    try:
+        with open_container(source) as container:
+            stream = audio_stream(container)
+            return estimated_seconds(container, stream) if stream else None
+    except av.FFmpegError:
+        return None
+    finally:
+        source.seek(0)
 
 
 def estimated_seconds(container: InputContainer, stream: AudioStream) -> float | None:
@@ -76,7 +75,9 @@ def estimated_seconds(container: InputContainer, stream: AudioStream) -> float |
     return max(0, container.duration - start) / av.time_base
 
 
-def declared_seconds(container: InputContainer, stream: AudioStream, head: bytes) -> float | None:
+def declared_seconds(
+    container: InputContainer, stream: AudioStream, head: bytes, start: bytes
+) -> float | None:
     """The length that the header promises. None where the format gives only a guess."""
     demuxer = container.format.name.split(",")[0]
     if demuxer == "wav":
@@ -86,7 +87,12 @@ def declared_seconds(container: InputContainer, stream: AudioStream, head: bytes
         or (demuxer == "mp3" and bool(stream.start_time))  # set only by the header that counts frames
         or (demuxer == "matroska" and len(container.streams) == 1 and stream.duration is None)
     )
-    return estimated_seconds(container, stream) if counted else None
+    seconds = estimated_seconds(container, stream) if counted else None
+    if seconds and demuxer == "mp3" and (frames := _MP3_FRAMES.search(start)):
+        # Seeing more bytes than the header counts, as in joined files, FFmpeg guesses from the bit rate.
+        rate = stream.codec_context.sample_rate
+        return min(seconds, int.from_bytes(frames[1], "big") * (1152 if rate >= 32_000 else 576) / rate)
+    return seconds
 
 
 def lead_in_seconds(container: InputContainer, stream: AudioStream) -> float:

@@ -10,16 +10,16 @@ from typing import BinaryIO, Self, cast
 import av
 import numpy as np
 import soxr
-from av.audio.stream import AudioStream
 
 from ced.audio import demuxing
-from ced.audio.units import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE, SAMPLE_RATE, Samples
+from ced.audio.levels import MAX_LEVEL, rescaled, why_too_loud
+from ced.audio.ogg import OggPages
+from ced.audio.sources import ByteSource
+from ced.audio.track import TOLERATED_LOSS_SECONDS, Track, check_shape, holds_floats
+from ced.audio.units import SAMPLE_RATE, Samples
 from ced.errors import AudioError
 
-MAX_CHANNELS = 64
-MAX_LEAD_IN_SECONDS = 600
-# Codec padding and stray tags cost healthy files a frame or two.
-TOLERATED_LOSS_SECONDS = 0.3
+MAX_GAP_SECONDS = 600
 
 
 class AudioReader:
@@ -33,50 +33,57 @@ class AudioReader:
         is_path = isinstance(source, str | os.PathLike)
         label = source if is_path else getattr(source, "name", None)
         self.name = name or (os.fspath(label) if isinstance(label, str | os.PathLike) else "the input")
-        self._lost_seconds = 0.0
-        self._first_loss_seconds: float | None = None
+        self._pages: OggPages | None = None
+        self._declared_seconds = 0.0
         self._samples_given = 0
         with ExitStack() as resources:
             try:
                 file = resources.enter_context(Path(source).open("rb")) if is_path else source  # type: ignore[arg-type]
             except OSError as error:
-                raise self._error((error.strerror or str(error)).lower()) from error
+                raise self._error(_cause(error)) from error
             except ValueError as error:
                 raise self._error("not a valid path") from error
             if isinstance(file, io.TextIOBase):
                 raise self._error("opened as text, but audio needs binary mode")
-            self._source = demuxing.ByteSource(cast(BinaryIO, file))
+            self._source = ByteSource(cast(BinaryIO, file))
+            self._recording = resources.enter_context(ExitStack())
             try:
-                self._open(self._source, resources)
+                self.duration: float | None = self._open_recording()
+            except (AudioError, OSError) as error:
+                raise self._error(_cause(error)) from error
             finally:
                 self._source.raise_if_interrupted()
+            self.sample_rate: int = self._stream.codec_context.sample_rate
+            self._track = Track(self.sample_rate, MAX_GAP_SECONDS)
             self._resources = resources.pop_all()
 
-    def _open(self, source: demuxing.ByteSource, resources: ExitStack) -> None:
+    def _open_recording(self) -> float | None:
+        """The first, or the next of several that were joined. Gives its length."""
+        source, start, seconds = self._source, b"", None
+        self._recording.close()
+        if self._pages is None:
+            source.begin_recording()
+            start = demuxing.first_bytes(source)
+        is_ogg, is_adts = start.startswith(b"OggS"), demuxing.is_adts(start)
+        if (is_ogg or is_adts) and source.seekable():  # the ways that these are read hide their length
+            seconds = demuxing.surveyed_seconds(source)
+        if is_ogg:
+            self._pages = OggPages(source.read)
         try:
-            self._container = resources.enter_context(demuxing.open_container(source))
+            options = demuxing.ADTS_OPTIONS if is_adts else {}
+            container = self._recording.enter_context(demuxing.open_container(self._pages or source, options))
         except av.FFmpegError as error:
-            raise self._error(_why_unreadable(source.head)) from error
-        except OSError as error:
-            raise self._error((error.strerror or str(error)).lower()) from error
-        if not self._container.streams.audio:
-            raise self._error("has no audio track")
-        self._stream = cast(AudioStream, self._container.streams.best("audio"))
-        if self._stream is None:
-            self._stream = self._container.streams.audio[0]
-        codec = self._stream.codec_context
+            raise AudioError(_why_unreadable(source.head)) from error
+        if (stream := demuxing.audio_stream(container)) is None:
+            raise AudioError("has no audio track")
+        codec = stream.codec_context
         if codec is None or not codec.sample_rate:
-            raise self._error("its audio is damaged, or in a codec that FFmpeg cannot decode")
-        if not MIN_SAMPLE_RATE <= codec.sample_rate <= MAX_SAMPLE_RATE:
-            limits = f"{MIN_SAMPLE_RATE} to {MAX_SAMPLE_RATE} Hz"
-            raise self._error(f"its sample rate of {codec.sample_rate} Hz is outside {limits}")
-        if codec.channels > MAX_CHANNELS:
-            raise self._error(f"has {codec.channels} channels: the limit is {MAX_CHANNELS}")
-        self.sample_rate: int = codec.sample_rate
-        self._declared_seconds = demuxing.declared_seconds(self._container, self._stream, source.head)
-        self.duration: float | None = self._declared_seconds
-        if source.seekable():
-            self.duration = demuxing.estimated_seconds(self._container, self._stream)
+            raise AudioError("its audio is damaged, or in a codec that FFmpeg cannot decode")
+        check_shape(codec.sample_rate, codec.channels)
+        self._container, self._stream = container, stream
+        declared = demuxing.declared_seconds(container, stream, source.head, start)
+        self._declared_seconds += declared or 0.0
+        return seconds or (demuxing.estimated_seconds(container, stream) if source.seekable() else declared)
 
     def __enter__(self) -> Self:
         return self
@@ -89,14 +96,16 @@ class AudioReader:
 
     def __iter__(self) -> Iterator[Samples]:
         for block in self._blocks():
-            finite = np.isfinite(block)
-            usable = len(block) if finite.all() else int(finite.argmin())
+            in_range = np.abs(block) <= MAX_LEVEL
+            usable = len(block) if in_range.all() else int(in_range.argmin())
             self._samples_given += usable
             if usable:
                 yield block[:usable]
             if usable < len(block):
-                raise self._error(f"has NaN or infinite samples at {self._seconds_given:.1f} s")
-        self._source.raise_if_interrupted()
+                when = f"at {self._seconds_given:.1f} s"
+                if not np.isfinite(block[usable]):
+                    raise self._error(f"has NaN or infinite samples {when}")
+                raise self._error(f"{when} it has {why_too_loud(abs(float(block[usable])))}")
         self._check_whole()
 
     @property
@@ -106,78 +115,39 @@ class AudioReader:
     def _blocks(self) -> Iterator[Samples]:
         # Subtitles must keep time with the picture.
         lead_in = demuxing.lead_in_seconds(self._container, self._stream)
-        yield from self._silence(min(lead_in, MAX_LEAD_IN_SECONDS))
-        mixer = _Mixer(self.sample_rate)
+        yield from self._track.silence(min(lead_in, MAX_GAP_SECONDS))
         try:
-            for packet in self._container.demux(self._stream):
-                try:
-                    frames = packet.decode()
-                except av.FFmpegError:
-                    yield from self._skip(packet)
-                    continue
-                for frame in frames:
-                    yield from mixer.mix(cast(av.AudioFrame, frame))
-            yield from mixer.drain()
-        except (av.FFmpegError, OSError) as error:
-            cause = (error.strerror or str(error)).lower()
-            raise self._error(f"cannot be read past {self._seconds_given:.1f} s: {cause}") from error
-
-    def _skip(self, packet: av.Packet) -> Iterator[Samples]:
-        """Put silence in place of a damaged packet, so that later words keep their times."""
-        seconds = min(1.0, max(0.0, float((packet.duration or 0) * (packet.time_base or 0))))
-        if self._first_loss_seconds is None:
-            self._first_loss_seconds = self._seconds_given
-        self._lost_seconds += seconds
-        return self._silence(seconds)
-
-    def _silence(self, seconds: float) -> Iterator[Samples]:
-        total = round(seconds * self.sample_rate)
-        for start in range(0, total, self.sample_rate):
-            yield np.zeros(min(self.sample_rate, total - start), np.float32)
+            while True:
+                blocks = self._track.blocks(self._container, self._stream, self._pages)
+                can_wait = self._source.seekable()  # a pipe may be live
+                yield from (
+                    rescaled(blocks, self.sample_rate) if can_wait and holds_floats(self._stream) else blocks
+                )
+                if not (self._pages or self._source).next_recording():
+                    return
+                self._open_recording()
+        except (av.FFmpegError, AudioError, OSError) as error:
+            raise self._error(f"cannot be read past {self._seconds_given:.1f} s: {_cause(error)}") from error
+        finally:
+            self._source.raise_if_interrupted()
 
     def _check_whole(self) -> None:
         seconds, declared = self._seconds_given, self._declared_seconds
-        if declared and seconds < declared - TOLERATED_LOSS_SECONDS:
-            raise self._error(
-                f"truncated or damaged: it holds {seconds:.1f} s of the {declared:.1f} s declared"
-            )
+        damage = self._track.damage
+        if seconds + self._track.jumped_seconds < declared - TOLERATED_LOSS_SECONDS:
+            shortfall = f"it holds {seconds:.1f} s of the {declared:.1f} s declared"
+            raise self._error(f"truncated or damaged: {shortfall}" + (f", and {damage}" if damage else ""))
         if not self._samples_given:
             raise self._error("holds no audio samples")
-        if self._lost_seconds > TOLERATED_LOSS_SECONDS:
-            where = (
-                f"{self._lost_seconds:.1f} s could not be decoded, from {self._first_loss_seconds:.1f} s on"
-            )
-            raise self._error(f"damaged: {where}")
+        if damage:
+            raise self._error(f"damaged: {damage}")
 
     def _error(self, cause: str) -> AudioError:
         return AudioError(f"{self.name}: {cause}")
 
 
-class _Mixer:
-    """Frames to mono float32 at one rate. Joined files change their rate and channels midway."""
-
-    def __init__(self, sample_rate: int) -> None:
-        self._sample_rate = sample_rate
-        self._shape: tuple[str, str, int] | None = None
-        self._converter: av.AudioResampler | None = None
-
-    def mix(self, frame: av.AudioFrame) -> Iterator[Samples]:
-        shape = (frame.format.name, frame.layout.name, frame.sample_rate)
-        if self._converter is None or shape != self._shape:
-            yield from self.drain()
-            self._shape = shape
-            self._converter = av.AudioResampler(format="flt", rate=self._sample_rate)
-        yield from map(_mono, self._converter.resample(frame))
-
-    def drain(self) -> Iterator[Samples]:
-        if self._converter is not None:
-            yield from map(_mono, self._converter.resample(None))
-
-
-def _mono(frame: av.AudioFrame) -> Samples:
-    interleaved = frame.to_ndarray().reshape(frame.samples, -1)
-    with np.errstate(invalid="ignore", over="ignore"):  # the reader reports these, with their time
-        return interleaved.mean(axis=1, dtype=np.float32)
+def _cause(error: Exception) -> str:
+    return (getattr(error, "strerror", None) or "").lower() or str(error)
 
 
 def _why_unreadable(head: bytes) -> str:

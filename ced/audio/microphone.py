@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from ced.audio.downmix import Downmix
 from ced.audio.units import Samples
 from ced.errors import AudioError
 
@@ -102,6 +103,7 @@ class Microphone:
         self.has_heard_sound = False
         self.overflows = 0
         self._queue: queue.SimpleQueue[Samples] = queue.SimpleQueue()
+        self._downmix = Downmix(device.sample_rate)
         self._recorded_samples = 0
         self._given_samples = 0
         self._is_full = False
@@ -145,7 +147,7 @@ class Microphone:
         if self.backlog_seconds > MAX_BACKLOG_SECONDS:
             self._is_full = True
             raise _sounddevice().CallbackStop
-        samples = frames.mean(axis=1, dtype=np.float32)
+        samples = self._downmix.mix(frames).copy()  # PortAudio uses its buffer again
         peak = float(np.abs(samples).max(initial=0))
         # The meter falls by 1 dB a block, so that peaks stay long enough to be seen.
         self.level_db = max(20 * math.log10(peak) if peak > 0 else SILENCE_DB, self.level_db - 1, SILENCE_DB)

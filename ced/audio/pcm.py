@@ -4,12 +4,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ced.audio.containers import SIGNATURE_BYTES, certain_container
+from ced.audio.downmix import Downmix
+from ced.audio.levels import MAX_LEVEL
 from ced.audio.units import Samples
 from ced.errors import AudioError
 
 SAMPLE_BYTES = {"s16le": 2, "f32le": 4, "mulaw": 1, "alaw": 1}
 MAX_CHANNELS = 8
-MAX_FLOAT_LEVEL = 1000.0  # other bytes read as floats pass this within a few samples; loud audio never does
 
 
 def _mulaw_table() -> NDArray[np.int32]:
@@ -38,6 +39,7 @@ class PcmDecoder:
         self._channels = channels
         self._frame_bytes = SAMPLE_BYTES[encoding] * channels
         self.bytes_per_second = float(self._frame_bytes * sample_rate)
+        self._downmix = Downmix(sample_rate)
         self._head = b""
         self._pending = b""
 
@@ -57,8 +59,7 @@ class PcmDecoder:
         if not whole:
             return None
         data, self._pending = self._pending[:whole], self._pending[whole:]
-        samples = self._convert(data)
-        return samples if self._channels == 1 else samples.reshape(-1, self._channels).mean(axis=1)
+        return self._downmix.mix(self._convert(data).reshape(-1, self._channels))
 
     def end(self) -> None:
         pass
@@ -69,8 +70,11 @@ class PcmDecoder:
     def _convert(self, data: bytes) -> Samples:
         if self._encoding == "f32le":
             samples = np.frombuffer(data, "<f4").astype(np.float32)
-            if not np.all(np.abs(samples) <= MAX_FLOAT_LEVEL):
-                raise AudioError("the audio holds NaN or values far outside -1 to 1: is it really f32le?")
+            if not np.all(np.abs(samples) <= MAX_LEVEL):  # other bytes read as floats soon pass this
+                raise AudioError(
+                    "the audio holds NaN or values far outside -1 to 1: "
+                    "is it really f32le, and not scaled like integers?"
+                )
             return samples
         if self._encoding == "s16le":
             return np.frombuffer(data, "<i2").astype(np.float32) / np.float32(32768)

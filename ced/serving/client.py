@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 from websockets.asyncio.client import ClientConnection
 from websockets.exceptions import ConnectionClosed
 
+from ced.audio.arrays import as_frames
+from ced.audio.downmix import Downmix
 from ced.audio.units import SAMPLE_RATE
 from ced.errors import StreamClosedError
 from ced.serving.dialing import dial, error_from_dict, stream_url
@@ -48,6 +50,7 @@ class RemoteStream:
         self._reconnect_seconds = reconnect_seconds
         self._notify = on_notice or (lambda notice: None)
         self._rate = settings["sample_rate"]
+        self._downmix = Downmix(self._rate)
         self._outgoing, self._splicer = Outgoing(), Splicer()
         self._events: asyncio.Queue[Event | Exception] = asyncio.Queue()
         self._changed = asyncio.Event()
@@ -59,7 +62,7 @@ class RemoteStream:
     async def send(self, samples: NDArray) -> None:
         """Waits while the server is far behind. Once the stream has failed, iterating raises the cause."""
         self._check_open()
-        data = to_s16le(samples)
+        data = to_s16le(self._downmix.mix(as_frames(samples)))
         while not self._over and self._outgoing.total - self._decoded > MAX_AHEAD_SECONDS * self._rate:
             await self._change()
         if not self._over:

@@ -5,25 +5,14 @@ from collections import deque
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ced.errors import AudioError
+from ced.audio.units import Samples
 
 SAMPLE_BYTES = 2
 
 
-def to_s16le(samples: NDArray) -> bytes:
-    """Float or int16 samples, as [n] or [n, channels], in the form that goes on the wire."""
-    samples = np.asarray(samples)
-    if samples.ndim not in (1, 2) or not (samples.dtype == np.int16 or samples.dtype.kind == "f"):
-        raise AudioError(
-            f"samples must be float or int16, [n] or [n, channels], not {samples.dtype} {samples.shape}"
-        )
-    if not np.isfinite(samples).all():
-        raise AudioError("the samples hold NaN or infinity")
-    scaled = samples.astype(np.float32) * (1 if samples.dtype == np.int16 else 32768)
-    mono = scaled.mean(axis=1) if scaled.ndim == 2 else scaled
-    return np.clip(np.rint(mono), -32768, 32767).astype("<i2").tobytes()
+def to_s16le(samples: Samples) -> bytes:
+    return np.clip(np.rint(samples * 32768), -32768, 32767).astype("<i2").tobytes()
 
 
 class Outgoing:

@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from ced.audio.arrays import as_frames
+from ced.audio.downmix import Downmix
 from ced.audio.units import Samples
-from ced.errors import AudioError
 
 _BLOCKS_PER_SECOND = 100
-_MAX_CHANNELS = 64
-_MAX_AMPLITUDE = 1e6  # far past any real signal, and far short of overflowing the spectrum
 
 
 @dataclass(frozen=True)
@@ -33,6 +32,7 @@ class Inbox:
 
     def __init__(self, sample_rate: int) -> None:
         self._block_samples = sample_rate // _BLOCKS_PER_SECOND
+        self._downmix = Downmix(sample_rate)
         self._items: deque[Samples | Command] = deque()
         self._remainder = np.zeros(0, np.float32)
         self.received_samples = 0
@@ -41,7 +41,7 @@ class Inbox:
         return bool(self._items)
 
     def put_audio(self, samples: Any) -> None:
-        mono = as_mono(samples)
+        mono = self._downmix.mix(as_frames(samples))
         self.received_samples += len(mono)
         joined = np.concatenate([self._remainder, mono])
         whole = len(joined) - len(joined) % self._block_samples
@@ -61,18 +61,3 @@ class Inbox:
             self._items[0] = item[self._block_samples :]
             return item[: self._block_samples]
         return self._items.popleft()
-
-
-def as_mono(samples: Any) -> Samples:
-    """Floats or int16, as [samples] or [samples, channels]."""
-    array = np.asarray(samples)
-    if array.dtype.kind != "f" and (array.dtype.kind, array.dtype.itemsize) != ("i", 2):
-        raise AudioError(f"samples must be an array of floats or int16, not {array.dtype.name}")
-    if array.ndim != 1 and (array.ndim != 2 or not 1 <= array.shape[1] <= _MAX_CHANNELS):
-        raise AudioError(f"samples must have the shape [samples] or [samples, channels], not {array.shape}")
-    if not np.isfinite(array).all():
-        raise AudioError("the audio has NaN or infinite samples")
-    scaled = array / np.float32(32768) if array.dtype.kind == "i" else array
-    if np.abs(scaled).max(initial=0).item() > _MAX_AMPLITUDE:
-        raise AudioError("the audio has samples far outside -1 to 1: is its encoding right?")
-    return (scaled if array.ndim == 1 else scaled.mean(axis=1)).astype(np.float32, copy=False)

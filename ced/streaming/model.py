@@ -11,6 +11,8 @@ from typing import Any, BinaryIO
 import numpy as np
 import torch
 
+from ced.audio.arrays import as_frames
+from ced.audio.downmix import Downmix
 from ced.audio.files import AudioReader
 from ced.audio.pacing import LARGE_BLOCK_SECONDS, gathered
 from ced.audio.units import SAMPLE_RATE
@@ -21,7 +23,6 @@ from ced.nn.devices import choose_device, choose_precision
 from ced.nn.network import Network
 from ced.streaming.baseline import baseline_events
 from ced.streaming.events import Done, Event, Transcript
-from ced.streaming.inbox import as_mono
 from ced.streaming.loading import load_recogniser
 from ced.streaming.settings import StreamSettings
 from ced.streaming.stream import Stream
@@ -149,7 +150,7 @@ class Model:
             self._stock,
             self.recogniser.tokenizer,
             self.recogniser.heads,
-            map(as_mono, blocks),
+            map(Downmix(settings.sample_rate).mix, map(as_frames, blocks)),
             sample_rate=settings.sample_rate,
             language=settings.language,
             prompt=settings.prompt,

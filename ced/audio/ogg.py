@@ -1,0 +1,114 @@
+"""Ogg's pages, checked before FFmpeg sees them.
+
+FFmpeg passes over a damaged page without a word, gives up after 64 KiB of them, and cannot follow a chain of
+recordings whose codec, rate or channels differ.
+"""
+
+import struct
+import zlib
+from collections import deque
+from collections.abc import Callable
+
+_CAPTURE = b"OggS\0"
+_HEADER = struct.Struct("<5xBqIIIB")  # flags, granule, serial, sequence, checksum, segments
+_FIRST_PAGE, _LAST_PAGE = 0x02, 0x04
+_READ_BYTES = 65_536
+_MIRRORED = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
+
+
+class OggPages:
+    """A file of the sound pages of one recording. `next_recording` moves on along a chain."""
+
+    def __init__(self, read: Callable[[int], bytes]) -> None:
+        self._read = read
+        self._buffer = bytearray()
+        self._bytes_read = self._bytes_checked_in_vain = 0
+        self._start_recording()
+
+    def _start_recording(self) -> None:
+        self._unread = b""
+        self._position = 0
+        self._sequences: dict[int, int] = {}
+        self._past_first_pages = self._has_begun = self._complete = False
+        self._skipped_bytes = 0
+        self._holes: deque[int] = deque()
+
+    @property
+    def lost_tail_bytes(self) -> int:
+        """What lay unreadable after the last page, unless that was meant to be the last."""
+        return 0 if self._complete else self._skipped_bytes
+
+    def lost_before(self, position: int) -> bool:
+        """Whether pages are missing ahead of this position. Each hole is told once."""
+        lost = bool(self._holes) and self._holes[0] <= position
+        while self._holes and self._holes[0] <= position:
+            self._holes.popleft()
+        return lost
+
+    def next_recording(self) -> bool:
+        self._start_recording()
+        return self._find_page() > 0
+
+    def read(self, size: int) -> bytes:
+        if not self._unread:
+            self._unread = self._take_page()
+        data, self._unread = self._unread[:size], self._unread[size:]
+        return data
+
+    def _take_page(self) -> bytes:
+        if not (size := self._find_page()):
+            return b""
+        flags, granule, serial, sequence, _, _ = _HEADER.unpack_from(self._buffer)
+        if flags & _FIRST_PAGE and self._past_first_pages:
+            return b""
+        in_sequence = sequence == self._sequences.get(serial, sequence - 1) + 1
+        # A listener who joins a broadcast gets its headers and then its latest pages, and has lost nothing.
+        if not in_sequence and (self._has_begun or self._skipped_bytes):
+            self._holes.append(self._position)
+        self._has_begun = self._has_begun or granule > 0
+        if flags & _FIRST_PAGE or serial in self._sequences:
+            self._sequences[serial] = sequence
+        self._past_first_pages = not flags & _FIRST_PAGE
+        self._complete = bool(flags & _LAST_PAGE)
+        self._position += size
+        self._skipped_bytes = 0
+        page = bytes(self._buffer[:size])
+        del self._buffer[:size]
+        return page
+
+    def _find_page(self) -> int:
+        """Bring a sound page to the front of the buffer, and give its size. At the end, 0."""
+        while self._fill(_HEADER.size):
+            start = self._buffer.find(_CAPTURE)
+            if start:
+                self._skip(start if start > 0 else len(self._buffer) - len(_CAPTURE))
+                continue
+            *_, checksum, segments = _HEADER.unpack_from(self._buffer)
+            self._fill(_HEADER.size + segments)
+            size = _HEADER.size + segments + sum(self._buffer[_HEADER.size : _HEADER.size + segments])
+            if self._fill(size):
+                if _checksum(self._buffer[:size]) == checksum:
+                    return size
+            elif self._buffer.find(_CAPTURE, 1) < 0:
+                return 0  # a recorder that is stopped leaves a cut page behind
+            # A page that lost bytes holds the start of the next, but looking inside them all is quadratic.
+            self._bytes_checked_in_vain += size
+            self._skip(1 if self._bytes_checked_in_vain < 4 * (self._bytes_read + _READ_BYTES) else size)
+        return 0
+
+    def _fill(self, size: int) -> bool:
+        while len(self._buffer) < size and (data := self._read(size - len(self._buffer))):
+            self._buffer += data
+            self._bytes_read += len(data)
+        return len(self._buffer) >= size
+
+    def _skip(self, size: int) -> None:
+        del self._buffer[:size]
+        self._skipped_bytes += size
+
+
+def _checksum(page: bytearray) -> int:
+    """Ogg's CRC is zlib's with every bit mirrored, and no inversion."""
+    page[22:26] = bytes(4)
+    mirrored = zlib.crc32(page.translate(_MIRRORED), 0xFFFF_FFFF) ^ 0xFFFF_FFFF
+    return int.from_bytes(mirrored.to_bytes(4, "little").translate(_MIRRORED), "big")

@@ -1,0 +1,117 @@
+"""A file or a pipe as FFmpeg should see it, one recording at a time."""
+
+import os
+import struct
+from typing import BinaryIO
+
+_HEAD_BYTES = 65_536
+_MAX_BOXES = 100_000
+
+
+class ByteSource:
+    """It has no name to guess from, and never waits to fill a buffer.
+
+    FFmpeg stops without a word at the end of a WAV, AIFF or MP4 file, whatever was joined to it. So this
+    ends there too, and `next_recording` moves on.
+    """
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self._read = getattr(file, "read1", file.read)
+        self._seekable = hasattr(file, "seekable") and file.seekable()
+        self._origin = file.tell() if self._seekable else 0
+        self._position = 0
+        self._peeked = b""
+        self._end: int | None = None
+        self._interrupted = False
+        self.head = b""
+
+    def begin_recording(self) -> None:
+        self._origin, self._position, self._end, self.head = self._origin + self._position, 0, None, b""
+        start = self.peek(12)
+        if start[:4] in (b"RIFF", b"FORM") and len(start) == 12:
+            size = int.from_bytes(start[4:8], "little" if start[:4] == b"RIFF" else "big")
+            self._end = 8 + size + size % 2
+        elif start[4:8] == b"ftyp" and self._seekable:
+            self._end = self._second_mp4()
+        if self._seekable and self._end is not None:
+            self.seek(self._end)
+            self._confirm_end()
+            self.seek(0)
+
+    def next_recording(self) -> bool:
+        if self._seekable and self._end is not None:
+            self.seek(self._end)
+        while self._end is not None and self.read(_HEAD_BYTES):
+            pass
+        return self._position == self._end
+
+    def raise_if_interrupted(self) -> None:
+        if self._interrupted:
+            raise KeyboardInterrupt
+
+    def peek(self, size: int) -> bytes:
+        pieces, count = [self._peeked], len(self._peeked)
+        while count < size and (data := self._take(size - count)):
+            pieces.append(data)
+            count += len(data)
+        self._peeked = b"".join(pieces)
+        return self._peeked[:size]
+
+    def read(self, size: int) -> bytes:
+        if self._position == self._end:
+            self._confirm_end()
+        if self._end is not None:
+            size = max(0, min(size, self._end - self._position))
+        data, self._peeked = self._peeked[:size], self._peeked[size:]
+        data = data or self._take(size)
+        if self._position == len(self.head) < _HEAD_BYTES:
+            self.head += data
+        self._position += len(data)
+        return data
+
+    def seekable(self) -> bool:
+        return self._seekable
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        try:
+            if whence == os.SEEK_END and self._end is None:
+                reached = self._file.seek(offset, os.SEEK_END)
+            else:
+                base = {os.SEEK_SET: 0, os.SEEK_CUR: self._position}.get(whence, self._end or 0)
+                reached = self._file.seek(self._origin + base + offset)
+        except (OSError, ValueError, OverflowError):
+            return -1  # a damaged header points outside the file, and FFmpeg knows what to do about it
+        self._position, self._peeked = reached - self._origin, b""
+        return self._position
+
+    def tell(self) -> int:
+        return self._position
+
+    def _take(self, size: int) -> bytes:
+        try:
+            return b"" if self._interrupted or not size else self._read(size)
+        except KeyboardInterrupt:  # it cannot pass through FFmpeg, which would swallow it and read again
+            self._interrupted = True
+            return b""
+
+    def _confirm_end(self) -> None:
+        """Headers often understate a file's size, so only the start of another recording ends this one."""
+        start = self.peek(12)
+        if start[8:] not in (b"WAVE", b"AIFF", b"AIFC") and start[4:8] != b"ftyp":
+            self._end = None
+
+    def _second_mp4(self) -> int | None:
+        offset = 0
+        for _ in range(_MAX_BOXES):
+            if self.seek(offset) < 0:
+                break
+            size, kind, long_size = struct.unpack(">I4sQ", self.peek(16).ljust(16, b"\0"))
+            if kind == b"ftyp" and offset:
+                return offset
+            size = long_size if size == 1 else size
+            if size < 8:
+                break
+            offset += size
+        self.seek(0)
+        return None

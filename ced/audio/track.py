@@ -1,0 +1,222 @@
+"""A recording's packets as one run of mono samples, in which every sound is where a player has it."""
+
+from collections.abc import Iterator
+from typing import cast
+
+import av
+import numpy as np
+from av.audio.stream import AudioStream
+from av.container import InputContainer
+
+from ced.audio.downmix import MAX_CHANNELS, Downmix
+from ced.audio.levels import MAX_LEVEL
+from ced.audio.losses import LONGEST_FRAME_BYTES, Holes, LostBytes
+from ced.audio.ogg import OggPages
+from ced.audio.units import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE, Samples
+from ced.errors import AudioError
+
+# Codec padding and stray tags cost healthy files a frame or two.
+TOLERATED_LOSS_SECONDS = 0.3
+
+_JITTER_SECONDS = 0.2  # recorders that stamp packets by the wall clock stray by less
+_RESTART_SECONDS = 1.0
+_SUSPECT_SECONDS = 2.0  # the timestamps may show a hole a page or a packet after it
+_SUSPECT_JITTER_SECONDS = 0.05
+_MAX_RETRIES = 100
+
+
+def holds_floats(stream: AudioStream) -> bool:
+    return stream.codec_context.name.startswith("pcm_f")
+
+
+class Track:
+    """Silence stands in for what is damaged, and for gaps in the timestamps of up to `max_gap_seconds`.
+
+    Where they jump further, or back, recordings were joined, and the sound runs straight on.
+    """
+
+    def __init__(self, sample_rate: int, max_gap_seconds: float) -> None:
+        self._sample_rate, self._max_gap_seconds = sample_rate, max_gap_seconds
+        self._downmix = Downmix(sample_rate)
+        self._shape: tuple[str, str, int] | None = None
+        self._converter: av.AudioResampler | None = None
+        self._holds_floats = self._counts_from_zero = False
+        self._seconds = self._heard_seconds = 0.0
+        self._lost_seconds = 0.0
+        self._first_loss_seconds = 0.0
+        self._suspect_until = -1.0
+        self._origin: float | None = None  # the timestamp that the track's start would have
+        self._held: tuple[av.AudioFrame, float] | None = None
+        self._heard_bytes = 0
+        self.jumped_seconds = 0.0  # of timestamps that no silence stands for
+
+    @property
+    def damage(self) -> str | None:
+        if self._lost_seconds <= TOLERATED_LOSS_SECONDS:
+            return None
+        return f"{self._lost_seconds:.1f} s could not be decoded, from {self._first_loss_seconds:.1f} s on"
+
+    def blocks(
+        self, container: InputContainer, stream: AudioStream, pages: OggPages | None
+    ) -> Iterator[Samples]:
+        """Each recording of a chain follows the one before. No block is much over a second."""
+        demuxer = container.format.name.split(",")[0]
+        self._holds_floats = holds_floats(stream)
+        self._origin, self._counts_from_zero = None, pages is not None
+        if LostBytes.suits(demuxer):
+            yield from self._by_bytes(container, stream)
+        else:
+            holes = Holes(demuxer, len(container.streams), pages)
+            yield from self._by_timestamps(container, stream, holes)
+        yield from self._drain()
+        if pages:
+            self._lose(self._seconds_of(pages.lost_tail_bytes))
+
+    def silence(self, seconds: float) -> Iterator[Samples]:
+        total = round(seconds * self._sample_rate)
+        self._seconds += total / self._sample_rate
+        for start in range(0, total, self._sample_rate):
+            yield np.zeros(min(self._sample_rate, total - start), np.float32)
+
+    def _by_bytes(self, container: InputContainer, stream: AudioStream) -> Iterator[Samples]:
+        lost = LostBytes()
+        for packet in self._packets(container, stream):
+            if lost.is_in_tag(packet):
+                continue
+            frames = self._decode(packet)
+            lost.count(packet, was_heard=bool(frames))
+            if frames:
+                seconds = self._seconds_of(lost.take())
+                self._lose(seconds)
+                yield from self.silence(min(seconds, self._max_gap_seconds))
+                self._heard_bytes += packet.size if packet.size <= LONGEST_FRAME_BYTES else 0
+            for frame in frames or ():
+                yield from self._play(frame)
+
+    def _by_timestamps(
+        self, container: InputContainer, stream: AudioStream, holes: Holes
+    ) -> Iterator[Samples]:
+        for packet in self._packets(container, None if holes.needs_every_track else stream):
+            if holes.precede(packet):
+                self._suspect()
+            if packet.stream.index != stream.index:
+                continue
+            frames = self._decode(packet)
+            if frames is None:
+                self._suspect()
+                seconds = min(1.0, max(0.0, float((packet.duration or 0) * (packet.time_base or 0))))
+                yield from self._release()
+                self._lose(seconds)
+                yield from self.silence(seconds)
+                continue
+            self._heard_bytes += packet.size
+            for frame in frames:
+                pts, time_base = frame.pts, stream.time_base
+                yield from self._place(
+                    frame, None if pts is None or not time_base else float(pts * time_base)
+                )
+        yield from self._release()
+
+    def _packets(self, container: InputContainer, stream: AudioStream | None) -> Iterator[av.Packet]:
+        """Some demuxers find their place again if asked once more. If not, the error stands."""
+        errors: list[av.FFmpegError] = []
+        while len(errors) < _MAX_RETRIES:
+            try:
+                for packet in container.demux(stream) if stream else container.demux():
+                    if packet.size:
+                        errors.clear()
+                    yield packet
+                break
+            except av.InvalidDataError as error:
+                errors.append(error)
+                self._suspect()
+            except IndexError:  # at the end, PyAV looks for the tracks that appeared after the start
+                break
+        if errors:
+            raise errors[0]
+
+    def _decode(self, packet: av.Packet) -> list[av.AudioFrame] | None:
+        try:
+            return cast(list[av.AudioFrame], packet.decode())
+        except av.FFmpegError:
+            return None
+
+    def _place(self, frame: av.AudioFrame, time: float | None) -> Iterator[Samples]:
+        """A frame that is out of step waits for the next, since one wild timestamp must move nothing."""
+        yield from self._release(next_time=time)
+        if time is not None:
+            if self._origin is None:
+                lost_start = self._counts_from_zero and self._is_suspect and time <= self._max_gap_seconds
+                self._origin = (0.0 if lost_start else time) - self._seconds
+            lead = time - self._origin - self._seconds
+            jitter = _SUSPECT_JITTER_SECONDS if self._is_suspect else _JITTER_SECONDS
+            if not -_RESTART_SECONDS <= lead <= jitter:
+                self._held = frame, lead
+                return
+        yield from self._play(frame)
+
+    def _release(self, next_time: float | None = None) -> Iterator[Samples]:
+        if self._held is None or self._origin is None:
+            return
+        (frame, lead), self._held = self._held, None
+        if next_time is not None:
+            next_lead = next_time - self._origin - self._seconds - frame.samples / frame.sample_rate
+            lead = sorted([0.0, lead, next_lead])[1]  # as far as both agree
+        if 0 <= lead <= self._max_gap_seconds:
+            self._lose(lead if self._is_suspect else 0)
+            yield from self.silence(lead)
+        else:
+            self._lose(lead if self._is_suspect and lead > 0 else 0)
+            self._origin += lead
+            self.jumped_seconds += max(lead, 0)
+        yield from self._play(frame)
+
+    def _play(self, frame: av.AudioFrame) -> Iterator[Samples]:
+        shape = (frame.format.name, frame.layout.name, frame.sample_rate)
+        if self._converter is None or shape != self._shape:  # joined files change these midway
+            check_shape(frame.sample_rate, frame.layout.nb_channels)
+            yield from self._drain()
+            self._shape = shape
+            self._converter = av.AudioResampler(format="flt", rate=self._sample_rate)
+        frame.pts = None
+        yield from map(self._mono, self._converter.resample(frame))
+        self._seconds += frame.samples / frame.sample_rate
+        self._heard_seconds += frame.samples / frame.sample_rate
+
+    def _drain(self) -> Iterator[Samples]:
+        converter, self._converter = self._converter, None
+        if converter is not None:
+            yield from map(self._mono, converter.resample(None))
+
+    def _mono(self, frame: av.AudioFrame) -> Samples:
+        frames = np.asarray(frame.to_ndarray(), np.float32).reshape(frame.samples, -1)
+        # A codec can turn damaged bytes into any number. Stored floats are the caller's to judge.
+        if not self._holds_floats and not np.abs(frames).max(initial=0) <= MAX_LEVEL:
+            self._lose(frame.samples / self._sample_rate)
+            frames = np.zeros_like(frames)
+        with np.errstate(invalid="ignore", over="ignore"):
+            return self._downmix.mix(frames)
+
+    @property
+    def _is_suspect(self) -> bool:
+        return self._heard_seconds <= self._suspect_until
+
+    def _suspect(self) -> None:
+        self._suspect_until = self._heard_seconds + _SUSPECT_SECONDS
+
+    def _seconds_of(self, size_bytes: int) -> float:
+        """At the bit rate so far."""
+        return size_bytes * self._heard_seconds / self._heard_bytes if self._heard_bytes else 0.0
+
+    def _lose(self, seconds: float) -> None:
+        if not self._lost_seconds:
+            self._first_loss_seconds = self._seconds
+        self._lost_seconds += seconds
+
+
+def check_shape(sample_rate: int, channels: int) -> None:
+    if not MIN_SAMPLE_RATE <= sample_rate <= MAX_SAMPLE_RATE:
+        limits = f"{MIN_SAMPLE_RATE} to {MAX_SAMPLE_RATE} Hz"
+        raise AudioError(f"the sample rate of {sample_rate} Hz is outside {limits}")
+    if channels > MAX_CHANNELS:
+        raise AudioError(f"the audio has {channels} channels: the limit is {MAX_CHANNELS}")

@@ -1,0 +1,118 @@
+"""Channels and float scales, by every way in."""
+
+import asyncio
+
+import numpy as np
+import pytest
+from live_server import pcm, pieces, running_server
+from media import chords, encode, film_sound
+from spoken import noise, word_errors
+
+from ced import AudioError
+from ced.audio.downmix import Downmix
+from ced.audio.wire import open_decoder
+from ced.serving.client import stream_events
+
+
+def inverted(speech):
+    return np.stack([speech, -speech], axis=1)
+
+
+def mixed(frames, size=None):
+    downmix, size = Downmix(16_000), size or len(frames)
+    return np.concatenate(
+        [downmix.mix(frames[start : start + size]) for start in range(0, len(frames), size)]
+    )
+
+
+def likeness(samples, speech):
+    return abs(np.corrcoef(samples[: len(speech)], speech[: len(samples)])[0, 1])
+
+
+@pytest.fixture(scope="module")
+def speech(clips):
+    return clips["weather"].samples
+
+
+@pytest.mark.parametrize(("spread", "layout"), [(inverted, "stereo"), (film_sound, "5.1")])
+def test_the_words_are_heard_in_files_and_arrays(tmp_path, tiny, clips, speech, spread, layout):
+    path = encode(tmp_path / "a.flac", spread(speech), "flac", layout=layout)
+    for source, offline in ((path, False), (spread(speech), False), (spread(speech), True)):
+        text = tiny.transcribe(source, language="en", offline=offline).text
+        assert word_errors(clips["weather"].text, text) <= 2
+
+
+@pytest.mark.parametrize(("spread", "layout"), [(inverted, "stereo"), (film_sound, "5.1")])
+def test_the_speech_is_kept_on_the_wire(tmp_path, speech, spread, layout):
+    frames = spread(speech)
+    recording = encode(tmp_path / "a.oga", frames, "flac", layout=layout).read_bytes()
+    for encoding, data in (("s16le", pcm(frames)), ("ogg", recording)):
+        decoder, blocks = open_decoder(encoding, frames.shape[1], 16_000), []
+        for piece in [*pieces(data, 4097), None]:
+            decoder.push(piece) if piece else decoder.end()
+            while (block := decoder.pull()) is not None:
+                blocks.append(block)
+        assert likeness(np.concatenate(blocks)[8000:], speech[8000:]) > 0.95  # once the speech has begun
+
+
+def test_the_client_mixes_and_checks_as_the_library_does(tiny, speech):
+    frames = np.round(inverted(speech) * 32767).astype(np.int16)
+
+    async def hear(url, blocks):
+        return [event async for event in stream_events(url, blocks, language="en")]
+
+    with running_server(tiny) as server:
+        events = asyncio.run(hear(server.http_url, np.array_split(frames, 7)))
+        with pytest.raises(AudioError, match="32768 for int16"):
+            asyncio.run(hear(server.http_url, [speech * 32768]))
+    assert events[-1].text
+    assert events == list(tiny.events(frames, language="en"))
+
+
+@pytest.mark.parametrize("scale", [2**15, 2**31])
+@pytest.mark.parametrize("offline", [False, True])
+def test_arrays_of_floats_scaled_like_integers_are_named(tiny, speech, scale, offline):
+    with pytest.raises(AudioError, match="scaled like integers"):
+        tiny.transcribe(speech * scale, language="en", offline=offline)
+
+
+def test_the_mix_does_not_depend_on_the_pieces(speech):
+    changing = np.concatenate([inverted(speech), np.stack([speech, speech], axis=1), inverted(speech)])
+    for frames in (changing, film_sound(speech)):
+        whole = mixed(frames)
+        assert not np.array_equal(whole, frames.mean(axis=1))
+        for size in (7, 320, 4097):
+            assert np.array_equal(mixed(frames, size), whole)
+        assert np.array_equal(mixed(np.asfortranarray(frames)), whole)
+
+
+def test_ordinary_stereo_is_the_mean_of_its_channels(clips, speech):
+    other = np.resize(clips["digits"].samples, len(speech))
+    hiss = noise(len(speech) / 16_000, 1e-3)
+    pairs = {
+        "the same": (speech, speech),
+        "one side": (0 * speech, speech),
+        "two talkers": (speech, other),
+        "spaced microphones": (speech + hiss, 0.7 * np.roll(speech, 12)),
+        "music": (speech + chords(len(speech), 0.1), speech),
+        "opposed offsets": (speech + 0.2, speech - 0.2),
+    }
+    for name, pair in pairs.items():
+        frames = np.stack(pair, axis=1)
+        assert np.array_equal(mixed(frames), frames.mean(axis=1)), name
+
+
+def test_a_talker_on_the_other_channel_is_heard_after_channels_cancelled(speech):
+    frames = np.concatenate([inverted(speech), np.stack([0 * speech, speech], axis=1)])
+    assert likeness(mixed(frames)[len(speech) :], speech) > 0.95
+
+
+@pytest.mark.parametrize("hiss", [0, 2e-3])
+def test_six_channels_lose_no_talker_outside_the_centre(clips, speech, hiss):
+    first = clips["kitchen"].samples
+    frames = noise(6 * (len(first) + len(speech)) / 16_000, hiss).reshape(-1, 6)
+    frames[len(first) :, 0] += speech
+    assert likeness(mixed(frames)[len(first) :], speech) > 0.95
+    frames[: len(first), 2] += first
+    assert likeness(mixed(frames)[: len(first)], first) > 0.95
+    assert likeness(mixed(frames)[len(first) :], speech) > 0.95
