@@ -1,10 +1,13 @@
 """The page in a real browser. Its server is real too, except where a test must choose the events."""
 
+import io
 import json
 import re
+import wave
 
+import numpy as np
 import pytest
-from live_server import PATIENCE_SECONDS, running_server, spoken, wait_until
+from live_server import PATIENCE_SECONDS, pcm, running_server, spoken, wait_until
 
 from ced.serving.limits import Limits
 
@@ -174,6 +177,17 @@ def test_a_dropped_file_is_transcribed_copied_and_downloaded(page, server, sampl
     assert times == sorted(times) and times[0] < "00:00:01,000" and times[-1] > "00:00:08,000"
     _, vtt = download(page, "VTT")
     assert vtt.startswith(f"WEBVTT\n\n{cues[0][1].replace(',', '.')}\n{cues[0][2]}\n")
+
+
+def test_a_file_with_one_channel_inverted_gives_its_words(page, server, clips):
+    samples, file = clips["kitchen"].samples, io.BytesIO()
+    with wave.open(file, "wb") as writer:
+        writer.setparams((2, 2, 16_000, 0, "NONE", ""))
+        writer.writeframes(pcm(np.stack([samples, -samples], axis=1)))
+    visit(page, server)
+    page.get_by_label("Play files").uncheck()
+    drop(page, "inverted.wav", file.getvalue())
+    expect_solid(page, "kitchen")
 
 
 def test_a_chosen_file_plays_in_real_time_and_a_bad_one_loses_nothing(page, server, clips):

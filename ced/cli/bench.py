@@ -68,7 +68,7 @@ def command(
     from ced.benchmark.speech import Speech
     from ced.benchmark.suite import PARTS, Suite
     from ced.benchmark.summary import describe, describe_trial
-    from ced.cli.destinations import check_target, open_target
+    from ced.cli.destinations import open_report
     from ced.streaming.settings import StreamSettings
 
     if unknown := [part for part in parts or () if part not in PARTS]:
@@ -87,17 +87,11 @@ def command(
         on_trial=lambda trial: print(f"{'trial':9}{describe_trial(trial)}", flush=True),
     )
     report = suite.describe()
-
-    def save() -> None:
-        if json_file:
-            check_target(json_file)
-            with open_target(json_file) as file:
-                print(json.dumps(report, indent=2), file=file)
-
-    save()  # a path that cannot be written fails now, and each part is saved as it ends
     machine = report["machine"]
-    print(f"Measuring {model} on {machine['cores']} cores of {machine['processor']}.", file=sys.stderr)
-    for part, result in suite.run(parts or PARTS):
-        report[part] = result
-        save()
-        print(f"{part:9}" + f"\n{'':9}".join(describe(part, result)), flush=True)
+    with open_report(json_file) as save:
+        save(json.dumps(report, indent=2))  # a path that cannot be written fails now
+        print(f"Measuring {model} on {machine['cores']} cores of {machine['processor']}.", file=sys.stderr)
+        for part, result in suite.run(parts or PARTS):
+            report[part] = result
+            save(json.dumps(report, indent=2))
+            print(f"{part:9}" + f"\n{'':9}".join(describe(part, result)), flush=True)

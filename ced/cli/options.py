@@ -33,7 +33,13 @@ Precision = Annotated[
 Threads = Annotated[int | None, option("--threads", "CPU threads for each operation.", "Model", "N", min=1)]
 
 Language = Annotated[
-    str | None, option("--language", "Such as en, en-US or English. Default: detect.", "Recognition", "CODE")
+    str | None,
+    option(
+        "--language",
+        "Such as en, en-US or English. Default: the model's, else detect.",
+        "Recognition",
+        "CODE",
+    ),
 ]
 Latency = Annotated[
     str | None, option("--latency", "low, balanced (the default) or accurate.", "Recognition", "PRESET")

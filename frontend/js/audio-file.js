@@ -4,6 +4,7 @@ import { Fault } from "./fault.js";
 
 const SAMPLE_RATE = 16000;
 const MAX_MEGABYTES = 200;
+const MAX_CHANNELS = 8; // the server's limit
 const TICK_MS = 40;
 const MAX_SECONDS_AHEAD = 4; // of the decoder: enough to keep it busy, and Stop still acts soon
 
@@ -31,6 +32,7 @@ class AudioFile {
   constructor(name, buffer) {
     this.name = name;
     this.duration = buffer.duration;
+    this.channels = Math.min(buffer.numberOfChannels, MAX_CHANNELS);
     this.#buffer = buffer;
   }
 
@@ -75,18 +77,19 @@ class AudioFile {
       : this.#decodedSeconds + MAX_SECONDS_AHEAD;
     const due = Math.min(this.#buffer.length, Math.floor(dueSeconds * SAMPLE_RATE));
     while (this.#listener && this.#sentSamples < due) {
-      const block = this.#mono(this.#sentSamples, Math.min(due, this.#sentSamples + SAMPLE_RATE));
-      this.#sentSamples += block.length;
+      const block = this.#interleaved(this.#sentSamples, Math.min(due, this.#sentSamples + SAMPLE_RATE));
+      this.#sentSamples += block.length / this.channels;
       this.#listener.onAudio(block);
     }
     if (this.#sentSamples === this.#buffer.length) this.#listener?.onEnd();
   }
 
-  #mono(from, to) {
-    const channels = this.#buffer.numberOfChannels;
-    const block = new Float32Array(to - from);
-    for (let channel = 0; channel < channels; channel++) {
-      this.#buffer.getChannelData(channel).subarray(from, to).forEach((sample, i) => (block[i] += sample / channels));
+  /** The server mixes the channels, since their plain mean can cancel the speech. */
+  #interleaved(from, to) {
+    const block = new Float32Array((to - from) * this.channels);
+    for (let channel = 0; channel < this.channels; channel++) {
+      const samples = this.#buffer.getChannelData(channel).subarray(from, to);
+      samples.forEach((sample, i) => (block[i * this.channels + channel] = sample));
     }
     return block;
   }

@@ -43,7 +43,7 @@ export class Connection {
     const protocols = SUBPROTOCOL_TOKEN.test(apiKey) ? ["token", apiKey] : [];
     if (apiKey && !protocols.length) url.searchParams.set("api_key", apiKey);
 
-    this.#maxUnsentBytes = MAX_UNSENT_SECONDS * settings.sample_rate * 2;
+    this.#maxUnsentBytes = MAX_UNSENT_SECONDS * settings.sample_rate * settings.channels * 2;
     this.#onClose = onClose;
     this.#socket = new WebSocket(url, protocols);
     this.#socket.onopen = () => {

@@ -42,6 +42,7 @@ class Microphone {
     this.context = context;
     this.media = media;
     this.sampleRate = context.sampleRate;
+    this.channels = 1;
   }
 
   start({ onAudio, onEnd }) {

@@ -16,7 +16,7 @@ export class Take {
     this.source = source;
     this.#handlers = handlers;
     this.#connection = new Connection({
-      settings: { ...settings, sample_rate: source.sampleRate },
+      settings: { ...settings, sample_rate: source.sampleRate, channels: source.channels },
       apiKey,
       onEvent: (event) => this.#onEvent(event),
       onClose: (fault) => {
@@ -50,7 +50,7 @@ export class Take {
   }
 
   #onAudio(samples) {
-    this.heardSeconds += samples.length / this.source.sampleRate;
+    this.heardSeconds += samples.length / this.source.channels / this.source.sampleRate;
     this.#heardAtMs = performance.now();
     this.#handlers.onAudio(samples);
     this.#connection.sendAudio(samples);
