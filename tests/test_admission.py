@@ -56,11 +56,11 @@ def twenty_seconds_ahead(lane):
 
 @pytest.mark.parametrize(("capacity", "workers"), [(3, 1), (13, 1), (40, 2)])
 def test_three_times_the_capacity_fills_the_server_and_never_puts_it_behind(capacity, workers):
-    machine = Machine(workers / (capacity + 0.5), workers)
+    machine = Machine(workers / (capacity + 0.9), workers)
     for _ in range(3 * capacity):
         machine.offer()
         machine.run(1)
-    assert 0.85 * capacity <= len(machine.senders) <= capacity
+    assert 0.75 * capacity <= len(machine.senders) <= capacity
     assert machine.states == {"ready", "full"}
     machine.senders.popitem()
     machine.run(TICK)
@@ -68,10 +68,10 @@ def test_three_times_the_capacity_fills_the_server_and_never_puts_it_behind(capa
 
 
 def test_a_crowd_that_comes_at_once_is_counted_before_it_has_cost_anything():
-    machine = Machine(0.08)
+    machine = Machine(0.075)
     machine.open()
     machine.run(5)
-    assert sum(bool(machine.offer()) for _ in range(50)) == 10
+    assert sum(bool(machine.offer()) for _ in range(50)) == 9
 
 
 def test_a_lull_lets_in_no_more_than_will_fit():

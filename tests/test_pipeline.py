@@ -141,9 +141,14 @@ def test_files_take_short_steps_beside_a_live_stream_and_batches_without_one():
 
 
 def test_an_idle_connection_does_not_shrink_the_batch():
-    waiting = [lane(200), lane(4), lane(1, background=True)]
+    waiting = [*(lane(200) for _ in range(8)), lane(4), lane(1, background=True)]
     assert chosen(*waiting, lane(0.0, ready=False)) == waiting
-    assert chosen(*waiting, lane(0.0, ready=False, spoke_at=-60)) == waiting
+    assert chosen(*waiting, lane(0.0, ready=False, stepped_at=-60, spoke_at=-60)) == waiting
+
+
+def test_files_take_small_batches_beside_a_stream_that_sends_silence():
+    files = [lane(200) for _ in range(10)]
+    assert 1 < len(chosen(*files, lane(0.0, ready=False, stepped_at=-0.04))) < len(files)
 
 
 def test_speakers_who_are_late_stay_in_the_batch_beside_a_newcomer():
@@ -153,7 +158,7 @@ def test_speakers_who_are_late_stay_in_the_batch_beside_a_newcomer():
 
 def test_an_upload_takes_one_chunk_at_a_time_only_beside_a_speaker():
     upload = lane(9, background=True)
-    assert choose_chunks([upload, lane(0.0)], [upload], now=0.0) == MAX_STEPS_AHEAD
+    assert choose_chunks([upload, lane(0.0)], [upload], now=0.0) > 1
     assert choose_chunks([upload, lane(0.0, spoke_at=-0.4)], [upload], now=0.0) == 1
 
 
@@ -166,7 +171,7 @@ def test_an_upload_encodes_several_chunks_at_once_with_the_same_events(tiny, cli
     with running([]) as pipe:
         pipe.add(Lane(listener.stream, listener.deliver, background=True))
         assert timed_text(listener.result()) == timed_text(alone["kitchen"])
-    assert max(sizes) == MAX_STEPS_AHEAD
+    assert max(sizes) > 1
 
 
 def test_no_stream_is_starved():

@@ -14,7 +14,7 @@ from ced.streaming.pipeline import STAGES, Lane
 
 BEHIND_SECONDS = 1.0
 CAUGHT_UP_SECONDS = 0.5
-FULL_SHARE = 0.9  # of the busier stage's time
+FULL_SHARE = 0.8  # of the busier stage's time. A stream costs more once its segments have grown long
 # The short memory notices a rise. The long one keeps a lull from letting in streams that will not fit.
 MEMORIES_SECONDS = (5.0, 30.0)
 FREE_SECONDS = 1.0  # a stream's first audio only waits for a chunk to fill, and would make it look cheap

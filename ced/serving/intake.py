@@ -13,7 +13,6 @@ from ced.errors import AudioError
 from ced.streaming.pipeline import Lane, Pipeline
 
 STREAM_AHEAD_SECONDS = 5.0
-UPLOAD_AHEAD_SECONDS = 10.0  # several chunks to encode at once, beyond those that wait for the decoder
 PIECE_BYTES = 16_384
 MAX_OPEN_COMMANDS = 64  # flushes and configures that are not yet answered
 
@@ -103,7 +102,6 @@ class Intake:
 
     async def _feed_samples(self) -> None:
         decoder, stream = self._decoder, self._lane.stream
-        ahead_seconds = UPLOAD_AHEAD_SECONDS if self._lane.background else STREAM_AHEAD_SECONDS
         while not self._cut:
             samples = await asyncio.to_thread(decoder.pull) if decoder.blocks else decoder.pull()
             if samples is None:
@@ -111,7 +109,7 @@ class Intake:
             stream.put_audio(samples)
             self._pipeline.wake()
             await self._until(
-                lambda: self._cut or stream.received_seconds - stream.decoded_seconds < ahead_seconds
+                lambda: self._cut or stream.received_seconds - stream.decoded_seconds < STREAM_AHEAD_SECONDS
             )
 
     def _put_end(self) -> None:

@@ -17,9 +17,11 @@ from ced.streaming.stream import Stream
 
 STAGES = ("encode", "decode")
 MAX_BATCH = 16
+UPLOAD_CHUNKS = MAX_STEPS_AHEAD // 2  # more would fill the queue, and the stages would wait for each other
 LIVE_BACKLOG_SECONDS = 3.0  # a stream with more audio than this waiting is a file, unless it is `paced`
 STARVED_SECONDS = 2.0  # a stream that has been passed over for this long joins the next batch
-SPEAKING_SECONDS = 3.0  # a stream whose last decoder step is older than this is silent
+ACTIVE_SECONDS = 3.0  # a stream with no decoder step for this long is silent, and with no step at all idle
+BATCH_BESIDE_SILENCE = 4  # files in a step while a live stream sends silence, which may end at any moment
 
 
 class Update(NamedTuple):
@@ -42,6 +44,7 @@ class Lane:
     paced: bool = False  # its audio comes no faster than speech, so any backlog is the server's doing
     running: set[str] = field(default_factory=set)
     served_at: dict[str, float] = field(default_factory=lambda: dict.fromkeys(STAGES, time.monotonic()))
+    stepped_at: float = -math.inf
     spoke_at: float = -math.inf
     busy_seconds: dict[str, float] = field(default_factory=lambda: dict.fromkeys(STAGES, 0.0))  # its shares
 
@@ -79,6 +82,8 @@ def choose_batch(lanes: list[Lane], stage: str, idle_workers: int, now: float) -
         # The speaker will need this worker at any moment, so keep the step short. Taking the smallest
         # backlog first lets a client that has resent some audio catch up ahead of any file.
         return starved or sorted(behind, key=lambda lane: (lane.background, lane.backlog_seconds))[:1]
+    if any(lane.live and now - lane.stepped_at < ACTIVE_SECONDS for lane in lanes):
+        return share(behind)[:BATCH_BESIDE_SILENCE]
     return share(behind)
 
 
@@ -86,11 +91,11 @@ def choose_chunks(lanes: list[Lane], batch: list[Lane], now: float) -> int:
     """Chunks of each stream to encode at once. Only uploads, which show no progress, take several."""
     if _has_speaker(lanes, now) or not all(lane.background for lane in batch):
         return 1
-    return max(MAX_STEPS_AHEAD // len(batch), 1)
+    return UPLOAD_CHUNKS
 
 
 def _has_speaker(lanes: list[Lane], now: float) -> bool:
-    return any(lane.live and now - lane.spoke_at < SPEAKING_SECONDS for lane in lanes)
+    return any(lane.live and now - lane.spoke_at < ACTIVE_SECONDS for lane in lanes)
 
 
 class Pipeline:
@@ -156,9 +161,9 @@ class Pipeline:
             for lane in batch:
                 lane.running.remove(stage)
                 lane.busy_seconds[stage] += seconds / len(batch)
-                lane.served_at[stage] = time.monotonic()
+                lane.served_at[stage] = lane.stepped_at = time.monotonic()
                 if stage == "decode":
-                    lane.spoke_at = lane.served_at[stage]
+                    lane.spoke_at = lane.stepped_at
                 self._report(lane, events.get(lane.stream, []), faults.get(lane.stream))
             self._changed.notify_all()
         return True
