@@ -17,6 +17,7 @@ NAMES = "Kubernetes, Grafana, ComfyUI, PostgreSQL, Siobhan"
         ('He said "Go!"', ' He said "Go!"'),
         ("東京、大阪", " 東京、大阪。"),
         ("यह दिल्ली है।", " यह दिल्ली है।"),
+        ("i think so. yes it is...", " i think so. Yes it is."),
         (" , ", ""),
     ],
 )

@@ -6,7 +6,7 @@ import numpy as np
 
 from ced.audio.units import Samples
 
-MAX_LEVEL = 128.0  # 42 dB over full scale: words are still right at 100, garbled at 300 and gone at 1000
+MAX_LEVEL = 256.0  # 48 dB over full scale: words are still right at 200, garbled at 300 and gone at 1000
 SCALE_SECONDS = 30
 
 _INTEGER_SCALES = (2**15, 2**23, 2**31)

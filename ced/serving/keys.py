@@ -11,7 +11,8 @@ from ced.errors import SettingsError
 MAX_FILE_CHARACTERS = 2**20
 
 _COMMENT = re.compile(r"(^|\s)#.*")
-_GENERATED = re.compile(r"(?=.*\d)[\w+/=.~-]{20,}", re.ASCII)  # nobody writes such a word as a note
+# Nobody writes such a word as a note.
+_GENERATED = re.compile(r"(?=.*\d|.{32})[\w+/=.~-]{20,}", re.ASCII)
 _WORD = r"[^\W\d]+([.-][^\W\d]+)*"
 # Rules, brackets, headings, other formats' comments and a spreadsheet's header.
 _LABEL = re.compile(
