@@ -4,21 +4,11 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from ced.errors import AudioError, CedError, ModelError, SettingsError, StreamClosedError
-from ced.streaming.events import (
-    Commit,
-    Configured,
-    Done,
-    Event,
-    Flushed,
-    Partial,
-    Segment,
-    SpeechStart,
-    Transcript,
-    Word,
-)
+from ced.events import Commit, Configured, Done, Event, Flushed, Partial, Segment, SpeechStart, Word
+from ced.text.transcript import Transcript
 
 if TYPE_CHECKING:
-    from ced.streaming.model import Model, load
+    from ced.model import Model, load
 
 # ONNX Runtime sends usage data to its makers unless this is set before it is imported.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -48,7 +38,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     # Importing torch takes seconds, which `ced --help` and the websocket client should not pay.
     if name in ("Model", "load"):
-        from ced.streaming import model
+        from ced import model
 
         return getattr(model, name)
     raise AttributeError(f"module 'ced' has no attribute {name!r}")

@@ -3,11 +3,9 @@
 Times are seconds from the start of the stream. `audio_time` is how much input an event depends on.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import MISSING, asdict, dataclass, fields
 from typing import Any, ClassVar, Literal, get_args
-
-from ced.streaming.spelling import spelled_words
 
 SegmentReason = Literal["pause", "length", "flush", "end"]
 
@@ -127,36 +125,3 @@ def _build(kind: Any, record: Mapping[str, Any]) -> Any:
             if field.name in record or field.default is MISSING
         }
     )
-
-
-@dataclass(frozen=True)
-class Transcript:
-    """A whole recording's committed text. `language` is that of most of the text."""
-
-    text: str
-    words: tuple[Word, ...]
-    segments: tuple[Segment, ...]
-    language: str | None
-    duration: float
-
-    @classmethod
-    def from_events(cls, events: Iterable[Event]) -> "Transcript":
-        commits: list[Commit] = []
-        segments: list[Segment] = []
-        duration = 0.0
-        for event in events:
-            duration = event.audio_time
-            if isinstance(event, Commit):
-                commits.append(event)
-            elif isinstance(event, Segment) and event.text:
-                segments.append(event)
-        characters: dict[str | None, int] = {}
-        for segment in segments:
-            characters[segment.language] = characters.get(segment.language, 0) + len(segment.text)
-        return cls(
-            text="".join(commit.text for commit in commits),
-            words=spelled_words(commits),
-            segments=tuple(segments),
-            language=max(characters, key=characters.__getitem__, default=None),
-            duration=duration,
-        )

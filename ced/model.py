@@ -13,19 +13,20 @@ import torch
 
 from ced.audio.arrays import as_frames
 from ced.audio.downmix import Downmix
-from ced.audio.files import AudioReader
-from ced.audio.pacing import LARGE_BLOCK_SECONDS, gathered
+from ced.audio.io.files import AudioReader
+from ced.audio.io.pacing import LARGE_BLOCK_SECONDS, gathered
 from ced.audio.units import SAMPLE_RATE
+from ced.engine.devices import choose_device, choose_precision
+from ced.engine.loading import load_recogniser
 from ced.errors import AudioError, SettingsError
-from ced.nn.adapter import identifying_bytes
-from ced.nn.checkpoint import Checkpoint
-from ced.nn.devices import choose_device, choose_precision
-from ced.nn.network import Network
+from ced.events import Done, Event
+from ced.settings import StreamSettings
 from ced.streaming.baseline import baseline_events
-from ced.streaming.events import Done, Event, Transcript
-from ced.streaming.loading import load_recogniser
-from ced.streaming.settings import StreamSettings
 from ced.streaming.stream import Stream
+from ced.text.transcript import Transcript
+from ced.whisper.adapter import identifying_bytes
+from ced.whisper.checkpoint import Checkpoint
+from ced.whisper.network import Network
 
 Source = str | os.PathLike[str] | BinaryIO | np.ndarray | Iterable[np.ndarray]
 

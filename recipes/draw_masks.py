@@ -13,8 +13,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from ced.nn.cache import Memory
-from ced.nn.masked import ChunkPlan
+from ced.engine.cache import Memory
+from ced.whisper.masks import ChunkPlan
 
 FRAMES, CHUNK, LOOK_AHEAD = 20, 4, 2
 TOKENS_PER_CHUNK = 2

@@ -13,9 +13,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import ced
-from ced.decoding.guesses import Candidate, Heard
-from ced.decoding.policy import CommitPolicy, MarginRule
-from ced.evaluation.corpora import load_corpus
+from ced.data.corpora import load_corpus
+from ced.decoding.commit.head import CommitPolicy, MarginRule
+from ced.decoding.records import Candidate, Heard
 from ced.streaming.stream import Stream
 from ced.training.calibration import PatientPolicy, spelling
 

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import settings
 
 import ced
-from ced.audio.files import read_audio
-from ced.resources import samples_dir
+from ced.audio.io.files import read_audio
+from ced.support.resources import samples_dir
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

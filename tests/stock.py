@@ -7,11 +7,11 @@ import torch
 
 from ced.audio.mel import window_mel
 from ced.audio.units import WINDOW_FRAMES
-from ced.decoding.tokenizer import Tokenizer
-from ced.nn.cache import Cache
-from ced.nn.checkpoint import Checkpoint
-from ced.nn.network import Network
-from ced.nn.passes import AlignmentHeads, TokenRequest, decode_tokens, encode_window
+from ced.engine.cache import Cache
+from ced.engine.eager import AlignmentHeads, TokenRequest, decode_tokens, encode_window
+from ced.text.tokenizer import Tokenizer
+from ced.whisper.checkpoint import Checkpoint
+from ced.whisper.network import Network
 
 
 class Stock(NamedTuple):

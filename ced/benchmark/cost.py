@@ -12,10 +12,10 @@ from torch import Tensor, nn
 
 from ced.audio.units import Samples
 from ced.benchmark.speech import Speech
-from ced.nn.network import Network, Stack
-from ced.streaming.model import Model
-from ced.streaming.pipeline import STAGES
-from ced.streaming.stages import decode_step, encode_step
+from ced.engine.batching import decode_step, encode_step
+from ced.model import Model
+from ced.streaming.scheduler import STAGES
+from ced.whisper.network import Network, Stack
 
 ROW_COUNTS = (1, 8, 32, 256)
 SECONDS_FOR_EACH_RATE = 0.3

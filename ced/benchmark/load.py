@@ -12,9 +12,9 @@ import numpy as np
 
 from ced.benchmark.server import ChildServer, resident_mb
 from ced.benchmark.speech import BLOCK_SECONDS, Speech
-from ced.serving.client import RemoteStream, connect
-from ced.serving.faults import ServingError
-from ced.streaming.events import Commit, Configured, Flushed
+from ced.client.connection import RemoteStream, connect
+from ced.client.faults import ServingError
+from ced.events import Commit, Configured, Flushed
 
 HELD_P95_MS = 500
 OVERLOAD_FACTOR = 3

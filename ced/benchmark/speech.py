@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ced.audio.files import read_audio
+from ced.audio.io.files import read_audio
 from ced.audio.units import SAMPLE_RATE, Samples
 from ced.errors import AudioError
-from ced.resources import samples_dir
+from ced.support.resources import samples_dir
 
 BLOCK_SECONDS = 0.04
 BLOCK_SAMPLES = round(BLOCK_SECONDS * SAMPLE_RATE)

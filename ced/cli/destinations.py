@@ -8,8 +8,8 @@ from typing import TextIO
 
 from ced.cli.messages import print_error
 from ced.errors import SettingsError
-from ced.storage import open_text
-from ced.streaming.formats import FORMATS
+from ced.support.storage import open_text
+from ced.text.formats import FORMATS
 
 STANDARD_INPUT = "-"
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from threading import Event
 from typing import TYPE_CHECKING, Any, TextIO
 
-from ced.audio.files import AudioReader
-from ced.audio.pacing import gathered, paced
+from ced.audio.io.files import AudioReader
+from ced.audio.io.pacing import gathered, paced
 from ced.audio.units import Samples
 from ced.cli.destinations import STANDARD_INPUT, open_target
 from ced.cli.interrupt import INTERRUPTED_EXIT_CODE, stop_request
@@ -18,10 +18,10 @@ from ced.cli.messages import print_error
 from ced.cli.output import Output
 from ced.cli.progress import Progress, clock
 from ced.errors import AudioError
-from ced.streaming.events import Done
+from ced.events import Done
 
 if TYPE_CHECKING:
-    from ced.streaming.model import Model
+    from ced.model import Model
 
 
 class _Fault(Exception):

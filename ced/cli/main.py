@@ -39,8 +39,8 @@ def build_app(names: tuple[str, ...] = COMMANDS) -> typer.Typer:
     )
     app.callback()(_root)
     for name in names:
-        if find_spec(f"ced.cli.{name}"):
-            app.command(name)(import_module(f"ced.cli.{name}").command)
+        if find_spec(f"ced.cli.commands.{name}"):
+            app.command(name)(import_module(f"ced.cli.commands.{name}").command)
     return app
 
 

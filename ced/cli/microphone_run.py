@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ced.audio.microphone import InputDevice, Microphone
+from ced.audio.io.microphone import InputDevice, Microphone
 from ced.audio.units import Samples
 from ced.cli.destinations import open_target
 from ced.cli.interrupt import stop_request
@@ -20,10 +20,10 @@ from ced.cli.messages import printable
 from ced.cli.output import Output
 from ced.cli.progress import clock
 from ced.errors import AudioError
-from ced.streaming.events import Done, Event
+from ced.events import Done, Event
 
 if TYPE_CHECKING:
-    from ced.streaming.model import Model
+    from ced.model import Model
 
 METER_CELLS = 20
 METER_RANGE_DB = 60
@@ -59,7 +59,7 @@ class MicrophoneRun:
                 self._write(output, event)
 
     def listen_through(self, url: str, api_key: str | None, settings: dict[str, Any]) -> None:
-        from ced.serving.client import stream_events
+        from ced.client.connection import stream_events
 
         async def converse(output: Output) -> None:
             rate = self._microphone.device.sample_rate

@@ -88,7 +88,7 @@ def recognition(
     vad: bool,
 ) -> dict[str, Any]:
     """Arguments for `Model.stream`, checked now so that a slip in a flag does not wait for the model."""
-    from ced.streaming.settings import StreamSettings
+    from ced.settings import StreamSettings
 
     settings: dict[str, Any] = {"language": language, "latency": latency, "prompt": prompt, "vad": vad}
     settings |= {"chunk_ms": chunk_ms, "look_ahead_ms": look_ahead_ms, "endpoint_ms": endpoint_ms}

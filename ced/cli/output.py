@@ -12,8 +12,8 @@ from rich.live import Live
 from rich.text import Text
 
 from ced.cli.messages import printable
-from ced.streaming.events import Commit, Done, Event, Partial, Segment
-from ced.streaming.formats import TextFormatter, make_formatter
+from ced.events import Commit, Done, Event, Partial, Segment
+from ced.text.formats import TextFormatter, make_formatter
 
 REFRESHES_PER_SECOND = 10
 

@@ -16,14 +16,14 @@ from websockets.exceptions import ConnectionClosed
 from ced.audio.arrays import as_frames
 from ced.audio.downmix import Downmix
 from ced.audio.units import SAMPLE_RATE
+from ced.client.dialing import dial, error_from_dict, stream_url
+from ced.client.faults import ServingError
+from ced.client.feeding import feed
+from ced.client.outgoing import SAMPLE_BYTES, Outgoing, to_s16le
+from ced.client.splice import Splicer
 from ced.errors import StreamClosedError
-from ced.serving.dialing import dial, error_from_dict, stream_url
-from ced.serving.faults import ServingError
-from ced.serving.feeding import feed
-from ced.serving.outgoing import SAMPLE_BYTES, Outgoing, to_s16le
-from ced.serving.splice import Splicer
-from ced.streaming.events import Configured, Done, Event, Flushed, event_from_dict
-from ced.streaming.settings import check_chunk_ms, check_look_ahead_ms
+from ced.events import Configured, Done, Event, Flushed, event_from_dict
+from ced.settings import check_chunk_ms, check_look_ahead_ms
 
 __all__ = ["RemoteStream", "ServingError", "connect", "stream_events"]
 

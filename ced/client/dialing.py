@@ -10,9 +10,9 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import InvalidStatus, WebSocketException
 
+from ced.client.faults import ServingError
 from ced.errors import SettingsError
 from ced.serving.config import is_loopback
-from ced.serving.faults import ServingError
 
 STREAM_PATH = "/v1/stream"
 OPEN_SECONDS = 30.0

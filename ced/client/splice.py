@@ -8,7 +8,7 @@ import re
 from dataclasses import replace
 from itertools import accumulate
 
-from ced.streaming.events import (
+from ced.events import (
     MAX_DONE_CHARACTERS,
     Commit,
     Done,

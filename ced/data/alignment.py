@@ -8,9 +8,9 @@ import numpy as np
 import torch
 
 from ced.audio.units import FRAME_SAMPLES, FRAMES_PER_SECOND, SAMPLE_RATE, Samples
-from ced.decoding.languages import language_code
+from ced.data.clips import Clip, CorpusError, TimedWord
 from ced.errors import AudioError, CedError, ModelError
-from ced.evaluation.clips import Clip, CorpusError, TimedWord
+from ced.text.languages import language_code
 
 ENGLISH_MODEL = "facebook/wav2vec2-base-960h"
 MAX_CLIP_SECONDS = 600  # the search keeps a table of frames x letters

@@ -14,7 +14,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import DownloadColumn, Progress
 
-from ced.evaluation.clips import CorpusError
+from ced.data.clips import CorpusError
 
 ARCHIVE_SUFFIXES = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar", ".zip")
 LIBRISPEECH_URL = "https://www.openslr.org/resources/12"

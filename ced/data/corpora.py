@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from ced.evaluation.archives import ARCHIVE_SUFFIXES, LIBRISPEECH_SETS, fetch_librispeech, unpack
-from ced.evaluation.clips import Clip, Corpus, CorpusError
-from ced.evaluation.folders import AUDIO_SUFFIXES, read_folder, read_lone_clip
-from ced.evaluation.manifests import read_manifest
+from ced.data.archives import ARCHIVE_SUFFIXES, LIBRISPEECH_SETS, fetch_librispeech, unpack
+from ced.data.clips import Clip, Corpus, CorpusError
+from ced.data.folders import AUDIO_SUFFIXES, read_folder, read_lone_clip
+from ced.data.manifests import read_manifest
 
 __all__ = ["Clip", "Corpus", "CorpusError", "load_corpus"]
 

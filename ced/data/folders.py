@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from ced.evaluation.clips import Clip, CorpusError
-from ced.evaluation.textfiles import read_text
+from ced.data.clips import Clip, CorpusError
+from ced.data.textfiles import read_text
 
 AUDIO_SUFFIXES = frozenset(
     {".aac", ".aif", ".aiff", ".amr", ".au", ".caf", ".flac", ".m4a", ".mka", ".mkv", ".mov", ".mp3"}

@@ -10,9 +10,9 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from ced.evaluation.clips import Clip, CorpusError, TimedWord
-from ced.evaluation.textfiles import read_json_lines, read_text
-from ced.storage import write_atomically
+from ced.data.clips import Clip, CorpusError, TimedWord
+from ced.data.textfiles import read_json_lines, read_text
+from ced.support.storage import write_atomically
 
 # For each field, the names that it goes by, in order of preference.
 FIELD_NAMES = {

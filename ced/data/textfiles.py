@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ced.evaluation.clips import CorpusError
+from ced.data.clips import CorpusError
 
 MAX_TEXT_FILE_BYTES = 2 << 30
 

@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ced.audio.units import FRAMES_PER_SECOND
-from ced.decoding.guesses import Guess, Heard
 from ced.decoding.recogniser import Passes, Recogniser
+from ced.decoding.records import Guess, Heard
 from ced.decoding.timing import SINK_FRAMES
-from ced.nn.cache import Cache
-from ced.nn.passes import TokenRequest
+from ced.engine.cache import Cache
+from ced.engine.eager import TokenRequest
 
 MAX_TOKENS_PER_SECOND = 30  # scripts that take several tokens a character come near this
 _EDGE_FRAMES = 8

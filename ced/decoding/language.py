@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from ced.audio.units import FRAMES_PER_SECOND
-from ced.decoding.guesses import Guess, Heard
-from ced.decoding.tokenizer import Tokenizer
+from ced.decoding.records import Guess, Heard
+from ced.text.tokenizer import Tokenizer
 
 CERTAIN_VOICE = 0.975
 _PATIENCE_SECONDS = 3.0  # of speech, after which the best guess stands

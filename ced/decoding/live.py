@@ -5,15 +5,15 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ced.audio.units import FRAMES_PER_SECOND
-from ced.decoding.detection import CERTAIN_VOICE, Impression, LanguageTracker
-from ced.decoding.guesses import Candidate, Heard
-from ced.decoding.hypothesis import MAX_TOKENS_PER_SECOND, Context, Hypothesis, decode_on
+from ced.decoding.greedy import MAX_TOKENS_PER_SECOND, Context, Hypothesis, decode_on
+from ced.decoding.language import CERTAIN_VOICE, Impression, LanguageTracker
 from ced.decoding.recogniser import Passes, Recogniser
-from ced.decoding.scripts import continues_word, is_spoken_symbol
+from ced.decoding.records import Candidate, Heard
 from ced.decoding.timing import token_spans
-from ced.decoding.words import Piece, split_pieces
-from ced.nn.cache import Cache
-from ced.nn.passes import TokenRequest
+from ced.engine.cache import Cache
+from ced.engine.eager import TokenRequest
+from ced.text.scripts import continues_word, is_spoken_symbol
+from ced.text.words import Piece, split_pieces
 
 _RECOMPUTED_TOKENS = 4  # their cache entries were made with less audio than there is now
 _PAUSE_FRAMES = 15

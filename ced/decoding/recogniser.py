@@ -8,12 +8,12 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from ced.decoding.policy import CommitPolicy
-from ced.decoding.scripts import continues_word
-from ced.decoding.tokenizer import Tokenizer
-from ced.nn.network import Network
-from ced.nn.passes import AlignmentHeads, TokenRequest, TokenResult
-from ced.nn.silence import Silence
+from ced.decoding.commit.head import CommitPolicy
+from ced.engine.eager import AlignmentHeads, TokenRequest, TokenResult
+from ced.text.scripts import continues_word
+from ced.text.tokenizer import Tokenizer
+from ced.whisper.network import Network
+from ced.whisper.silence import Silence
 
 # The first bytes of letters in scripts with spaces, such as Devanagari and Hangul, which take several tokens.
 _SPACED_LEAD_BYTES = {*range(0xC3, 0xE2), *range(0xEA, 0xEE)}

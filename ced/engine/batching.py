@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, TypeVar
 import torch
 from torch import Tensor
 
-from ced.nn.passes import ChunkRequest, TokenRequest, TokenResult, decode_tokens, encode_chunks
-from ced.streaming.events import Event
+from ced.engine.eager import ChunkRequest, TokenRequest, TokenResult, decode_tokens, encode_chunks
+from ced.events import Event
 from ced.streaming.steps import Chunk, Step
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
-from ced.nn.network import Stack
+from ced.whisper.network import Stack
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
-from ced.nn.cache import Cache
-from ced.nn.network import Network
+from ced.engine.cache import Cache
+from ced.whisper.network import Network
 
 AlignmentHeads = dict[int, list[int]]  # decoder layer -> its heads that follow the audio
 

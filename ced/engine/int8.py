@@ -6,8 +6,8 @@ The graphs are built from the reference path's modules. The attention and the ca
 import torch
 from torch import Tensor, nn
 
-from ced.nn.graphs import Graph, Program
-from ced.nn.network import CrossAttend, CrossAttention, FeedForward, Network, SelfAttend, SelfAttention
+from ced.engine.graphs import Graph, Program
+from ced.whisper.network import CrossAttend, CrossAttention, FeedForward, Network, SelfAttend, SelfAttention
 
 
 class Int8Linear(nn.Module):

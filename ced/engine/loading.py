@@ -5,15 +5,15 @@ from pathlib import Path
 
 import torch
 
-from ced.decoding.policy import CommitHead, MarginRule
+from ced.decoding.commit.head import CommitHead, MarginRule
 from ced.decoding.recogniser import Recogniser
-from ced.decoding.tokenizer import Tokenizer
+from ced.engine.int8 import quantise
 from ced.errors import ModelError
-from ced.nn.adapter import Adapter, read_metadata
-from ced.nn.checkpoint import Checkpoint, fingerprint
-from ced.nn.int8 import quantise
-from ced.nn.silence import encode_silence
-from ced.resources import models_dir
+from ced.support.resources import models_dir
+from ced.text.tokenizer import Tokenizer
+from ced.whisper.adapter import Adapter, read_metadata
+from ced.whisper.checkpoint import Checkpoint, fingerprint
+from ced.whisper.silence import encode_silence
 
 
 @dataclass(frozen=True)

@@ -7,16 +7,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ced.evaluation.figures import Figures
-from ced.evaluation.plot import plot_svg
-from ced.evaluation.report import report_html
+from ced.evaluation.metrics.figures import Figures
+from ced.evaluation.report.page import report_html
+from ced.evaluation.report.plot import plot_svg
+from ced.evaluation.report.tables import build_tables, to_markdown
 from ced.evaluation.results import Entry, ScoredRun, build_results, clip_records, distinct
-from ced.evaluation.runner import Job, Run, run_job
-from ced.evaluation.systems import System
-from ced.evaluation.tables import build_tables, to_markdown
-from ced.evaluation.traces import SavedRun
+from ced.evaluation.run.runner import Job, Run, run_job
+from ced.evaluation.run.systems import System
+from ced.evaluation.run.traces import SavedRun
 from ced.evaluation.workspace import check_writable, progress_bars
-from ced.storage import write_atomically
+from ced.support.storage import write_atomically
 
 
 def evaluate(

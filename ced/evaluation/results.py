@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import ced
-from ced.decoding.languages import language_code
-from ced.evaluation import figures
-from ced.evaluation.clips import Clip, Corpus
-from ced.evaluation.figures import Figures
-from ced.evaluation.runner import Run
-from ced.evaluation.scoring import ClipScore, score_clip
-from ced.evaluation.systems import System
-from ced.evaluation.traces import Failure, Trace
+from ced.data.clips import Clip, Corpus
+from ced.evaluation.metrics import figures
+from ced.evaluation.metrics.figures import Figures
+from ced.evaluation.metrics.scoring import ClipScore, score_clip
+from ced.evaluation.run.runner import Run
+from ced.evaluation.run.systems import System
+from ced.evaluation.run.traces import Failure, Trace
+from ced.text.languages import language_code
 
 RESULTS_VERSION = 1
 

@@ -12,12 +12,12 @@ from starlette.routing import BaseRoute, Mount, Route, WebSocketRoute
 from starlette.staticfiles import StaticFiles
 from starlette.websockets import WebSocket
 
-from ced.resources import frontend_dir
-from ced.serving import native, sockets
-from ced.serving.deepgram import listen
-from ced.serving.faults import ServingError
-from ced.serving.openai import files, realtime
+from ced.client.faults import ServingError
+from ced.serving.protocols import native, sockets
+from ced.serving.protocols.deepgram import listen
+from ced.serving.protocols.openai import files, realtime
 from ced.serving.service import Service
+from ced.support.resources import frontend_dir
 
 PROTOCOLS = (native.routes, listen.routes, realtime.routes, files.routes)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ced.serving.keys import read_api_keys as read_api_keys
+from ced.serving.access.keys import read_api_keys as read_api_keys
 from ced.serving.limits import Limits
 
 DEFAULT_HOST = "127.0.0.1"

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from ced.errors import CedError, SettingsError
+from ced.serving.access.keys import read_api_keys
 from ced.serving.config import ServerConfig, split_list
-from ced.serving.keys import read_api_keys
 from ced.serving.limits import Limits
 
 _MODEL_ARGS = ("adapter", "device", "precision", "threads")
@@ -36,9 +36,9 @@ def build(args: Mapping[str, Any]) -> Any:
 
 def _make_app(args: Mapping[str, Any]) -> Any:
     """Runs in each replica, so the model and the keys never pass through Ray's own state."""
+    from ced.model import load
     from ced.serving.app import create_app
     from ced.serving.service import Service
-    from ced.streaming.model import load
 
     key_file, origins = args.get("api_key_file"), args.get("allow_origin")
     config = ServerConfig(

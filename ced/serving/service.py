@@ -8,18 +8,18 @@ from typing import Any
 
 from starlette.requests import HTTPConnection
 
-from ced.audio.containers import CONTAINER_ENCODINGS
+from ced.audio.io.containers import CONTAINER_ENCODINGS
+from ced.audio.io.wire import open_decoder
 from ced.audio.units import SAMPLE_RATE
-from ced.audio.wire import open_decoder
+from ced.client.faults import ServingError
 from ced.errors import SettingsError
-from ced.serving import auth, refusals
-from ced.serving.admission import Admission
+from ced.model import Model
+from ced.serving.access import auth, refusals
+from ced.serving.access.admission import Admission
 from ced.serving.config import ServerConfig
-from ced.serving.faults import ServingError
 from ced.serving.metrics import Metrics
-from ced.serving.session import Session
-from ced.streaming.model import Model
-from ced.streaming.pipeline import Pipeline
+from ced.serving.sessions.session import Session
+from ced.streaming.scheduler import Pipeline
 
 OBSERVE_SECONDS = 0.1
 

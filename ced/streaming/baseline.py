@@ -9,12 +9,12 @@ import soxr
 from ced.audio.units import FRAMES_PER_SECOND, SAMPLE_RATE, Samples
 from ced.decoding.offline.longform import LongForm
 from ced.decoding.offline.phrases import Phrase
-from ced.decoding.scripts import continues_word
-from ced.decoding.tokenizer import Tokenizer
+from ced.engine.eager import AlignmentHeads
 from ced.errors import AudioError, SettingsError
-from ced.nn.network import Network
-from ced.nn.passes import AlignmentHeads
-from ced.streaming.events import MAX_DONE_CHARACTERS, Commit, Done, Event, Segment, SegmentReason, Word
+from ced.events import MAX_DONE_CHARACTERS, Commit, Done, Event, Segment, SegmentReason, Word
+from ced.text.scripts import continues_word
+from ced.text.tokenizer import Tokenizer
+from ced.whisper.network import Network
 
 MAX_BEAM_SIZE = 16
 _PAUSE_FRAMES = FRAMES_PER_SECOND  # room enough for a subtitle to linger

@@ -11,8 +11,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ced.streaming.events import Event
-from ced.streaming.stages import MAX_STEPS_AHEAD, StageError, decode_step, encode_step
+from ced.engine.batching import MAX_STEPS_AHEAD, StageError, decode_step, encode_step
+from ced.events import Event
 from ced.streaming.stream import Stream
 
 STAGES = ("encode", "decode")

@@ -9,12 +9,12 @@ from ced.audio.mel import CONTEXT_SAMPLES, StreamingMel, samples_needed
 from ced.audio.resample import Resampler
 from ced.audio.units import FRAME_MS, FRAME_SAMPLES, FRAMES_PER_SECOND, SAMPLE_RATE, Samples
 from ced.audio.vad import VAD_SAMPLES
-from ced.decoding.guesses import Heard
-from ced.streaming.events import Configured, Flushed, SegmentReason, SpeechStart
+from ced.decoding.records import Heard
+from ced.events import Configured, Flushed, SegmentReason, SpeechStart
+from ced.settings import CHUNK_MS_RANGE, LOOK_AHEAD_MS_RANGE, StreamSettings
+from ced.streaming.audio_buffer import Tape
 from ced.streaming.inbox import Command, Configure, Flush
-from ced.streaming.settings import CHUNK_MS_RANGE, LOOK_AHEAD_MS_RANGE, StreamSettings
 from ced.streaming.steps import Chunk, End, Step, Verdict
-from ced.streaming.tape import Tape
 
 _CUT_FRAMES = 16 * FRAMES_PER_SECOND
 _LEAD_IN_SAMPLES = 18 * FRAME_SAMPLES

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from ced.audio.mel import Mel
-from ced.decoding.guesses import Heard
-from ced.streaming.events import Configured, Flushed, SegmentReason, SpeechStart
+from ced.decoding.records import Heard
+from ced.events import Configured, Flushed, SegmentReason, SpeechStart
 
 
 @dataclass(frozen=True)

@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 
 from ced.decoding.recogniser import Passes, Recogniser
+from ced.engine.batching import MAX_STEPS_AHEAD, StageError, run_until_idle
+from ced.engine.cache import Cache
+from ced.engine.eager import ChunkRequest
 from ced.errors import StreamClosedError
-from ced.nn.cache import Cache
-from ced.nn.passes import ChunkRequest
-from ced.streaming.events import Done, Event
+from ced.events import Done, Event
+from ced.settings import StreamSettings, check_chunk_ms, check_look_ahead_ms
 from ced.streaming.inbox import Configure, Flush, Inbox
 from ced.streaming.segmenter import MAX_SEGMENT_FRAMES, Segmenter
-from ced.streaming.settings import StreamSettings, check_chunk_ms, check_look_ahead_ms
-from ced.streaming.stages import MAX_STEPS_AHEAD, StageError, run_until_idle
 from ced.streaming.steps import Chunk, Step, Verdict
 from ced.streaming.transcriber import Transcriber
 

@@ -5,13 +5,11 @@ from dataclasses import replace
 from torch import Tensor
 
 from ced.audio.units import FRAMES_PER_SECOND
-from ced.decoding.detection import LanguageTracker
+from ced.decoding.language import LanguageTracker
 from ced.decoding.live import SegmentDecoder, Settled, safe_frames
-from ced.decoding.prompts import prompt_tokens
 from ced.decoding.recogniser import Passes, Recogniser
-from ced.decoding.scripts import continues_word
-from ced.nn.cache import Cache
-from ced.streaming.events import (
+from ced.engine.cache import Cache
+from ced.events import (
     MAX_DONE_CHARACTERS,
     Commit,
     Done,
@@ -22,9 +20,11 @@ from ced.streaming.events import (
     SpeechStart,
     Word,
 )
+from ced.settings import StreamSettings
 from ced.streaming.segmenter import MAX_SEGMENT_FRAMES
-from ced.streaming.settings import StreamSettings
 from ced.streaming.steps import Chunk, End, Step, Verdict
+from ced.text.prompts import prompt_tokens
+from ced.text.scripts import continues_word
 
 _PROMPT_SHARE = 3  # at most a third of the decoder's positions go to the prompt
 _JOINED_WORDS_FRAMES = 8  # a shorter gap between two words' attention is no pause

@@ -8,8 +8,9 @@ from dataclasses import asdict
 from typing import Any, Literal, get_args
 
 from ced.errors import SettingsError
-from ced.streaming.events import Commit, Done, Event, Segment, Transcript
-from ced.streaming.subtitles import Cue, CueCutter
+from ced.events import Commit, Done, Event, Segment
+from ced.text.subtitles import Cue, CueCutter
+from ced.text.transcript import Transcript
 
 Format = Literal["text", "json", "jsonl", "srt", "vtt"]
 FORMATS: tuple[str, ...] = get_args(Format)

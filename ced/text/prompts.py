@@ -2,7 +2,7 @@
 
 import regex
 
-from ced.decoding.tokenizer import Tokenizer
+from ced.text.tokenizer import Tokenizer
 
 _SENTENCE_END = regex.compile(r"\p{Sentence_Terminal}[\p{Close_Punctuation}\p{Quotation_Mark}]*$")
 _TAKES_WIDE_STOP = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}ー]$")

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
-from ced.streaming.events import Commit, Done, Event, Segment
+from ced.events import Commit, Done, Event, Segment
 
 MAX_LINE_COLUMNS = 42  # a Chinese or Japanese character takes two
 MAX_CUE_SECONDS = 7.0

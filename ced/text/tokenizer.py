@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import tiktoken
 
-from ced.decoding.languages import resolve_language
-from ced.decoding.vocabulary import read_vocabulary
 from ced.errors import ModelError, SettingsError
-from ced.nn.checkpoint import Checkpoint
+from ced.text.languages import resolve_language
+from ced.whisper.checkpoint import Checkpoint
+from ced.whisper.vocabulary import read_vocabulary
 
 _LANGUAGE_TOKEN = re.compile(r"<\|([a-z]{2,3})\|>")
 _FIRST_MULTILINGUAL_VOCABULARY = 51_865

@@ -1,18 +1,48 @@
-"""A transcript's words, spelled as its text is. A commit may give a word's punctuation after the word."""
+"""A whole recording's committed text, words and segments."""
 
 import re
 from collections.abc import Iterable
-from dataclasses import replace
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, replace
 
-from ced.decoding.scripts import continues_word
-
-if TYPE_CHECKING:
-    from ced.streaming.events import Commit, Word
+from ced.events import Commit, Event, Segment, Word
+from ced.text.scripts import continues_word
 
 
-def spelled_words(commits: Iterable["Commit"]) -> tuple["Word", ...]:
-    """Every character of the text, but the spaces between words, belongs to one word."""
+@dataclass(frozen=True)
+class Transcript:
+    """A whole recording's committed text. `language` is that of most of the text."""
+
+    text: str
+    words: tuple[Word, ...]
+    segments: tuple[Segment, ...]
+    language: str | None
+    duration: float
+
+    @classmethod
+    def from_events(cls, events: Iterable[Event]) -> "Transcript":
+        commits: list[Commit] = []
+        segments: list[Segment] = []
+        duration = 0.0
+        for event in events:
+            duration = event.audio_time
+            if isinstance(event, Commit):
+                commits.append(event)
+            elif isinstance(event, Segment) and event.text:
+                segments.append(event)
+        characters: dict[str | None, int] = {}
+        for segment in segments:
+            characters[segment.language] = characters.get(segment.language, 0) + len(segment.text)
+        return cls(
+            text="".join(commit.text for commit in commits),
+            words=spelled_words(commits),
+            segments=tuple(segments),
+            language=max(characters, key=characters.__getitem__, default=None),
+            duration=duration,
+        )
+
+
+def spelled_words(commits: Iterable[Commit]) -> tuple[Word, ...]:
+    """Each character but the spaces belongs to a word, though a commit may give punctuation after its word."""
     words: list[Word] = []
     between = ""  # the text since the last word
     for commit in commits:
@@ -30,7 +60,7 @@ def spelled_words(commits: Iterable["Commit"]) -> tuple["Word", ...]:
     return tuple(words)
 
 
-def _append(words: list["Word"], between: str, word: "Word") -> None:
+def _append(words: list[Word], between: str, word: Word) -> None:
     if not words:
         words.append(replace(word, text=between.lstrip() + word.text))
         return

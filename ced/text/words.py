@@ -5,8 +5,8 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ced.decoding.scripts import continues_word, is_unspaced
-from ced.decoding.tokenizer import Tokenizer
+from ced.text.scripts import continues_word, is_unspaced
+from ced.text.tokenizer import Tokenizer
 
 
 @dataclass(frozen=True)

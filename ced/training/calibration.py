@@ -14,11 +14,11 @@ from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from ced.audio.units import FRAME_MS, SAMPLE_RATE
-from ced.decoding.evidence import evidence
-from ced.decoding.guesses import Candidate, Heard
+from ced.decoding.commit.features import evidence
 from ced.decoding.recogniser import Recogniser
-from ced.streaming.settings import StreamSettings
-from ced.streaming.stages import run_until_idle
+from ced.decoding.records import Candidate, Heard
+from ced.engine.batching import run_until_idle
+from ced.settings import StreamSettings
 from ced.streaming.stream import Stream
 from ced.training.examples import Example, ExampleSource
 

@@ -5,10 +5,10 @@ import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from ced.audio.files import AudioReader
-from ced.decoding.languages import resolve_language
+from ced.audio.io.files import AudioReader
+from ced.data.corpora import Clip, load_corpus
 from ced.errors import AudioError, SettingsError
-from ced.evaluation.corpora import Clip, load_corpus
+from ced.text.languages import resolve_language
 from ced.training.config import TrainingConfig, TrainingError
 from ced.training.examples import Recording
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import soxr
 
-from ced.audio.files import AudioReader
+from ced.audio.io.files import AudioReader
 from ced.audio.units import SAMPLE_RATE, Samples
 from ced.errors import AudioError
 

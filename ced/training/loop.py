@@ -11,11 +11,11 @@ import numpy as np
 from ced.audio.units import SAMPLE_RATE
 from ced.training.config import TrainingConfig, TrainingError
 from ced.training.data import Data
+from ced.training.distillation.teacher import Lesson
+from ced.training.distillation.trainer import Trainer
 from ced.training.examples import Example, ExampleSource
 from ced.training.run_folder import RunFolder
-from ced.training.teacher import Lesson
 from ced.training.team import Team
-from ced.training.trainer import Trainer
 
 Report = Callable[[str, float, str], None]  # phase, share done, detail
 

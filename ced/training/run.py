@@ -6,20 +6,20 @@ from pathlib import Path
 
 import torch
 
-from ced.decoding.tokenizer import Tokenizer
-from ced.nn.adapter import Adapter
-from ced.nn.checkpoint import Checkpoint
-from ced.nn.devices import choose_device, choose_precision
-from ced.storage import write_atomically
-from ced.streaming.loading import load_recogniser
+from ced.engine.devices import choose_device, choose_precision
+from ced.engine.loading import load_recogniser
+from ced.support.storage import write_atomically
+from ced.text.tokenizer import Tokenizer
 from ced.training.calibration import MIN_MISTAKES, fit_head, gather
 from ced.training.config import TrainingConfig
 from ced.training.data import Data, load_data
+from ced.training.distillation.trainer import Trainer
 from ced.training.examples import ExampleSource
 from ced.training.loop import Report, distil_adapter
 from ced.training.run_folder import RunFolder
 from ced.training.team import join_team
-from ced.training.trainer import Trainer
+from ced.whisper.adapter import Adapter
+from ced.whisper.checkpoint import Checkpoint
 
 
 def train(config: TrainingConfig, report: Report) -> Path | None:

@@ -9,10 +9,10 @@ from typing import Any
 
 import torch
 
-from ced.nn.adapter import Adapter
-from ced.storage import write_atomically
+from ced.support.storage import write_atomically
 from ced.training.config import TrainingError
 from ced.training.curves import draw_curves
+from ced.whisper.adapter import Adapter
 
 FORMAT_VERSION = 1
 

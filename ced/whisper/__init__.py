@@ -1,1 +1,1 @@
-"""The network: tensors in, tensors out."""
+"""Whisper's network, its masks, checkpoints, adapters and silence memory."""

@@ -11,10 +11,10 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
+from ced.engine.cache import Memory
 from ced.errors import ModelError
-from ced.nn.cache import Memory
-from ced.nn.network import Network
-from ced.nn.silence import Silence
+from ced.whisper.network import Network
+from ced.whisper.silence import Silence
 
 FORMAT = "ced-adapter"
 FORMAT_VERSION = 1

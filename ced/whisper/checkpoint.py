@@ -15,10 +15,10 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from ced.audio.units import WINDOW_FRAMES
+from ced.engine.eager import AlignmentHeads
 from ced.errors import ModelError
-from ced.nn.hub import find_checkpoint, weight_files
-from ced.nn.network import Dimensions, Network, Stack
-from ced.nn.passes import AlignmentHeads
+from ced.whisper.hub import find_checkpoint, weight_files
+from ced.whisper.network import Dimensions, Network, Stack
 
 _FINGERPRINT_VALUES = 4096  # of each tensor
 

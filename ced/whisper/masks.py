@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
-from ced.nn.cache import Memory
-from ced.nn.network import Network
+from ced.engine.cache import Memory
+from ced.whisper.network import Network
 
 _CPU_BLOCK_ROWS = 160
 

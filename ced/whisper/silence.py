@@ -12,8 +12,8 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
 from ced.audio.mel import window_mel
-from ced.nn.cache import Memory
-from ced.nn.network import Network
+from ced.engine.cache import Memory
+from ced.whisper.network import Network
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from ced.errors import ModelError
-from ced.nn.checkpoint import Checkpoint, read_json
-from ced.nn.hub import stock_tokenizer_file
+from ced.whisper.checkpoint import Checkpoint, read_json
+from ced.whisper.hub import stock_tokenizer_file
 
 Tokens = dict[str, int]
 

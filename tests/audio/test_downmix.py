@@ -10,8 +10,8 @@ from spoken import noise, word_errors
 
 from ced import AudioError
 from ced.audio.downmix import Downmix
-from ced.audio.wire import open_decoder
-from ced.serving.client import stream_events
+from ced.audio.io.wire import open_decoder
+from ced.client.connection import stream_events
 
 
 def inverted(speech):

@@ -18,8 +18,8 @@ import numpy as np
 import pytest
 from spoken import word_errors, words
 
-from ced.audio import microphone
-from ced.audio.microphone import InputDevice, Microphone, choose_device
+from ced.audio.io import microphone
+from ced.audio.io.microphone import InputDevice, Microphone, choose_device
 from ced.errors import AudioError
 
 LISTEN = [sys.executable, "-m", "ced", "listen"]

@@ -5,7 +5,7 @@ from rich.text import Text
 
 from ced.cli import progress
 from ced.cli.output import Output
-from ced.streaming.events import Commit, Done, Partial, Segment
+from ced.events import Commit, Done, Partial, Segment
 
 
 class Terminal(io.StringIO):

@@ -17,7 +17,7 @@ from live_server import running_server
 from media import encode
 
 import ced
-from ced.audio.pacing import paced
+from ced.audio.io.pacing import paced
 from ced.cli.main import main
 
 CED = [sys.executable, "-m", "ced"]
@@ -246,7 +246,7 @@ def test_help_and_a_missing_file_do_not_wait_for_torch():
 def test_pacing_gives_no_sample_before_its_time(monkeypatch):
     now = [100.0]
     monkeypatch.setattr(
-        "ced.audio.pacing.time",
+        "ced.audio.io.pacing.time",
         SimpleNamespace(monotonic=lambda: now[0], sleep=lambda seconds: now.insert(0, now[0] + seconds)),
     )
     audio = np.arange(8000, dtype=np.float32)

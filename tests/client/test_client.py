@@ -13,11 +13,11 @@ import websockets
 from live_server import PATIENCE_SECONDS, running_server, spoken
 
 from ced import AudioError, Commit, SettingsError, StreamClosedError, Transcript
+from ced.client.dialing import stream_url
 from ced.serving.client import ServingError, connect, stream_events
-from ced.serving.dialing import stream_url
 from ced.serving.limits import Limits
 
-EXAMPLES = Path(__file__).parents[1] / "server"
+EXAMPLES = Path(__file__).parents[2] / "server"
 
 
 @pytest.fixture(scope="module")
@@ -188,7 +188,7 @@ def test_a_quiet_client_is_kept_alive(tiny):
 
 
 def test_the_client_needs_no_torch():
-    code = "import sys, ced.serving.client, ced.cli.send; sys.exit('torch' in sys.modules)"
+    code = "import sys, ced.serving.client, ced.cli.commands.send; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 

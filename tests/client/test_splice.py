@@ -1,10 +1,10 @@
-"""The joining of connections, on made-up events. tests/test_client.py does it with real servers."""
+"""The joining of connections, on made-up events. tests/client/test_client.py does it with real servers."""
 
 import pytest
 
 from ced import Commit, Done, Flushed, Partial, Segment, SpeechStart, Word
-from ced.serving.outgoing import Outgoing
-from ced.serving.splice import Splicer
+from ced.client.outgoing import Outgoing
+from ced.client.splice import Splicer
 
 WORD_SECONDS = 0.4
 

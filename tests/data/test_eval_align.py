@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 from ced.cli.main import main
+from ced.data import alignment
+from ced.data.clips import TimedWord
+from ced.data.corpora import Clip, load_corpus
 from ced.errors import CedError
-from ced.evaluation import alignment
-from ced.evaluation.clips import TimedWord
-from ced.evaluation.corpora import Clip, load_corpus
 
 
 def run(*arguments):

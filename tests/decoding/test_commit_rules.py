@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 import torch
 
-from ced.decoding.detection import Impression, LanguageTracker
-from ced.decoding.evidence import evidence
-from ced.decoding.guesses import Candidate, Guess, Heard
-from ced.decoding.hypothesis import _has_stalled, _is_loop, _is_reread
-from ced.decoding.policy import CommitHead, MarginRule
+from ced.decoding.commit.features import evidence
+from ced.decoding.commit.head import CommitHead, MarginRule
+from ced.decoding.greedy import _has_stalled, _is_loop, _is_reread
+from ced.decoding.language import Impression, LanguageTracker
+from ced.decoding.records import Candidate, Guess, Heard
 
 
 def heard(frames=200, voiced=True, certainty=1.0):

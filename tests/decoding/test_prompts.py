@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from spoken import silence, word_errors
 
-from ced.decoding.prompts import prompt_tokens
+from ced.text.prompts import prompt_tokens
 
 NAMES = "Kubernetes, Grafana, ComfyUI, PostgreSQL, Siobhan"
 

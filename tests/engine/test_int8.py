@@ -8,8 +8,8 @@ from spoken import words
 from stock import stock_tiny
 
 from ced.decoding.offline.search import Search
-from ced.nn.int8 import Int8Linear, frozen_linear, quantise
-from ced.nn.passes import TokenRequest, decode_tokens
+from ced.engine.eager import TokenRequest, decode_tokens
+from ced.engine.int8 import Int8Linear, frozen_linear, quantise
 
 
 def random(*shape, seed=0):

@@ -7,13 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ced.evaluation import figures
-from ced.evaluation.bootstrap import median_interval, ratio_interval
-from ced.evaluation.clips import Clip, TimedWord
-from ced.evaluation.latency import length_adaptive_average_lagging
-from ced.evaluation.scoring import score_clip
-from ced.evaluation.text import choose_rules, normalise, tokenise
-from ced.evaluation.traces import Trace
+from ced.data.clips import Clip, TimedWord
+from ced.evaluation.metrics import figures
+from ced.evaluation.metrics.bootstrap import median_interval, ratio_interval
+from ced.evaluation.metrics.latency import length_adaptive_average_lagging
+from ced.evaluation.metrics.scoring import score_clip
+from ced.evaluation.metrics.text import choose_rules, normalise, tokenise
+from ced.evaluation.run.traces import Trace
 
 COMPUTE_SECONDS = 0.05
 

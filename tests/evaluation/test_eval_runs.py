@@ -8,14 +8,14 @@ import numpy as np
 import pytest
 
 from ced.cli.main import main
-from ced.evaluation import recording
-from ced.evaluation.cache import TraceCache
-from ced.evaluation.clips import Clip
-from ced.evaluation.code_version import PACKAGE_DIR, code_version, reachable_modules
-from ced.evaluation.conditions import Conditions
-from ced.evaluation.runner import plan_jobs
-from ced.evaluation.systems import Sweep, Weights
-from ced.evaluation.traces import Failure
+from ced.data.clips import Clip
+from ced.evaluation.run import recording
+from ced.evaluation.run.cache import TraceCache
+from ced.evaluation.run.code_version import PACKAGE_DIR, code_version, reachable_modules
+from ced.evaluation.run.conditions import Conditions
+from ced.evaluation.run.runner import plan_jobs
+from ced.evaluation.run.systems import Sweep, Weights
+from ced.evaluation.run.traces import Failure
 
 
 def test_a_sweep_runs_the_stream_that_users_get(tmp_path, clips, tiny, capsys):
@@ -168,4 +168,4 @@ def test_code_version_covers_what_can_change_events_and_no_more(tmp_path):
     network = package / "nn/network.py"
     network.write_text(network.read_text().replace("'Old.'\n    return 1", '"""New."""\n\n    return (1)'))
     assert changed_by("# a comment\n", "nn/network.py") == [False, False]
-    assert {"ced.audio.mel", "ced.decoding.tokenizer"} <= reachable_modules(False).keys()
+    assert {"ced.audio.mel", "ced.text.tokenizer"} <= reachable_modules(False).keys()

@@ -9,9 +9,9 @@ import httpx
 import pytest
 from live_server import PATIENCE_SECONDS, committed, pcm, read_all, running_server, spoken, wait_until
 
-from ced.serving.admission import BEHIND_SECONDS, Admission
-from ced.streaming import pipeline
-from ced.streaming.pipeline import Lane
+from ced.serving.access.admission import BEHIND_SECONDS, Admission
+from ced.streaming import scheduler as pipeline
+from ced.streaming.scheduler import Lane
 
 TICK = 0.1
 

@@ -27,7 +27,7 @@ from starlette.responses import Response
 
 from ced.serving import connections
 from ced.serving.limits import Limits
-from ced.serving.openai import upload
+from ced.serving.protocols.openai import upload
 
 PROBE = b"GET /healthz HTTP/1.1\r\nHost: here\r\n\r\n"
 UPLOAD = (

@@ -135,7 +135,7 @@ def test_a_kubernetes_service_called_ced_sets_no_port_and_a_comment_is_no_key(ti
 
 
 def health_check(server, **variables):
-    script = Path(__file__).parents[1] / "server" / "healthcheck.py"
+    script = Path(__file__).parents[2] / "server" / "healthcheck.py"
     variables |= {"CED_HOST": "0.0.0.0", "CED_PORT": str(server.port)}
     return subprocess.run([sys.executable, script], env=os.environ | variables).returncode
 
@@ -153,7 +153,7 @@ def test_the_images_health_check_takes_no_port_from_a_service_link(monkeypatch):
     monkeypatch.setattr(socket, "create_connection", connect_nowhere)
     monkeypatch.setenv("CED_PORT", "tcp://127.0.0.1:80")
     with pytest.raises(ConnectionRefusedError, match="8000"):
-        runpy.run_path(str(Path(__file__).parents[1] / "server" / "healthcheck.py"))
+        runpy.run_path(str(Path(__file__).parents[2] / "server" / "healthcheck.py"))
 
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl to make a certificate")

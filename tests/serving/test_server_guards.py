@@ -25,10 +25,10 @@ from test_wire_audio import record
 from websockets.asyncio.client import connect
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
-from ced.serving.faults import CODES
+from ced.client.faults import CODES
 from ced.serving.limits import Limits
 from ced.serving.service import Service
-from ced.streaming import pipeline
+from ced.streaming import scheduler as pipeline
 
 MESSAGE_LIMIT = 100_000
 
@@ -311,5 +311,5 @@ def test_refusals_are_logged_with_their_reason_and_nothing_that_the_client_wrote
 
 
 def test_every_error_code_is_documented():
-    page = (Path(__file__).parents[1] / "docs" / "protocol.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs" / "protocol.md").read_text(encoding="utf-8")
     assert [code for code in CODES if f"| `{code}` |" not in page] == []

@@ -24,7 +24,7 @@ from live_server import (
 from test_wire_audio import record
 
 from ced.serving.limits import Limits
-from ced.streaming import pipeline
+from ced.streaming import scheduler as pipeline
 
 FLUSH = {"type": "flush"}
 

@@ -9,9 +9,10 @@ import pytest
 from live_server import PATIENCE_SECONDS, wait_until
 
 from ced import Done
-from ced.streaming import pipeline, stages
-from ced.streaming.pipeline import MAX_BATCH, STARVED_SECONDS, Lane, Pipeline, choose_batch, choose_chunks
-from ced.streaming.stages import MAX_STEPS_AHEAD
+from ced.engine import batching as stages
+from ced.engine.batching import MAX_STEPS_AHEAD
+from ced.streaming import scheduler as pipeline
+from ced.streaming.scheduler import MAX_BATCH, STARVED_SECONDS, Lane, Pipeline, choose_batch, choose_chunks
 
 
 class Listener:

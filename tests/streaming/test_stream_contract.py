@@ -9,7 +9,7 @@ from spoken import RATE, assert_contract, committed, noise, only, silence, timed
 
 import ced
 from ced import AudioError, Commit, Configured, Done, Flushed, Partial, Segment, SettingsError, SpeechStart
-from ced.streaming.events import event_from_dict
+from ced.events import event_from_dict
 
 
 @pytest.fixture(scope="module")

@@ -12,8 +12,8 @@ from spoken import RATE, committed, noise, only, silence, word_errors
 
 import ced
 from ced import Commit, Segment, SpeechStart
-from ced.streaming import stages
-from ced.streaming.stages import StageError, decode_step, encode_step
+from ced.engine import batching as stages
+from ced.engine.batching import StageError, decode_step, encode_step
 from ced.streaming.stream import Stream
 
 

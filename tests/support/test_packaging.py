@@ -3,9 +3,9 @@ import sys
 import zipfile
 from pathlib import Path
 
-from ced import resources
+from ced.support import resources
 
-ROOT = Path(__file__).resolve().parents[1]
+ROOT = Path(__file__).resolve().parents[2]
 
 
 def test_the_wheel_carries_the_page_adapters_and_samples_inside_one_package(tmp_path):
@@ -17,7 +17,9 @@ def test_the_wheel_carries_the_page_adapters_and_samples_inside_one_package(tmp_
         archive.extractall(site)
     assert [path.name for path in site.iterdir() if path.suffix != ".dist-info"] == ["ced"]
 
-    script = "from ced.resources import *; print(frontend_dir(), models_dir(), samples_dir(), sep='\\n')"
+    script = (
+        "from ced.support.resources import *; print(frontend_dir(), models_dir(), samples_dir(), sep='\\n')"
+    )
     found = subprocess.run(
         [sys.executable, "-c", script], cwd=site, check=True, capture_output=True, text=True
     )

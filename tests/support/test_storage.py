@@ -10,7 +10,7 @@ from full_disk import disk_full_after
 
 from ced import CedError
 from ced.cli.destinations import open_report
-from ced.storage import open_text, write_atomically
+from ced.support.storage import open_text, write_atomically
 
 
 def contents(folder):
@@ -89,9 +89,7 @@ def test_a_named_pipe_stays_one(tmp_path, write):
 
 
 def test_dev_stdout_adds_to_the_file_behind_it(old):
-    program = (
-        "import pathlib, ced.storage as s\nwith s.open_text(pathlib.Path('/dev/stdout')) as f: f.write('+')"
-    )
+    program = "import pathlib, ced.support.storage as s\nwith s.open_text(pathlib.Path('/dev/stdout')) as f: f.write('+')"
     with old.open("a") as log:
         subprocess.run([sys.executable, "-c", program], stdout=log, check=True)
     assert contents(old.parent) == {"old.txt": "earlier+"}

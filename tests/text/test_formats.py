@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ced.errors import SettingsError
-from ced.streaming.events import Commit, Done, Partial, Segment, Word, event_from_dict
-from ced.streaming.formats import TextFormatter, make_formatter, render
-from ced.streaming.subtitles import MAX_CUE_SECONDS, MAX_LINE_COLUMNS, CueCutter, columns
+from ced.events import Commit, Done, Partial, Segment, Word, event_from_dict
+from ced.text.formats import TextFormatter, make_formatter, render
+from ced.text.subtitles import MAX_CUE_SECONDS, MAX_LINE_COLUMNS, CueCutter, columns
 
 
 def spoken(pieces, start=0.0, seconds_each=0.3):

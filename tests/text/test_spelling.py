@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from ced import Commit, Transcript, Word
-from ced.decoding.guesses import Heard
 from ced.decoding.live import _is_unfinished
-from ced.decoding.words import split_pieces
+from ced.decoding.records import Heard
+from ced.text.words import split_pieces
 
 
 @pytest.mark.parametrize(

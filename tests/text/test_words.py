@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from stock import stock_tiny
 
-from ced.decoding.scripts import continues_word
 from ced.decoding.timing import monotonic_starts, token_spans
-from ced.decoding.words import split_pieces
+from ced.text.scripts import continues_word
+from ced.text.words import split_pieces
 
 
 @pytest.fixture(scope="module")

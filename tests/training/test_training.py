@@ -15,23 +15,23 @@ from safetensors.torch import load_file, save_file
 from torch._subclasses import FakeTensorMode
 
 import ced
-from ced.decoding.policy import CommitHead, MarginRule
-from ced.nn.adapter import Adapter, read_metadata
-from ced.nn.checkpoint import Checkpoint
-from ced.nn.passes import encode_window
-from ced.nn.silence import encode_silence
-from ced.resources import models_dir, samples_dir
+from ced.decoding.commit.head import CommitHead, MarginRule
+from ced.engine.eager import encode_window
+from ced.support.resources import models_dir, samples_dir
 from ced.training.calibration import fit_head, gather
 from ced.training.config import TrainingConfig, TrainingError
 from ced.training.data import load_data
+from ced.training.distillation.optimiser import Muon
+from ced.training.distillation.prefixes import plan_rows
+from ced.training.distillation.student import Student
+from ced.training.distillation.trainer import Trainer
 from ced.training.examples import SECONDS_RANGE, Example, ExampleSource, Recording
-from ced.training.optimiser import Muon
-from ced.training.prefixes import plan_rows
 from ced.training.run import train
 from ced.training.run_folder import RunFolder
-from ced.training.student import Student
 from ced.training.team import Team
-from ced.training.trainer import Trainer
+from ced.whisper.adapter import Adapter, read_metadata
+from ced.whisper.checkpoint import Checkpoint
+from ced.whisper.silence import encode_silence
 
 
 def quietly(*_):

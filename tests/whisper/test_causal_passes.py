@@ -11,10 +11,10 @@ from stock import load_stock
 
 from ced.audio.mel import StreamingMel, samples_needed, segment_mel, window_mel
 from ced.audio.units import WINDOW_FRAMES
-from ced.nn.cache import Cache
-from ced.nn.masked import ChunkPlan, encode_masked
-from ced.nn.passes import ChunkRequest, TokenRequest, decode_tokens, encode_chunks
-from ced.nn.silence import encode_silence
+from ced.engine.cache import Cache
+from ced.engine.eager import ChunkRequest, TokenRequest, decode_tokens, encode_chunks
+from ced.whisper.masks import ChunkPlan, encode_masked
+from ced.whisper.silence import encode_silence
 
 FRAMES = 100
 # It grows louder, so that the running maximum keeps moving.

@@ -14,10 +14,10 @@ from safetensors.torch import load_file, save_file
 from stock import load_stock, stock_tiny
 
 from ced import ModelError, SettingsError
-from ced.decoding.languages import resolve_language
-from ced.decoding.tokenizer import Tokenizer
-from ced.nn.checkpoint import Checkpoint, fingerprint
-from ced.nn.hub import find_checkpoint
+from ced.text.languages import resolve_language
+from ced.text.tokenizer import Tokenizer
+from ced.whisper.checkpoint import Checkpoint, fingerprint
+from ced.whisper.hub import find_checkpoint
 
 
 def edit_json(path, **changes):
@@ -75,7 +75,7 @@ def test_unknown_model_lists_the_sizes(name):
 
 
 def test_large_is_the_newest_as_whisper_means_it(monkeypatch):
-    monkeypatch.setattr("ced.nn.hub._fetch", str)
+    monkeypatch.setattr("ced.whisper.hub._fetch", str)
     assert [find_checkpoint(name) for name in ("large", "large-v1", "large-v2", "turbo")] == [
         f"openai/whisper-{name}" for name in ("large-v3", "large", "large-v2", "large-v3-turbo")
     ]
@@ -103,7 +103,7 @@ def test_cached_model_loads_without_a_network(monkeypatch):
 
 def test_uncached_model_without_a_network_says_so(tmp_path):
     environment = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path)}
-    program = "from ced.nn.hub import find_checkpoint; find_checkpoint('tiny')"
+    program = "from ced.whisper.hub import find_checkpoint; find_checkpoint('tiny')"
     result = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, text=True)
     assert "ModelError: model 'openai/whisper-tiny' is not cached" in result.stderr.splitlines()[-1]
 

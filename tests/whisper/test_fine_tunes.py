@@ -11,15 +11,15 @@ from safetensors.torch import load_file, save_file
 from stock import stock_tiny
 
 import ced
-from ced.decoding.tokenizer import Tokenizer
-from ced.evaluation.cache import TraceCache
-from ced.evaluation.clips import Clip
-from ced.evaluation.conditions import Conditions
-from ced.evaluation.recording import Recorder
-from ced.evaluation.runner import plan_jobs
-from ced.evaluation.systems import Sweep
-from ced.nn import hub
-from ced.nn.checkpoint import Checkpoint
+from ced.data.clips import Clip
+from ced.evaluation.run.cache import TraceCache
+from ced.evaluation.run.conditions import Conditions
+from ced.evaluation.run.recording import Recorder
+from ced.evaluation.run.runner import plan_jobs
+from ced.evaluation.run.systems import Sweep
+from ced.text.tokenizer import Tokenizer
+from ced.whisper import hub
+from ced.whisper.checkpoint import Checkpoint
 
 GERMAN, ENGLISH = 50261, 50259
 

@@ -10,7 +10,7 @@ from transformers import AutoTokenizer, WhisperFeatureExtractor, WhisperForCondi
 
 from ced.audio.mel import window_mel
 from ced.decoding.offline.search import Search
-from ced.nn.hub import find_checkpoint
+from ced.whisper.hub import find_checkpoint
 
 
 def reference_mel(samples, mels):

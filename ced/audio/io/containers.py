@@ -10,9 +10,9 @@ from queue import SimpleQueue
 import av
 import numpy as np
 
-from ced.audio.demuxing import ADTS_OPTIONS
-from ced.audio.ogg import OggPages
-from ced.audio.track import Track
+from ced.audio.io.demuxing import ADTS_OPTIONS
+from ced.audio.io.ogg import OggPages
+from ced.audio.io.track import Track
 from ced.audio.units import SAMPLE_RATE, Samples
 from ced.errors import AudioError
 

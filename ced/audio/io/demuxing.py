@@ -9,9 +9,9 @@ import av
 from av.audio.stream import AudioStream
 from av.container import InputContainer
 
-from ced.audio.losses import id3_size
-from ced.audio.ogg import OggPages
-from ced.audio.sources import ByteSource
+from ced.audio.io.losses import id3_size
+from ced.audio.io.ogg import OggPages
+from ced.audio.io.sources import ByteSource
 
 # Only formats that hold their own audio. Playlists (hls, dash, concat, sdp and others) name further
 # files and URLs, which a recording from a stranger must not make us open.

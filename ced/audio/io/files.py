@@ -11,11 +11,11 @@ import av
 import numpy as np
 import soxr
 
-from ced.audio import demuxing
+from ced.audio.io import demuxing
+from ced.audio.io.ogg import OggPages
+from ced.audio.io.sources import ByteSource
+from ced.audio.io.track import TOLERATED_LOSS_SECONDS, Track, check_shape, holds_floats
 from ced.audio.levels import MAX_LEVEL, rescaled, why_too_loud
-from ced.audio.ogg import OggPages
-from ced.audio.sources import ByteSource
-from ced.audio.track import TOLERATED_LOSS_SECONDS, Track, check_shape, holds_floats
 from ced.audio.units import SAMPLE_RATE, Samples
 from ced.errors import AudioError
 

@@ -4,7 +4,7 @@ import re
 
 import av
 
-from ced.audio.ogg import OggPages
+from ced.audio.io.ogg import OggPages
 
 # These have no timestamps, so a loss shows only as bytes that gave no sound.
 _BARE_FRAMES = ("mp3", "aac", "ac3", "eac3")

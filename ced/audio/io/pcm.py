@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from ced.audio.containers import SIGNATURE_BYTES, certain_container
 from ced.audio.downmix import Downmix
+from ced.audio.io.containers import SIGNATURE_BYTES, certain_container
 from ced.audio.levels import MAX_LEVEL
 from ced.audio.units import Samples
 from ced.errors import AudioError

@@ -9,9 +9,9 @@ from av.audio.stream import AudioStream
 from av.container import InputContainer
 
 from ced.audio.downmix import MAX_CHANNELS, Downmix
+from ced.audio.io.losses import LONGEST_FRAME_BYTES, Holes, LostBytes
+from ced.audio.io.ogg import OggPages
 from ced.audio.levels import MAX_LEVEL
-from ced.audio.losses import LONGEST_FRAME_BYTES, Holes, LostBytes
-from ced.audio.ogg import OggPages
 from ced.audio.units import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE, Samples
 from ced.errors import AudioError
 

@@ -1,7 +1,7 @@
 """The encodings that a client can stream."""
 
-from ced.audio.containers import CONTAINER_ENCODINGS, ContainerDecoder
-from ced.audio.pcm import MAX_CHANNELS, SAMPLE_BYTES, PcmDecoder
+from ced.audio.io.containers import CONTAINER_ENCODINGS, ContainerDecoder
+from ced.audio.io.pcm import MAX_CHANNELS, SAMPLE_BYTES, PcmDecoder
 from ced.errors import SettingsError
 
 ENCODINGS = (*SAMPLE_BYTES, *CONTAINER_ENCODINGS)

@@ -14,7 +14,7 @@ from ced.cli.messages import printable
 from ced.errors import CedError
 
 if TYPE_CHECKING:
-    from ced.evaluation.clips import Clip
+    from ced.data.clips import Clip
 
 
 def command(
@@ -38,8 +38,8 @@ def command(
 ) -> None:
     """Add word times to a corpus, so that `ced eval` can measure latency on it."""
     from ced.cli.destinations import open_target
-    from ced.evaluation.corpora import load_corpus
-    from ced.evaluation.manifests import manifest_text, write_manifest
+    from ced.data.corpora import load_corpus
+    from ced.data.manifests import manifest_text, write_manifest
     from ced.evaluation.workspace import check_writable
 
     corpus = load_corpus(data)
@@ -80,7 +80,7 @@ def _align(
 ) -> None:
     import torch
 
-    from ced.evaluation.alignment import ENGLISH_MODEL, Aligner
+    from ced.data.alignment import ENGLISH_MODEL, Aligner
     from ced.evaluation.workspace import progress_bars
 
     if threads:
@@ -95,7 +95,7 @@ def _align(
 
 
 def _compare(changed: list[tuple["Clip", "Clip"]]) -> None:
-    from ced.evaluation.text import align, matches
+    from ced.evaluation.metrics.text import align, matches
 
     def spellings(clip: "Clip") -> list[str]:
         return ["".join(filter(str.isalnum, word.text.lower())) or "_" for word in clip.words]

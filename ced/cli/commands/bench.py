@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from ced.cli import options
-from ced.cli.serve import Workers
+from ced.cli.commands.serve import Workers
 from ced.errors import SettingsError
 
 Parts = Annotated[
@@ -69,7 +69,7 @@ def command(
     from ced.benchmark.suite import PARTS, Suite
     from ced.benchmark.summary import describe, describe_trial
     from ced.cli.destinations import open_report
-    from ced.streaming.settings import StreamSettings
+    from ced.settings import StreamSettings
 
     if unknown := [part for part in parts or () if part not in PARTS]:
         raise SettingsError(f"unknown part {unknown[0]!r}: choose from {', '.join(PARTS)}")

@@ -88,16 +88,16 @@ def command(
     ] = False,
 ) -> None:
     """Measure word error rate against latency on a corpus."""
-    from ced.evaluation.cache import TraceCache
-    from ced.evaluation.conditions import Conditions
-    from ced.evaluation.corpora import load_corpus
+    from ced.data.corpora import load_corpus
     from ced.evaluation.evaluate import evaluate
+    from ced.evaluation.report.tables import build_tables
+    from ced.evaluation.report.terminal import print_tables
     from ced.evaluation.results import list_entries
-    from ced.evaluation.runner import plan_jobs
-    from ced.evaluation.systems import Sweep
-    from ced.evaluation.tables import build_tables
-    from ced.evaluation.terminal import print_tables
-    from ced.evaluation.traces import SavedRun
+    from ced.evaluation.run.cache import TraceCache
+    from ced.evaluation.run.conditions import Conditions
+    from ced.evaluation.run.runner import plan_jobs
+    from ced.evaluation.run.systems import Sweep
+    from ced.evaluation.run.traces import SavedRun
 
     sweep = Sweep(
         models=_split("model", model) or [options.DEFAULT_MODEL],

@@ -46,7 +46,7 @@ def command(
     vad: options.Vad = True,
 ) -> None:
     """Transcribe the microphone until Ctrl-C."""
-    from ced.audio.microphone import choose_device, input_devices
+    from ced.audio.io.microphone import choose_device, input_devices
     from ced.cli import destinations, microphone_run
 
     if list_devices:

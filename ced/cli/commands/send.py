@@ -61,8 +61,8 @@ def command(
     """Stream a recording to a server, and print the words as they come back. Ctrl-C ends it early."""
     import asyncio
 
-    from ced.audio.files import AudioReader
-    from ced.audio.pacing import paced
+    from ced.audio.io.files import AudioReader
+    from ced.audio.io.pacing import paced
     from ced.cli import destinations
     from ced.cli.interrupt import stop_request
     from ced.cli.output import Output
@@ -98,7 +98,7 @@ def command(
 
 
 async def _send(url: str, blocks: Iterable["Samples"], output: "Output", **client_options: Any) -> None:
-    from ced.serving.client import stream_events
+    from ced.client.connection import stream_events
 
     async for event in stream_events(url, blocks, **client_options):
         output.write(event)

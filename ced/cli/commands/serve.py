@@ -13,8 +13,8 @@ import ced
 from ced.cli import options
 from ced.cli.options import option
 from ced.errors import SettingsError
+from ced.serving.access.keys import read_api_keys
 from ced.serving.config import DEFAULT_HOST, DEFAULT_PORT, ServerConfig, is_loopback, split_list
-from ced.serving.keys import read_api_keys
 from ced.serving.limits import Limits
 
 log = logging.getLogger("ced.serving")
@@ -157,7 +157,7 @@ def _wyoming_listener(host: str, port: int) -> Any:
         address = bind(host, port)
     except SettingsError as error:
         raise SettingsError(str(error).replace("--port", "--wyoming-port")) from None
-    from ced.serving.wyoming import listen
+    from ced.serving.protocols.wyoming import listen
 
     return partial(listen, address)
 

@@ -11,7 +11,7 @@ from ced.cli import options
 from ced.errors import SettingsError
 
 if TYPE_CHECKING:
-    from ced.streaming.model import Model
+    from ced.model import Model
 
 MAX_BEAM_SIZE = 16
 

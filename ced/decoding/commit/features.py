@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from ced.decoding.guesses import Candidate, Guess, Heard
+from ced.decoding.records import Candidate, Guess, Heard
 
 
 def evidence(word: Candidate, heard: Heard) -> NDArray[np.float32]:

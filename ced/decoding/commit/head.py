@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ced.decoding.evidence import evidence
-from ced.decoding.guesses import Candidate, Heard
+from ced.decoding.commit.features import evidence
+from ced.decoding.records import Candidate, Heard
 
 _USUAL_RISK = 0.03
 _OVERDUE_FRAMES = 100  # waiting longer than this helps no word

@@ -8,10 +8,10 @@ import torch
 from ced.audio.units import FRAME_SAMPLES, SAMPLE_RATE, WINDOW_SAMPLES, Samples
 from ced.decoding.offline.phrases import Phrase, settled_part, timed_phrases
 from ced.decoding.offline.window import Reading, Window
-from ced.decoding.prompts import prompt_tokens
-from ced.decoding.tokenizer import Tokenizer
-from ced.nn.network import Network
-from ced.nn.passes import AlignmentHeads
+from ced.engine.eager import AlignmentHeads
+from ced.text.prompts import prompt_tokens
+from ced.text.tokenizer import Tokenizer
+from ced.whisper.network import Network
 
 _SURE_LANGUAGE_PROBABILITY = 0.5
 _MAX_TRUSTED_TEMPERATURE = 0.5  # text drawn above this would lead the next window astray

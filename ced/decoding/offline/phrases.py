@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from ced.decoding.offline.search import Hypothesis
 from ced.decoding.timing import SINK_FRAMES, token_spans
-from ced.decoding.tokenizer import Tokenizer
-from ced.decoding.words import Piece, split_pieces
+from ced.text.tokenizer import Tokenizer
+from ced.text.words import Piece, split_pieces
 
 _ONSET_FRAMES = 5  # attention reaches a word about 100 ms after it begins
 

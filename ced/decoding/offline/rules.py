@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ced.audio.units import FRAMES_PER_SECOND
-from ced.decoding.tokenizer import Tokenizer
+from ced.text.tokenizer import Tokenizer
 
 _LATEST_FIRST_FRAME = FRAMES_PER_SECOND  # left free, the model sometimes jumps over the opening words
 

@@ -8,10 +8,10 @@ from torch import Tensor
 
 from ced.audio.units import WINDOW_FRAMES
 from ced.decoding.offline.rules import next_log_probs
-from ced.decoding.tokenizer import Tokenizer
-from ced.nn.cache import Cache
-from ced.nn.network import Network
-from ced.nn.passes import AlignmentHeads, TokenRequest, TokenResult, decode_tokens
+from ced.engine.cache import Cache
+from ced.engine.eager import AlignmentHeads, TokenRequest, TokenResult, decode_tokens
+from ced.text.tokenizer import Tokenizer
+from ced.whisper.network import Network
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ import torch
 from ced.audio.mel import window_mel
 from ced.audio.units import WINDOW_FRAMES, Samples
 from ced.decoding.offline.search import Hypothesis, Search
-from ced.decoding.tokenizer import Tokenizer
-from ced.nn.cache import Cache
-from ced.nn.network import Network
-from ced.nn.passes import AlignmentHeads, TokenRequest, decode_tokens, encode_window
+from ced.engine.cache import Cache
+from ced.engine.eager import AlignmentHeads, TokenRequest, decode_tokens, encode_window
+from ced.text.tokenizer import Tokenizer
+from ced.whisper.network import Network
 
 # The thresholds of Whisper's paper (Radford et al., 2022, section 4.5).
 _FALLBACK_TEMPERATURES = (0.2, 0.4, 0.6, 0.8, 1.0)

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ced.decoding.languages import language_code
-from ced.evaluation.bootstrap import median_interval, ratio_interval
-from ced.evaluation.scoring import ClipScore
+from ced.evaluation.metrics.bootstrap import median_interval, ratio_interval
+from ced.evaluation.metrics.scoring import ClipScore
+from ced.text.languages import language_code
 
 Figures = dict[str, Any]
 

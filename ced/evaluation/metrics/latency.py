@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import accumulate, groupby
 from typing import Any, NamedTuple
 
-from ced.evaluation.text import Rules, Token, normalise, tokenise
+from ced.evaluation.metrics.text import Rules, Token, normalise, tokenise
 
 Events = Sequence[Mapping[str, Any]]
 

@@ -5,10 +5,10 @@ from collections import Counter
 from dataclasses import dataclass
 from itertools import accumulate
 
-from ced.evaluation.clips import Clip, TimedWord
-from ced.evaluation.latency import Emission, Moment, follow, length_adaptive_average_lagging
-from ced.evaluation.text import Edit, Rules, align, choose_rules, matches, normalise, tokenise
-from ced.evaluation.traces import Trace
+from ced.data.clips import Clip, TimedWord
+from ced.evaluation.metrics.latency import Emission, Moment, follow, length_adaptive_average_lagging
+from ced.evaluation.metrics.text import Edit, Rules, align, choose_rules, matches, normalise, tokenise
+from ced.evaluation.run.traces import Trace
 
 # The end of a clip flushes its last words early, which would flatter every system.
 END_MARGIN_SECONDS = 1.5

@@ -11,7 +11,7 @@ import jiwer
 from whisper_normalizer.basic import BasicTextNormalizer
 from whisper_normalizer.english import EnglishTextNormalizer
 
-from ced.decoding.languages import language_code
+from ced.text.languages import language_code
 
 Rules = Literal["english", "words", "characters"]
 

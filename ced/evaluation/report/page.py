@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from html import escape
 from pathlib import Path
 
-from ced.evaluation.figures import Figures
+from ced.evaluation.metrics.figures import Figures
+from ced.evaluation.metrics.scoring import ClipScore
+from ced.evaluation.report.tables import Table, build_tables
+from ced.evaluation.report.timeline import timeline_end, timeline_svg
 from ced.evaluation.results import Entry, ScoredRun
-from ced.evaluation.scoring import ClipScore
-from ced.evaluation.tables import Table, build_tables
-from ced.evaluation.timeline import timeline_end, timeline_svg
 
 WORST_CLIPS = 5
 MAX_FAILURES_SHOWN = 50

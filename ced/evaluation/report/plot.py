@@ -11,8 +11,8 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ced.evaluation.figures import Figures
-from ced.evaluation.tables import error_rate_name
+from ced.evaluation.metrics.figures import Figures
+from ced.evaluation.report.tables import error_rate_name
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")

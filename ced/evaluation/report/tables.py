@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from ced.evaluation.figures import Figures
+from ced.evaluation.metrics.figures import Figures
 
 Column = tuple[str, Callable[[Figures], str]]
 

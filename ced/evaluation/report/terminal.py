@@ -10,7 +10,7 @@ from rich.console import Console, JustifyMethod
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from ced.evaluation.tables import Table
+from ced.evaluation.report.tables import Table
 
 GAP = 2
 UNLIMITED_WIDTH = 1000  # for a file or a pipe

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from html import escape
 
-from ced.evaluation.scoring import WordTiming
+from ced.evaluation.metrics.scoring import WordTiming
 
 MAX_WORDS = 30
 WIDTH, LEFT, RIGHT, TOP, ROW = 900, 120, 70, 8, 19

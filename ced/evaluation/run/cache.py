@@ -7,8 +7,8 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ced.evaluation.traces import Trace
-from ced.storage import write_atomically
+from ced.evaluation.run.traces import Trace
+from ced.support.storage import write_atomically
 
 CACHE_VERSION = 1
 

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
-PACKAGE_DIR = Path(__file__).resolve().parents[1]
+PACKAGE_DIR = Path(__file__).resolve().parents[2]
 
 # The modules where the search through imports starts, and those where it stops. File decoding is left
 # out because the cache knows audio by its samples.
-OFFLINE = (("ced.streaming.baseline", "ced.nn.checkpoint"), ("ced.audio.files", "ced.errors"))
-STREAMING = (("ced.streaming.model",), ("ced.audio.files", "ced.errors", "ced.streaming.baseline"))
+OFFLINE = (("ced.streaming.baseline", "ced.whisper.checkpoint"), ("ced.audio.io.files", "ced.errors"))
+STREAMING = (("ced.model",), ("ced.audio.io.files", "ced.errors", "ced.streaming.baseline"))
 LIBRARIES = ("av", "numpy", "onnxruntime", "silero-vad", "soxr", "tiktoken", "torch")
 
 

@@ -6,8 +6,8 @@ import numpy as np
 import soxr
 
 from ced.audio.units import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE, Samples
+from ced.data.clips import Clip
 from ced.errors import SettingsError
-from ced.evaluation.clips import Clip
 
 GAIN_DB_RANGE = (-100, 60)
 PAD_MS_RANGE = (0, 60_000)

@@ -10,12 +10,12 @@ import numpy as np
 
 import ced
 from ced.audio.units import SAMPLE_RATE, Samples
+from ced.data.clips import Clip
 from ced.errors import CedError
-from ced.evaluation.clips import Clip
-from ced.evaluation.code_version import code_version
-from ced.evaluation.runner import Job
-from ced.evaluation.systems import System
-from ced.evaluation.traces import Failure, Outcome, Trace
+from ced.evaluation.run.code_version import code_version
+from ced.evaluation.run.runner import Job
+from ced.evaluation.run.systems import System
+from ced.evaluation.run.traces import Failure, Outcome, Trace
 
 PIECE_MS = 20  # as a microphone would deliver it
 

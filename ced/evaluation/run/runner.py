@@ -11,15 +11,15 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from ced.data.clips import Clip
 from ced.errors import CedError
-from ced.evaluation.cache import TraceCache
-from ced.evaluation.clips import Clip
-from ced.evaluation.conditions import Conditions
-from ced.evaluation.systems import System, Weights
-from ced.evaluation.traces import Outcome
+from ced.evaluation.run.cache import TraceCache
+from ced.evaluation.run.conditions import Conditions
+from ced.evaluation.run.systems import System, Weights
+from ced.evaluation.run.traces import Outcome
 
 if TYPE_CHECKING:
-    from ced.evaluation.recording import Recorder
+    from ced.evaluation.run.recording import Recorder
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ def _end_with_parent() -> None:
 
 @cache
 def _recorder() -> "Recorder":
-    from ced.evaluation.recording import Recorder  # only the workers import torch
+    from ced.evaluation.run.recording import Recorder  # only the workers import torch
 
     return Recorder(_job)
 

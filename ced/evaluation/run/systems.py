@@ -7,8 +7,8 @@ from math import prod
 from typing import Any
 
 from ced.errors import SettingsError
-from ced.evaluation.traces import SavedRun
-from ced.streaming.settings import StreamSettings
+from ced.evaluation.run.traces import SavedRun
+from ced.settings import StreamSettings
 
 MAX_SYSTEMS = 500
 PRECISIONS = ("int8", "fp16", "fp32")

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from ced.evaluation.clips import Clip, CorpusError
-from ced.evaluation.textfiles import read_json_lines
+from ced.data.clips import Clip, CorpusError
+from ced.data.textfiles import read_json_lines
 
 SAVED_EVENTS_VERSION = 1
 SCORED_TYPES = ("partial", "commit", "segment", "done")

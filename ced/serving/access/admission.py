@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
-from ced.serving.pace import Pace
-from ced.streaming.pipeline import STAGES, Lane
+from ced.serving.sessions.pace import Pace
+from ced.streaming.scheduler import STAGES, Lane
 
 BEHIND_SECONDS = 1.0
 CAUGHT_UP_SECONDS = 0.5

@@ -6,8 +6,8 @@ from urllib.parse import urlsplit
 
 from starlette.requests import HTTPConnection
 
+from ced.client.faults import ServingError
 from ced.serving.config import ServerConfig, is_loopback
-from ced.serving.faults import ServingError
 
 KEY_SCHEMES = ("bearer", "token")
 KEY_SUBPROTOCOL_PREFIX = "openai-insecure-api-key."

@@ -3,7 +3,7 @@
 import logging
 import re
 
-from ced.serving.faults import ServingError
+from ced.client.faults import ServingError
 from ced.serving.metrics import Metrics
 
 # Messages with these codes quote the client, and what it sent by mistake may be a key or part of a prompt.

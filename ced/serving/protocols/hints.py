@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from ced.streaming.settings import ENDPOINT_MS_RANGE, MAX_PROMPT_CHARACTERS
+from ced.settings import ENDPOINT_MS_RANGE, MAX_PROMPT_CHARACTERS
 
 _ALWAYS_READ_BYTES = 140  # the model reads about 150 tokens, and a token is at least a byte
 

@@ -11,14 +11,14 @@ from starlette.routing import BaseRoute, Route, WebSocketRoute
 from starlette.websockets import WebSocket
 
 from ced import __version__
+from ced import settings as bounds
 from ced.audio.units import FRAME_MS
-from ced.serving import sockets
-from ced.serving.faults import ServingError
-from ced.serving.notices import Closing, Lag, Progress
+from ced.client.faults import ServingError
+from ced.serving.protocols import sockets
 from ced.serving.service import Service
-from ced.serving.session import Session
-from ced.streaming import settings as bounds
-from ced.streaming.settings import PRESETS, StreamSettings
+from ced.serving.sessions.notices import Closing, Lag, Progress
+from ced.serving.sessions.session import Session
+from ced.settings import PRESETS, StreamSettings
 
 PROTOCOL_VERSION = 1
 

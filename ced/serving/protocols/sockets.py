@@ -9,10 +9,10 @@ from typing import Any
 from starlette.responses import JSONResponse
 from starlette.websockets import WebSocket, WebSocketDisconnect, WebSocketState
 
-from ced.serving.auth import KEY_SCHEMES
-from ced.serving.faults import ServingError
+from ced.client.faults import ServingError
+from ced.serving.access.auth import KEY_SCHEMES
 from ced.serving.limits import Limits
-from ced.serving.session import Session
+from ced.serving.sessions.session import Session
 
 Render = Callable[[Any], Iterable[dict[str, Any]]]
 

@@ -8,9 +8,9 @@ import asyncio
 from collections import deque
 from collections.abc import Callable
 
-from ced.audio.wire import WireDecoder
+from ced.audio.io.wire import WireDecoder
 from ced.errors import AudioError
-from ced.streaming.pipeline import Lane, Pipeline
+from ced.streaming.scheduler import Lane, Pipeline
 
 STREAM_AHEAD_SECONDS = 5.0
 PIECE_BYTES = 16_384

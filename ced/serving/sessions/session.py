@@ -8,17 +8,17 @@ from collections.abc import AsyncIterator, Callable
 from functools import partial
 from typing import Any, Self
 
-from ced.audio.wire import WireDecoder
+from ced.audio.io.wire import WireDecoder
+from ced.client.faults import ServingError
 from ced.errors import AudioError, SettingsError
-from ced.serving import refusals
-from ced.serving.faults import ServingError
-from ced.serving.intake import Intake
+from ced.events import Configured, Done, Flushed
+from ced.serving.access import refusals
 from ced.serving.limits import Limits
 from ced.serving.metrics import Metrics
-from ced.serving.notices import Closing, Lag, Progress
-from ced.streaming.events import Configured, Done, Flushed
-from ced.streaming.pipeline import Lane, Pipeline, Update
-from ced.streaming.settings import check_chunk_ms, check_look_ahead_ms
+from ced.serving.sessions.intake import Intake
+from ced.serving.sessions.notices import Closing, Lag, Progress
+from ced.settings import check_chunk_ms, check_look_ahead_ms
+from ced.streaming.scheduler import Lane, Pipeline, Update
 from ced.streaming.stream import Stream
 
 TICK_SECONDS = 0.1

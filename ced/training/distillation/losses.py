@@ -9,11 +9,11 @@ from torch import Tensor
 from torch.nn.functional import mse_loss, scaled_dot_product_attention
 
 from ced.audio.mel import segment_mel
-from ced.decoding.tokenizer import Tokenizer
-from ced.nn.masked import ChunkPlan, attend_masked, encode_masked
-from ced.training.prefixes import DecoderRows, plan_rows
-from ced.training.student import Student
-from ced.training.teacher import Lesson
+from ced.text.tokenizer import Tokenizer
+from ced.training.distillation.prefixes import DecoderRows, plan_rows
+from ced.training.distillation.student import Student
+from ced.training.distillation.teacher import Lesson
+from ced.whisper.masks import ChunkPlan, attend_masked, encode_masked
 
 # A batch has few tokens, so their gradients are mostly noise. Heavier weights drown that of the states.
 _TEXT_WEIGHT = 0.2

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 
 from ced.audio.units import FRAMES_PER_SECOND
-from ced.decoding.tokenizer import Tokenizer
-from ced.decoding.words import split_pieces
-from ced.training.teacher import Lesson
+from ced.text.tokenizer import Tokenizer
+from ced.text.words import split_pieces
+from ced.training.distillation.teacher import Lesson
 
 _BRANCHES_PER_SECOND = 1.4
 _BRANCH_ROWS = 5

@@ -6,11 +6,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
-from ced.nn.adapter import Adapter
-from ced.nn.cache import Memory
-from ced.nn.int8 import Int8Linear, frozen_linear
-from ced.nn.network import Network
-from ced.nn.silence import Silence
+from ced.engine.cache import Memory
+from ced.engine.int8 import Int8Linear, frozen_linear
+from ced.whisper.adapter import Adapter
+from ced.whisper.network import Network
+from ced.whisper.silence import Silence
 
 ENCODER_STRIDE = 24
 DECODER_STRIDE = 12

@@ -11,12 +11,12 @@ from torch import Tensor
 from ced.audio.mel import CONTEXT_SAMPLES, segment_mel
 from ced.audio.units import FRAME_SAMPLES, FRAMES_PER_SECOND
 from ced.decoding.timing import SINK_FRAMES, token_spans
-from ced.decoding.tokenizer import Tokenizer
-from ced.nn.cache import Cache
-from ced.nn.network import Network
-from ced.nn.passes import AlignmentHeads, ChunkRequest, TokenRequest, decode_tokens, encode_chunks
-from ced.nn.silence import Silence
+from ced.engine.cache import Cache
+from ced.engine.eager import AlignmentHeads, ChunkRequest, TokenRequest, decode_tokens, encode_chunks
+from ced.text.tokenizer import Tokenizer
 from ced.training.examples import Example
+from ced.whisper.network import Network
+from ced.whisper.silence import Silence
 
 _MAX_TOKENS_PER_SECOND = 20
 

@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from ced.decoding.tokenizer import Tokenizer
-from ced.nn.checkpoint import Checkpoint, fingerprint
-from ced.nn.int8 import quantise
-from ced.nn.silence import encode_silence
+from ced.engine.int8 import quantise
+from ced.text.tokenizer import Tokenizer
 from ced.training.config import TrainingConfig, TrainingError
-from ced.training.losses import Losses, distil
-from ced.training.optimiser import Muon
-from ced.training.student import Student
-from ced.training.teacher import Lesson, Teacher
+from ced.training.distillation.losses import Losses, distil
+from ced.training.distillation.optimiser import Muon
+from ced.training.distillation.student import Student
+from ced.training.distillation.teacher import Lesson, Teacher
 from ced.training.team import Team
+from ced.whisper.checkpoint import Checkpoint, fingerprint
+from ced.whisper.silence import encode_silence
 
 _SILENCE_LEARNING_RATE = 5e-3
 _WARM_UP_STEPS = 10

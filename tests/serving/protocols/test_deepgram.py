@@ -14,10 +14,10 @@ from starlette.datastructures import QueryParams
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
-from ced.serving.deepgram.options import Options
-from ced.serving.deepgram.results import Results, bare
-from ced.serving.notices import Progress
-from ced.streaming.events import Commit, Done, Flushed, Partial, Segment, SpeechStart, Word
+from ced.events import Commit, Done, Flushed, Partial, Segment, SpeechStart, Word
+from ced.serving.protocols.deepgram.options import Options
+from ced.serving.protocols.deepgram.results import Results, bare
+from ced.serving.sessions.notices import Progress
 
 deepgram = pytest.importorskip("deepgram")
 

@@ -11,10 +11,10 @@ from live_server import pcm, pieces, running_server, spoken, wait_until
 from pydantic import TypeAdapter
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
-from ced.audio.pcm import PcmDecoder
+from ced.audio.io.pcm import PcmDecoder
+from ced.events import Commit, Segment, SpeechStart, Word
 from ced.serving.limits import Limits
-from ced.serving.openai.turns import Turns
-from ced.streaming.events import Commit, Segment, SpeechStart, Word
+from ced.serving.protocols.openai.turns import Turns
 
 openai = pytest.importorskip("openai")
 from openai.types.realtime import RealtimeServerEvent  # noqa: E402

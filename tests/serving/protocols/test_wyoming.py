@@ -25,7 +25,7 @@ from wyoming.event import read_event  # noqa: E402
 from wyoming.info import Describe, Info  # noqa: E402
 from wyoming.ping import Ping  # noqa: E402
 
-from ced.serving.wyoming import listen  # noqa: E402
+from ced.serving.protocols.wyoming import listen  # noqa: E402
 
 
 @contextmanager
@@ -170,7 +170,7 @@ def test_a_malformed_event_gets_an_error_and_ends_only_its_connection(server, ca
 
 
 def test_a_silent_or_trickling_connection_is_ended_sooner_than_an_idle_websocket(tiny, monkeypatch):
-    monkeypatch.setattr("ced.serving.wyoming.connection.EVENT_SECONDS", 0.5)
+    monkeypatch.setattr("ced.serving.protocols.wyoming.connection.EVENT_SECONDS", 0.5)
     with wyoming_server(tiny, idle_seconds=3600) as server, ExitStack() as stack:
         silent, stalled, trickling = (stack.enter_context(dial(server.wyoming_port)) for _ in range(3))
         stalled.sendall(START)

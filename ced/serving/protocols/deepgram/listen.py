@@ -10,13 +10,13 @@ from starlette.responses import JSONResponse
 from starlette.routing import BaseRoute, Route, WebSocketRoute
 from starlette.websockets import WebSocket
 
+from ced.client.faults import ServingError
 from ced.errors import SettingsError
-from ced.serving import sockets
-from ced.serving.deepgram.options import RAW_ENCODINGS, Options
-from ced.serving.deepgram.results import Message, Results
-from ced.serving.faults import ServingError
+from ced.serving.protocols import sockets
+from ced.serving.protocols.deepgram.options import RAW_ENCODINGS, Options
+from ced.serving.protocols.deepgram.results import Message, Results
 from ced.serving.service import Service
-from ced.serving.session import Session
+from ced.serving.sessions.session import Session
 
 
 def routes(service: Service) -> list[BaseRoute]:

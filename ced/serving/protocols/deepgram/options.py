@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field, ValidationError
 from starlette.datastructures import QueryParams
 
 from ced.errors import SettingsError
-from ced.serving.hints import endpoint_from, language_from, prompt_from
+from ced.serving.protocols.hints import endpoint_from, language_from, prompt_from
 
 RAW_ENCODINGS = {"linear16": "s16le", "linear32": "f32le", "mulaw": "mulaw", "alaw": "alaw"}
 CONTAINED_ENCODINGS = ("flac", "opus", "ogg-opus")

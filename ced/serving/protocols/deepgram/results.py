@@ -20,10 +20,10 @@ from statistics import fmean
 from typing import Any
 
 from ced import __version__
-from ced.serving.deepgram.options import Options
-from ced.serving.notices import Progress
-from ced.streaming.events import Commit, Done, Flushed, Partial, Segment, SpeechStart, Word
-from ced.streaming.model import Model
+from ced.events import Commit, Done, Flushed, Partial, Segment, SpeechStart, Word
+from ced.model import Model
+from ced.serving.protocols.deepgram.options import Options
+from ced.serving.sessions.notices import Progress
 
 Message = dict[str, Any]
 

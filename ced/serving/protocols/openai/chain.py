@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from typing import Any, Self
 
-from ced.serving.faults import ServingError
-from ced.serving.session import Session
+from ced.client.faults import ServingError
+from ced.serving.sessions.session import Session
 
 
 class SessionChain:

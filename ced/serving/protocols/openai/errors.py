@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from ced.serving.faults import ServingError
+from ced.client.faults import ServingError
 
 
 class RequestError(ServingError):

@@ -12,13 +12,13 @@ from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import BaseRoute, Route
 from starlette.types import Receive, Scope, Send
 
-from ced.audio.files import AudioReader
+from ced.audio.io.files import AudioReader
+from ced.client.faults import ServingError
 from ced.errors import AudioError
-from ced.serving.faults import ServingError
-from ced.serving.openai import replies, upload
-from ced.serving.openai.errors import RequestError, error_body, unsupported
+from ced.serving.protocols.openai import replies, upload
+from ced.serving.protocols.openai.errors import RequestError, error_body, unsupported
 from ced.serving.service import Service
-from ced.serving.session import Session
+from ced.serving.sessions.session import Session
 
 
 def routes(service: Service) -> list[BaseRoute]:

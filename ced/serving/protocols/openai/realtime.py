@@ -8,17 +8,17 @@ from typing import Any, cast
 from starlette.routing import BaseRoute, WebSocketRoute
 from starlette.websockets import WebSocket
 
+from ced.client.faults import ServingError
 from ced.errors import SettingsError
-from ced.serving import sockets
-from ced.serving.faults import ServingError
-from ced.serving.notices import Closing
-from ced.serving.openai.chain import SessionChain
-from ced.serving.openai.errors import RequestError, error_body
-from ced.serving.openai.realtime_options import Options
-from ced.serving.openai.turns import Message, Turns, message, new_id
+from ced.events import Done
+from ced.serving.protocols import sockets
+from ced.serving.protocols.openai.chain import SessionChain
+from ced.serving.protocols.openai.errors import RequestError, error_body
+from ced.serving.protocols.openai.realtime_options import Options
+from ced.serving.protocols.openai.turns import Message, Turns, message, new_id
 from ced.serving.service import Service
-from ced.serving.session import Session
-from ced.streaming.events import Done
+from ced.serving.sessions.notices import Closing
+from ced.serving.sessions.session import Session
 
 MIN_COMMIT_SECONDS = 0.1
 MAX_EVENT_ID_CHARACTERS = 512

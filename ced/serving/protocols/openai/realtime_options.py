@@ -4,8 +4,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
-from ced.serving.hints import endpoint_from, language_from, prompt_from
-from ced.serving.openai.errors import RequestError, check_model, invalid, unsupported
+from ced.serving.protocols.hints import endpoint_from, language_from, prompt_from
+from ced.serving.protocols.openai.errors import RequestError, check_model, invalid, unsupported
 
 PRESET_OF_DELAY = {
     "minimal": "low",

@@ -9,12 +9,13 @@ from typing import Any
 
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 
-from ced.decoding.languages import language_name
-from ced.serving.faults import ServingError
-from ced.serving.openai.errors import error_body
-from ced.serving.openai.upload import Fields
-from ced.streaming.events import Commit, Done, Event, Segment, Transcript, Word
-from ced.streaming.formats import render
+from ced.client.faults import ServingError
+from ced.events import Commit, Done, Event, Segment, Word
+from ced.serving.protocols.openai.errors import error_body
+from ced.serving.protocols.openai.upload import Fields
+from ced.text.formats import render
+from ced.text.languages import language_name
+from ced.text.transcript import Transcript
 
 KEPT_EVENTS = (Commit, Segment, Done)
 

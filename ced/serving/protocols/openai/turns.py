@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from ced.streaming.events import MAX_DONE_CHARACTERS, Commit, Done, Flushed, Segment, SpeechStart
+from ced.events import MAX_DONE_CHARACTERS, Commit, Done, Flushed, Segment, SpeechStart
 
 Message = dict[str, Any]
 

@@ -11,14 +11,14 @@ from starlette.datastructures import FormData
 from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import Request
 
-from ced.audio.files import AudioReader
+from ced.audio.io.files import AudioReader
 from ced.audio.units import Samples
+from ced.client.faults import ServingError
 from ced.errors import AudioError
-from ced.serving.faults import ServingError
-from ced.serving.hints import endpoint_from, language_from, prompt_from
 from ced.serving.limits import Limits
-from ced.serving.openai.errors import RequestError, check_model, invalid, unsupported
-from ced.serving.session import Session
+from ced.serving.protocols.hints import endpoint_from, language_from, prompt_from
+from ced.serving.protocols.openai.errors import RequestError, check_model, invalid, unsupported
+from ced.serving.sessions.session import Session
 
 MAX_FIELDS = 256
 MAX_FIELD_BYTES = 65_536

@@ -1,5 +1,5 @@
 """The Wyoming protocol, for Home Assistant, on a TCP port of its own. It needs the `wyoming` extra."""
 
-from ced.serving.wyoming.port import listen
+from ced.serving.protocols.wyoming.port import listen
 
 __all__ = ["listen"]

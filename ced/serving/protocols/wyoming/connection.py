@@ -14,12 +14,12 @@ from wyoming.info import AsrModel, AsrProgram, Attribution, Info
 from wyoming.ping import Pong
 
 from ced import __version__
-from ced.serving.faults import ServingError
-from ced.serving.hints import prompt_from
+from ced.client.faults import ServingError
+from ced.events import MAX_DONE_CHARACTERS, Commit, Partial, Segment
+from ced.serving.protocols.hints import prompt_from
+from ced.serving.protocols.wyoming.reading import EventReader, checked_audio, checked_request
 from ced.serving.service import Service
-from ced.serving.session import Session
-from ced.serving.wyoming.reading import EventReader, checked_audio, checked_request
-from ced.streaming.events import MAX_DONE_CHARACTERS, Commit, Partial, Segment
+from ced.serving.sessions.session import Session
 
 # Home Assistant connects afresh for each utterance or description, and sends its audio as it is recorded.
 EVENT_SECONDS = 20.0

@@ -8,8 +8,8 @@ from contextlib import asynccontextmanager
 
 from ced.serving.config import is_loopback
 from ced.serving.listening import Address
+from ced.serving.protocols.wyoming.connection import Connection
 from ced.serving.service import Service
-from ced.serving.wyoming.connection import Connection
 
 GOODBYE_SECONDS = 3
 RETRY_SECONDS = 0.25

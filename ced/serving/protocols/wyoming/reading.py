@@ -7,7 +7,7 @@ from wyoming.asr import Transcribe
 from wyoming.audio import AudioChunk
 from wyoming.event import Event, async_read_event
 
-from ced.serving.faults import ServingError
+from ced.client.faults import ServingError
 
 
 class EventReader:

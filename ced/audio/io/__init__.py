@@ -1,0 +1,1 @@
+"""Audio from files, sockets and microphones."""

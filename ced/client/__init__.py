@@ -1,0 +1,1 @@
+"""The websocket client. Its public name is `ced.serving.client`."""

@@ -1,0 +1,1 @@
+"""Corpora, for evaluation and training alike."""

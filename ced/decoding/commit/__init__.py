@@ -1,0 +1,1 @@
+"""When a word is committed."""

@@ -1,0 +1,1 @@
+"""Figures as tables, a plot and a page."""

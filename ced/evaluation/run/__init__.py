@@ -1,0 +1,1 @@
+"""Playing clips to systems, and keeping what they said."""

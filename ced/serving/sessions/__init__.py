@@ -1,0 +1,1 @@
+"""One client's stream, whatever the protocol."""

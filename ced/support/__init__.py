@@ -1,0 +1,1 @@
+"""What any program needs: bundled files, and safe writes."""

@@ -1,0 +1,1 @@
+"""One step of teaching the streaming student."""
