@@ -1,17 +1,14 @@
-"""A stream's settings, their limits and the latency presets."""
+"""A stream's settings. Each is declared here, once, as a field of `StreamSettings`.
 
-from dataclasses import dataclass
+The keywords of `Model.stream`, the commands' flags, the query parameters and /v1/info derive from `SETTINGS`.
+"""
+
+from dataclasses import dataclass, field, fields
 from numbers import Integral
+from typing import Any, get_args
 
 from ced.audio.units import FRAME_MS, MAX_SAMPLE_RATE, MIN_SAMPLE_RATE, SAMPLE_RATE
 from ced.errors import SettingsError
-
-CHUNK_MS_RANGE = (160, 1280)
-LOOK_AHEAD_MS_RANGE = (0, 1280)
-ENDPOINT_MS_RANGE = (100, 10_000)
-MAX_PROMPT_CHARACTERS = 1000
-DEFAULT_LATENCY = "balanced"
-DEFAULT_ENDPOINT_MS = 600
 
 
 @dataclass(frozen=True)
@@ -28,71 +25,80 @@ PRESETS = {
 }
 
 
+def _setting(default: Any, help: str, metavar: str | None = None, **facts: Any) -> Any:
+    """The arguments are those of `Setting`."""
+    return field(default=default, metadata={"help": help, "metavar": metavar, **facts})
+
+
 @dataclass(frozen=True)
 class StreamSettings:
     """The settings in force. Build one with `resolve`, which applies the preset and checks the limits."""
 
-    sample_rate: int
-    language: str | None
-    latency: str
-    chunk_ms: int
-    look_ahead_ms: int
-    commit_risk: float
-    prompt: str
-    endpoint_ms: int
-    vad: bool
+    sample_rate: int = _setting(
+        SAMPLE_RATE, "Samples a second.", limits=(MIN_SAMPLE_RATE, MAX_SAMPLE_RATE), has_flag=False
+    )
+    language: str | None = _setting(
+        None, "Such as en, en-US or English. Default: the model's, else detect.", "CODE"
+    )
+    latency: str = _setting("balanced", "Trades delay against errors.", "PRESET", choices=tuple(PRESETS))
+    chunk_ms: int = _setting(
+        None, "Audio for each step. Default: by the latency.", "MS", limits=(160, 1280), step=FRAME_MS
+    )
+    look_ahead_ms: int = _setting(
+        None, "Audio seen past a chunk. Default: by the latency.", "MS", limits=(0, 1280), step=FRAME_MS
+    )
+    commit_risk: float = PRESETS["balanced"].commit_risk  # only a preset sets it
+    prompt: str = _setting("", "Names and terms to expect, in their spelling.", "TEXT", max_characters=1000)
+    endpoint_ms: int = _setting(600, "The pause that closes a segment.", "MS", limits=(100, 10_000))
+    vad: bool = _setting(True, "Skip silence and close segments at pauses.")
 
     @classmethod
-    def resolve(
-        cls,
-        *,
-        sample_rate: int = SAMPLE_RATE,
-        language: str | None = None,
-        latency: str | None = None,
-        chunk_ms: int | None = None,
-        look_ahead_ms: int | None = None,
-        prompt: str | None = None,
-        endpoint_ms: int | None = None,
-        vad: bool = True,
-    ) -> "StreamSettings":
-        latency = DEFAULT_LATENCY if latency is None else latency
-        if latency not in PRESETS:
-            raise SettingsError(f"unknown latency {latency!r}: choose {', '.join(PRESETS)}")
-        if prompt and len(prompt) > MAX_PROMPT_CHARACTERS:
-            raise SettingsError(f"prompt has {len(prompt)} characters: the limit is {MAX_PROMPT_CHARACTERS}")
-        preset = PRESETS[latency]
-        endpoint_ms = DEFAULT_ENDPOINT_MS if endpoint_ms is None else endpoint_ms
-        return cls(
-            sample_rate=_within("sample_rate", sample_rate, (MIN_SAMPLE_RATE, MAX_SAMPLE_RATE)),
-            language=language,
-            latency=latency,
-            chunk_ms=check_chunk_ms(preset.chunk_ms if chunk_ms is None else chunk_ms),
-            look_ahead_ms=check_look_ahead_ms(
-                preset.look_ahead_ms if look_ahead_ms is None else look_ahead_ms
-            ),
-            commit_risk=preset.commit_risk,
-            prompt=prompt or "",
-            endpoint_ms=_within("endpoint_ms", endpoint_ms, ENDPOINT_MS_RANGE),
-            vad=vad,
-        )
+    def resolve(cls, **given: Any) -> "StreamSettings":
+        """A setting that is absent or None takes the preset's value, or else its default."""
+        if unknown := [name for name in given if name not in SETTINGS]:
+            raise TypeError(f"unknown setting {unknown[0]!r}: choose from {', '.join(SETTINGS)}")
+        checked = {name: SETTINGS[name].check(value) for name, value in given.items() if value is not None}
+        return cls(**vars(PRESETS[checked.get("latency", cls.latency)]) | checked)
 
 
-def check_chunk_ms(value: int) -> int:
-    return _whole_frames("chunk_ms", _within("chunk_ms", value, CHUNK_MS_RANGE))
+@dataclass(frozen=True)
+class Setting:
+    name: str
+    kind: Any  # int, str or bool
+    default: Any
+    help: str
+    metavar: str | None  # what a flag's help calls the value
+    limits: tuple[int, int] = (0, 0)  # of a whole number
+    step: int = 1
+    choices: tuple[str, ...] = ()
+    max_characters: int = 0  # of a text, if it has a limit
+    has_flag: bool = True
+
+    def check(self, value: Any) -> Any:
+        if self.choices and value not in self.choices:
+            raise SettingsError(f"unknown {self.name} {value!r}: choose {', '.join(self.choices)}")
+        if self.max_characters and len(value) > self.max_characters:
+            raise SettingsError(
+                f"{self.name} has {len(value)} characters: the limit is {self.max_characters}"
+            )
+        if self.kind is not int:
+            return value
+        low, high = self.limits
+        if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
+            raise SettingsError(f"{self.name} must be a whole number from {low} to {high}, not {value!r}")
+        if value % self.step:
+            raise SettingsError(f"{self.name} must be a multiple of {self.step}, not {value}")
+        return int(value)
 
 
-def check_look_ahead_ms(value: int) -> int:
-    return _whole_frames("look_ahead_ms", _within("look_ahead_ms", value, LOOK_AHEAD_MS_RANGE))
+SETTINGS = {
+    each.name: Setting(each.name, (*get_args(each.type), each.type)[0], each.default, **each.metadata)
+    for each in fields(StreamSettings)
+    if each.metadata
+}
 
 
-def _within(name: str, value: int, limits: tuple[int, int]) -> int:
-    low, high = limits
-    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= value <= high:
-        raise SettingsError(f"{name} must be a whole number from {low} to {high}, not {value!r}")
-    return int(value)
-
-
-def _whole_frames(name: str, value: int) -> int:
-    if value % FRAME_MS:
-        raise SettingsError(f"{name} must be a multiple of {FRAME_MS}, not {value}")
-    return value
+def check_changes(look_ahead_ms: int | None, chunk_ms: int | None) -> dict[str, int]:
+    """The arguments of a `configure` that were given."""
+    given = {"look_ahead_ms": look_ahead_ms, "chunk_ms": chunk_ms}
+    return {name: SETTINGS[name].check(value) for name, value in given.items() if value is not None}

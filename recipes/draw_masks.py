@@ -13,8 +13,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from ced.engine.cache import Memory
-from ced.whisper.masks import ChunkPlan
+from ced.whisper import masks
+from ced.whisper.silence import Memory
 
 FRAMES, CHUNK, LOOK_AHEAD = 20, 4, 2
 TOKENS_PER_CHUNK = 2
@@ -30,7 +30,7 @@ LEGEND = {
 
 def encoder_mask() -> np.ndarray:
     """[frames, frames]: what each committed frame finds at each position of the window."""
-    plan = ChunkPlan.build(FRAMES, CHUNK, LOOK_AHEAD, Memory(torch.zeros(1, 2, 1, FRAMES, 1)))
+    plan = masks.encoder_mask(FRAMES, CHUNK, LOOK_AHEAD, Memory(torch.zeros(1, 2, 1, FRAMES, 1)))
     positions = np.concatenate([np.arange(FRAMES), plan.frames.numpy()])
     kinds = np.concatenate([np.full(FRAMES, SILENCE), np.where(plan.committed.numpy(), SEEN, AHEAD)])
     mask = np.full((FRAMES, FRAMES), HIDDEN)

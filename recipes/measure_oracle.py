@@ -14,8 +14,10 @@ from pathlib import Path
 
 import ced
 from ced.data.corpora import load_corpus
-from ced.decoding.commit.head import CommitPolicy, MarginRule
-from ced.decoding.records import Candidate, Heard
+from ced.decoding.commit.candidates import Candidate, CommitPolicy
+from ced.decoding.commit.margins import MarginRule
+from ced.decoding.records import AudioContext
+from ced.streaming.state import StreamState
 from ced.streaming.stream import Stream
 from ced.training.calibration import PatientPolicy, spelling
 
@@ -26,7 +28,9 @@ _GIVE_UP_FRAMES = 65
 class Oracle:
     expected: list[str]
 
-    def settle(self, words: Sequence[Candidate], heard: Heard, risk: float, final: bool) -> list[float]:
+    def settle(
+        self, words: Sequence[Candidate], heard: AudioContext, risk: float, final: bool
+    ) -> list[float]:
         count = 0
         for word in words:
             # Looking a few words on lets it find its place again after a word that never matched.
@@ -55,7 +59,7 @@ def main() -> None:
         # The oracle shares the patient's list, which is full by the time that its own turn comes.
         policies: dict[str, CommitPolicy] = {"patient": patient, "oracle": Oracle(patient.committed)}
         for name, policy in (policies | {"margin rule": MarginRule()}).items():
-            stream = Stream(replace(model.recogniser, policy=policy), settings)
+            stream = Stream(StreamState(replace(model.recogniser, policy=policy), settings))
             events = stream.feed(samples) + stream.finish()
             header = {"type": "system", "version": 1, "name": name, "model": arguments.model}
             records.setdefault(name, [header]).extend(event.to_dict() | {"file": clip.id} for event in events)

@@ -10,6 +10,7 @@ from ced.audio.units import WINDOW_FRAMES
 from ced.engine.cache import Cache
 from ced.engine.eager import AlignmentHeads, TokenRequest, decode_tokens, encode_window
 from ced.text.tokenizer import Tokenizer
+from ced.whisper.vocabulary import load_tokenizer
 from ced.whisper.checkpoint import Checkpoint
 from ced.whisper.network import Network
 
@@ -40,7 +41,7 @@ class Stock(NamedTuple):
 
 def load_stock(name):
     checkpoint = Checkpoint.open(name)
-    return Stock(checkpoint.load_network(), Tokenizer(checkpoint), checkpoint.alignment_heads())
+    return Stock(checkpoint.load_network(), load_tokenizer(checkpoint), checkpoint.alignment_heads())
 
 
 @cache

@@ -12,40 +12,47 @@ from torch import Tensor, nn
 
 from ced.audio.units import Samples
 from ced.benchmark.speech import Speech
-from ced.engine.batching import decode_step, encode_step
+from ced.engine.eager import EagerEngine
 from ced.model import Model
-from ced.streaming.scheduler import STAGES
-from ced.whisper.network import Network, Stack
+from ced.streaming.lanes import STAGES
+from ced.streaming.scheduler import run_until_idle
+from ced.whisper.dimensions import TransformerConfig
+from ced.whisper.network import Network
 
 ROW_COUNTS = (1, 8, 32, 256)
 SECONDS_FOR_EACH_RATE = 0.3
 
 
 class _StagedRun:
-    """One stream's two stages by turns on this thread, each on its own clock."""
+    """One stream on this thread, a chunk at a time as if live, with a clock for each stage."""
 
     def __init__(self, model: Model, settings: Mapping[str, Any]) -> None:
-        self._network = model.recogniser.network
-        self.stream = model.stream(**settings)
-        self.stage = STAGES[0]
+        self._stream = model.stream_state(**settings)
+        self._cpu = 0.0
         self.wall_seconds = dict.fromkeys(STAGES, 0.0)
         self.cpu_seconds = dict.fromkeys(STAGES, 0.0)
 
+    @property
+    def stage(self) -> str:
+        """Of the step in progress."""
+        return "decode" if self._stream.can_decode else "encode"
+
     def play(self, blocks: Iterable[Samples]) -> float:
         for block in blocks:
-            self.stream.put_audio(block)
+            self._stream.put_audio(block)
             self._work()
-        self.stream.put_end()
+        self._stream.put_end()
         self._work()
-        return self.stream.received_seconds
+        return self._stream.received_seconds
 
     def _work(self) -> None:
-        while self.stream.can_decode or self.stream.can_encode:
-            self.stage, step = ("decode", decode_step) if self.stream.can_decode else ("encode", encode_step)
-            wall, cpu = time.perf_counter(), time.process_time()
-            step([self.stream])
-            self.wall_seconds[self.stage] += _clock(self._network) - wall
-            self.cpu_seconds[self.stage] += time.process_time() - cpu
+        self._cpu = time.process_time()
+        list(run_until_idle([self._stream], self._count, max_chunks=1))
+
+    def _count(self, stage: str, _batch_size: int, seconds: float) -> None:
+        before, self._cpu = self._cpu, time.process_time()
+        self.wall_seconds[stage] += seconds
+        self.cpu_seconds[stage] += self._cpu - before
 
 
 def measure_cost(model: Model, speech: Speech, settings: Mapping[str, Any], seconds: float) -> dict[str, Any]:
@@ -64,7 +71,8 @@ def measure_matrix(
 ) -> dict[str, Any]:
     """Rates are of the model's own linear layers, in its precision. Attention's products are not counted."""
     run = _StagedRun(model, settings)
-    network = model.recogniser.network
+    assert isinstance(engine := model.recogniser.engine, EagerEngine)
+    network = engine.network
     with _counting_products(network, run) as (operations, product_seconds):
         audio_seconds = run.play(speech.blocks(seconds))
     rates = {rows: _rate(network, rows) for rows in ROW_COUNTS}
@@ -80,7 +88,7 @@ def measure_matrix(
     return {"gflops_by_rows": {str(rows): round(rate, 1) for rows, rate in rates.items()}, "stages": stages}
 
 
-def _block_weights(stack: Stack, attentions: int) -> int:
+def _block_weights(stack: TransformerConfig, attentions: int) -> int:
     """In the products of all of a stack's blocks. Quantised layers do not show their sizes."""
     squares = 4 + 2 * (attentions - 1)  # cross-attention's keys and values are projected elsewhere
     return stack.layers * stack.width * (squares * stack.width + 2 * stack.hidden)

@@ -23,7 +23,7 @@ from ced.client.outgoing import SAMPLE_BYTES, Outgoing, to_s16le
 from ced.client.splice import Splicer
 from ced.errors import StreamClosedError
 from ced.events import Configured, Done, Event, Flushed, event_from_dict
-from ced.settings import check_chunk_ms, check_look_ahead_ms
+from ced.settings import check_changes
 
 __all__ = ["RemoteStream", "ServingError", "connect", "stream_events"]
 
@@ -74,9 +74,7 @@ class RemoteStream:
         self._command({"type": "flush"})
 
     async def configure(self, look_ahead_ms: int | None = None, chunk_ms: int | None = None) -> None:
-        look_ahead_ms = None if look_ahead_ms is None else check_look_ahead_ms(look_ahead_ms)
-        chunk_ms = None if chunk_ms is None else check_chunk_ms(chunk_ms)
-        self._command({"type": "configure", "look_ahead_ms": look_ahead_ms, "chunk_ms": chunk_ms})
+        self._command({"type": "configure", **check_changes(look_ahead_ms, chunk_ms)})
 
     async def end(self) -> None:
         if not self._ended:

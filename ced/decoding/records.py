@@ -1,4 +1,4 @@
-"""The records that pass from decoding to the commit policy."""
+"""What decoding is told, and what it finds."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 
 @dataclass(frozen=True)
-class Heard:
+class AudioContext:
     """What a step knows of its segment's audio."""
 
     frames: int  # committed; the last of them is the edge
@@ -16,13 +16,18 @@ class Heard:
     voiced: NDArray[np.bool_]  # for each committed frame, and each of the look-ahead
     voice_certainty: float  # the voice detector's, that the segment holds speech
 
+    @classmethod
+    def whole(cls, frames: int) -> "AudioContext":
+        """Audio that was encoded at once, with no voice detector."""
+        return cls(frames, frames, 0, np.ones(frames, bool), 1.0)
+
     def voiced_between(self, start: int, stop: int | None = None) -> int:
         return int(self.voiced[max(start, 0) : self.frames if stop is None else stop].sum())
 
 
 @dataclass(frozen=True)
-class Guess:
-    """One decoder row's choice."""
+class TokenStep:
+    """One decoder row's choice. The commit head reads these probabilities, so their meaning is fixed."""
 
     token: int
     best_text_token: int  # the choice if end-of-text were ruled out
@@ -35,19 +40,35 @@ class Guess:
 
 
 @dataclass(frozen=True)
-class Candidate:
-    """A word that could be committed, if all before it are."""
+class Hypothesis:
+    """`steps` are the tokens taken. `ending` is the row after them, whose token was not."""
 
-    text: str
-    guesses: list[Guess]
-    follower: Guess  # the row after the word
-    first_frame: int
-    last_frame: int
-    words_before: int  # in the segment
-    words_after: int
-    steps_unchanged: int
-    earlier_probability: float  # of the same word in the step before, else 0
+    steps: list[TokenStep]
+    ending: TokenStep
 
     @property
-    def probability(self) -> float:
-        return float(np.prod([guess.probability for guess in self.guesses]))
+    def rows(self) -> list[TokenStep]:
+        return [*self.steps, self.ending]
+
+    @property
+    def tokens(self) -> list[int]:
+        return [step.token for step in self.steps]
+
+    def draft(self, start: int) -> list[int]:
+        """What the next step tries first. A wrong token costs one row, and a right one saves a pass."""
+        return [*self.tokens[start:], self.ending.best_text_token]
+
+
+@dataclass(frozen=True)
+class CommittedPiece:
+    """A word, or punctuation if `confidence` is None."""
+
+    text: str
+    tokens: list[int]
+    first_frame: int
+    last_frame: int
+    confidence: float | None
+
+    @property
+    def is_word(self) -> bool:
+        return self.confidence is not None

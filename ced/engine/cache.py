@@ -1,36 +1,14 @@
 """Keys and values that one stream keeps, allocated once and written at explicit positions."""
 
-import math
-from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
-from ced.whisper.network import Stack
-
-
-@dataclass(frozen=True)
-class Memory:
-    """Constant slots that stand in for audio yet to come. A slot vanishes once audio reaches its frame."""
-
-    keys_values: Tensor  # [layers, 2, heads, slots, size]
-    stride: int = 1  # how many frames each slot stands for
-
-    @property
-    def frames(self) -> range:
-        return range(self.stride // 2, self.keys_values.shape[3] * self.stride, self.stride)
-
-    @property
-    def bias(self) -> float:
-        """Added to a slot's attention score, so that it draws the attention of all the frames it replaces."""
-        return math.log(self.stride)
-
-    def to(self, device: torch.device, dtype: torch.dtype) -> "Memory":
-        return Memory(self.keys_values.to(device, dtype), self.stride)
+from ced.whisper.dimensions import TransformerConfig
+from ced.whisper.masks import visible_slots
+from ced.whisper.silence import Memory
 
 
 class _View(NamedTuple):
@@ -39,13 +17,15 @@ class _View(NamedTuple):
     bias: Tensor | None
 
 
-class Cache:
+class KVCache:
     """Laid out as [memory slots | written positions], so what is visible is always one uncopied slice.
 
     Every layer of a pass asks for the same slots, so their views are taken together and kept.
     """
 
-    def __init__(self, stack: Stack, capacity: int, like: Tensor, memory: Memory | None = None) -> None:
+    def __init__(
+        self, stack: TransformerConfig, capacity: int, like: Tensor, memory: Memory | None = None
+    ) -> None:
         self._memory_frames = memory.frames if memory else range(0)
         self._origin = len(self._memory_frames)
         slots = self._origin + capacity
@@ -61,7 +41,7 @@ class Cache:
         """Store [2, heads, rows, size], or that for each layer when `layer` is a slice."""
         self._keys_values[layer].narrow(-2, self._origin + position, keys_values.shape[-2]).copy_(keys_values)
 
-    def copy_from(self, other: "Cache", length: int) -> None:
+    def copy_from(self, other: "KVCache", length: int) -> None:
         stop = self._origin + length
         self._keys_values[:, :, :, :stop] = other._keys_values[:, :, :, :stop]
 
@@ -80,7 +60,7 @@ class Cache:
     def _visible(self, layer: int, length: int) -> tuple[Tensor, Tensor, Tensor | None]:
         view = self._view
         if view is None or view.length != length:
-            slots = slice(bisect_left(self._memory_frames, length), self._origin + length)
+            slots = visible_slots(self._memory_frames, length)
             parts = self._keys_values.flatten(0, 1)[:, :, slots].split(1)
             # A copy, since CUDA's attention kernels need the bias to start at an aligned address.
             bias = None if self._bias is None else self._bias[:, slots].clone()

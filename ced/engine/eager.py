@@ -1,121 +1,114 @@
-"""Forward passes over caches. Streams share each matrix product, and attend each to its own cache."""
+"""The reference engine, in plain PyTorch. Streams share each product, and attend each to its own cache."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
-from ced.engine.cache import Cache
+from ced.engine.cache import KVCache
+from ced.engine.protocol import ChunkRequest, TokenRequest, TokenResult
+from ced.whisper.dimensions import AlignmentHeads
+from ced.whisper.masks import text_mask
 from ced.whisper.network import Network
-
-AlignmentHeads = dict[int, list[int]]  # decoder layer -> its heads that follow the audio
-
-
-@dataclass(frozen=True)
-class ChunkRequest:
-    """Encode frames `start` to `stop` and commit those before `commit`. The rest is look-ahead."""
-
-    cache: Cache
-    mel: Tensor  # [mels, columns] of the segment so far
-    start: int
-    commit: int
-    stop: int
+from ced.whisper.silence import Silence
 
 
-@dataclass(frozen=True)
-class TokenRequest:
-    """Run `tokens` from text position `position` against the first `frames` positions of `audio`."""
-
-    text: Cache
-    audio: Cache
-    frames: int
-    tokens: Sequence[int]
-    position: int
-    scored_rows: int = 1  # how many of the last rows need logits
+class EagerStates(NamedTuple):
+    hidden: Tensor  # [frames, width]
+    keys_values: Tensor  # for cross-attention: [layers, 2, heads, frames, size]
 
 
-@dataclass(frozen=True)
-class TokenResult:
-    logits: Tensor  # [scored_rows, vocabulary], float32
-    alignment: Tensor | None  # [alignment heads, tokens, frames], float32
+class EagerEngine:
+    """An `Engine`. Without `silence` it is stock Whisper."""
 
+    def __init__(self, network: Network, heads: AlignmentHeads, silence: Silence | None = None) -> None:
+        self.network, self.dimensions, self._heads = network, network.dimensions, heads
+        self._encoder_memory = silence.encoder.to(network.device, network.dtype) if silence else None
+        self._decoder_memory = silence.decoder.to(network.device, network.dtype) if silence else None
+        self._like = network.encoder.positions
 
-def encode_window(network: Network, mel: Tensor) -> Tensor:
-    """The bidirectional pass: states [frames, width] of a whole window."""
+    def encoder_cache(self, frames: int) -> KVCache:
+        return KVCache(self.dimensions.encoder, frames, self._like, self._encoder_memory)
 
-    def attend(_layer: int, queries: Tensor, keys_values: Tensor) -> Tensor:
-        return scaled_dot_product_attention(queries[None], keys_values[:1], keys_values[1:])[0]
+    def audio_cache(self, frames: int) -> KVCache:
+        return KVCache(self.dimensions.decoder, frames, self._like, self._decoder_memory)
 
-    return network.encoder(network.encoder.embed(mel, 0, mel.shape[1] // 2), attend)
+    def text_cache(self, positions: int) -> KVCache:
+        return KVCache(self.dimensions.decoder, positions, self._like)
 
+    @torch.inference_mode()
+    def copy_text(self, source: KVCache, target: KVCache, positions: int) -> None:
+        target.copy_from(source, positions)
 
-def encode_chunks(network: Network, requests: Sequence[ChunkRequest]) -> list[Tensor]:
-    """Each request's committed states. The next chunk overwrites the look-ahead's slots in the cache."""
-    sizes = [request.stop - request.start for request in requests]
+    @torch.inference_mode()
+    def encode(self, requests: Sequence[ChunkRequest]) -> list[EagerStates]:
+        encoder = self.network.encoder
+        sizes = [request.stop - request.start for request in requests]
 
-    def attend(layer: int, queries: Tensor, keys_values: Tensor) -> Tensor:
-        outputs = []
-        for request, own, fresh in zip(
-            requests, _split(queries, sizes), _split(keys_values, sizes), strict=True
-        ):
-            request.cache.write(layer, request.start, fresh)
-            outputs.append(request.cache.attend(layer, own, request.stop))
-        return _join(outputs)
+        def attend(layer: int, queries: Tensor, keys_values: Tensor) -> Tensor:
+            outputs = []
+            for request, own, fresh in zip(
+                requests, _split(queries, sizes), _split(keys_values, sizes), strict=True
+            ):
+                if request.cache is None:
+                    outputs.append(scaled_dot_product_attention(own[None], fresh[:1], fresh[1:])[0])
+                else:  # the next chunk overwrites the look-ahead's slots
+                    request.cache.write(layer, request.start, fresh)
+                    outputs.append(request.cache.attend(layer, own, request.stop))
+            return _join(outputs)
 
-    rows = _join([network.encoder.embed(request.mel, request.start, request.stop) for request in requests])
-    states = _split(network.encoder(rows, attend), sizes)
-    return [own[: request.commit - request.start] for request, own in zip(requests, states, strict=True)]
+        rows = [
+            encoder.embed(torch.from_numpy(request.mel), request.start, request.stop) for request in requests
+        ]
+        outputs = _split(encoder(_join(rows), attend), sizes)
+        hidden = [
+            own[: request.commit - request.start] for request, own in zip(requests, outputs, strict=True)
+        ]
+        projected = _split(self.network.decoder.project_audio(_join(hidden)), [len(own) for own in hidden])
+        return list(map(EagerStates, hidden, projected))
 
+    @torch.inference_mode()
+    def commit(self, states: EagerStates, audio: KVCache, start: int) -> None:
+        audio.write(slice(None), start, states.keys_values)
 
-def decode_tokens(
-    network: Network, requests: Sequence[TokenRequest], heads: AlignmentHeads | None = None
-) -> list[TokenResult]:
-    """One decoder pass. With `heads`, results also say where in the audio each row looked."""
-    sizes = [len(request.tokens) for request in requests]
-    masks = [_causal_mask(request, network) for request in requests]
-    alignments: list[list[Tensor]] = [[] for _ in requests]
+    @torch.inference_mode()
+    def decode(self, requests: Sequence[TokenRequest]) -> list[TokenResult]:
+        decoder = self.network.decoder
+        sizes = [len(request.tokens) for request in requests]
+        masks = [text_mask(request.position, len(request.tokens), self._like) for request in requests]
+        alignments: list[list[Tensor]] = [[] for _ in requests]
 
-    def attend_text(layer: int, queries: Tensor, keys_values: Tensor) -> Tensor:
-        outputs = []
-        parts = zip(requests, masks, _split(queries, sizes), _split(keys_values, sizes), strict=True)
-        for request, mask, own, fresh in parts:
-            request.text.write(layer, request.position, fresh)
-            outputs.append(request.text.attend(layer, own, request.position + len(request.tokens), mask))
-        return _join(outputs)
+        def attend_text(layer: int, queries: Tensor, keys_values: Tensor) -> Tensor:
+            outputs = []
+            parts = zip(requests, masks, _split(queries, sizes), _split(keys_values, sizes), strict=True)
+            for request, mask, own, fresh in parts:
+                request.text.write(layer, request.position, fresh)
+                outputs.append(request.text.attend(layer, own, request.position + len(request.tokens), mask))
+            return _join(outputs)
 
-    def attend_audio(layer: int, queries: Tensor) -> Tensor:
-        outputs = []
-        for request, alignment, own in zip(requests, alignments, _split(queries, sizes), strict=True):
-            if heads and layer in heads:
-                output, weights = request.audio.attend_with_weights(layer, own, request.frames)
-                alignment += [weights[head] for head in heads[layer]]
-            else:
-                output = request.audio.attend(layer, own, request.frames)
-            outputs.append(output)
-        return _join(outputs)
+        def attend_audio(layer: int, queries: Tensor) -> Tensor:
+            outputs = []
+            for request, alignment, own in zip(requests, alignments, _split(queries, sizes), strict=True):
+                if layer in self._heads:
+                    output, weights = request.audio.attend_with_weights(layer, own, request.frames)
+                    alignment += [weights[head, -request.scored_rows :] for head in self._heads[layer]]
+                else:
+                    output = request.audio.attend(layer, own, request.frames)
+                outputs.append(output)
+            return _join(outputs)
 
-    tokens = [token for request in requests for token in request.tokens]
-    positions = [request.position + row for request in requests for row in range(len(request.tokens))]
-    indices = torch.tensor([tokens, positions], device=network.device)
-    hidden = _split(network.decoder(indices[0], indices[1], attend_text, attend_audio), sizes)
-    scored = [own[len(own) - request.scored_rows :] for request, own in zip(requests, hidden, strict=True)]
-    logits = _split(network.decoder.logits(_join(scored)).float(), [len(own) for own in scored])
-    return [
-        TokenResult(own, torch.stack(alignment).float() if alignment else None)
-        for own, alignment in zip(logits, alignments, strict=True)
-    ]
-
-
-def _causal_mask(request: TokenRequest, network: Network) -> Tensor | None:
-    rows = len(request.tokens)
-    if rows == 1:
-        return None
-    hidden = torch.full(
-        (rows, request.position + rows), -torch.inf, device=network.device, dtype=network.dtype
-    )
-    return hidden.triu_(request.position + 1)
+        tokens = [token for request in requests for token in request.tokens]
+        positions = [request.position + row for request in requests for row in range(len(request.tokens))]
+        indices = torch.tensor([tokens, positions], device=self.network.device)
+        hidden = _split(decoder(indices[0], indices[1], attend_text, attend_audio), sizes)
+        scored = [own[-request.scored_rows :] for request, own in zip(requests, hidden, strict=True)]
+        logits = _split(decoder.logits(_join(scored)).float().cpu(), [len(own) for own in scored])
+        return [
+            TokenResult(own.numpy(), torch.stack(alignment).float().mean(0).cpu().numpy())
+            for own, alignment in zip(logits, alignments, strict=True)
+        ]
 
 
 def _split(packed: Tensor, sizes: list[int]) -> Sequence[Tensor]:

@@ -1,13 +1,16 @@
-"""The tuned CPU path: all that lies between one attention and the next is one int8 graph.
+"""The engine for a CPU: all that lies between one attention and the next is one int8 graph.
 
-The graphs are built from the reference path's modules. The attention and the caches stay its own.
+The graphs are built from the reference engine's modules. The attention and the caches stay its own.
 """
 
 import torch
 from torch import Tensor, nn
 
+from ced.engine.eager import EagerEngine
 from ced.engine.graphs import Graph, Program
+from ced.whisper.dimensions import AlignmentHeads
 from ced.whisper.network import CrossAttend, CrossAttention, FeedForward, Network, SelfAttend, SelfAttention
+from ced.whisper.silence import Silence
 
 
 class Int8Linear(nn.Module):
@@ -69,14 +72,19 @@ class _Int8Convolution(nn.Module):
         return self._product(windows.transpose(0, 1).flatten(1)).T
 
 
-def quantise(network: Network, threads: int) -> None:
-    """Convert a float32 network on the CPU, in place."""
-    encoder, decoder = network.encoder, network.decoder
-    for side in (encoder, decoder):
-        side.blocks = nn.ModuleList([Int8Blocks(side.blocks, threads)])
-    decoder.add_module("audio_key_value", Int8Linear(decoder.audio_key_value, threads))
-    decoder.add_module("logits", Int8Linear(decoder.logits, threads))
-    encoder.add_module("conv2", _Int8Convolution(encoder.conv2))
+class Int8Engine(EagerEngine):
+    """It takes over a float32 network on the CPU, and converts it in place."""
+
+    def __init__(
+        self, network: Network, heads: AlignmentHeads, silence: Silence | None = None, threads: int = 1
+    ) -> None:
+        encoder, decoder = network.encoder, network.decoder
+        for side in (encoder, decoder):
+            side.blocks = nn.ModuleList([Int8Blocks(side.blocks, threads)])
+        decoder.add_module("audio_key_value", Int8Linear(decoder.audio_key_value, threads))
+        decoder.add_module("logits", Int8Linear(decoder.logits, threads))
+        encoder.add_module("conv2", _Int8Convolution(encoder.conv2))
+        super().__init__(network, heads, silence)
 
 
 def frozen_linear(weight: Tensor, bias: Tensor | None) -> nn.Linear:

@@ -1,4 +1,4 @@
-"""What all protocols share: one model, one pipeline, admission and shutdown."""
+"""What all protocols share: one model, one scheduler, admission and shutdown."""
 
 import asyncio
 import time
@@ -19,7 +19,7 @@ from ced.serving.access.admission import Admission
 from ced.serving.config import ServerConfig
 from ced.serving.metrics import Metrics
 from ced.serving.sessions.session import Session
-from ced.streaming.scheduler import Pipeline
+from ced.streaming.scheduler import Scheduler
 
 OBSERVE_SECONDS = 0.1
 
@@ -39,7 +39,7 @@ class Service:
         self.sessions: set[Session] = set()
         self.warm = False
         self.draining = False
-        self._pipeline = Pipeline(self.config.workers, self.metrics.record_step)
+        self._scheduler = Scheduler(self.config.workers, self.metrics.record_step)
         self._admission = Admission(self.config.workers)
         self._upload_requests = 0  # an upload has no session until its file has arrived
         self.metrics.live_load.set_function(lambda: self._admission.load)
@@ -53,9 +53,9 @@ class Service:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        """Warm the model and run the pipeline. Streams that open before this wait for it."""
+        """Warm the model and run the scheduler. Streams that open before this wait for it."""
         await asyncio.to_thread(self.model.warm_up)
-        self._pipeline.start()
+        self._scheduler.start()
         self.warm = True
         observer = asyncio.create_task(self._keep_observing())
         try:
@@ -68,7 +68,7 @@ class Service:
                     ServingError("shutting_down", "the server shut down before this stream was done")
                 )
                 session.close()
-            await asyncio.to_thread(self._pipeline.stop)
+            await asyncio.to_thread(self._scheduler.stop)
 
     def status(self) -> str:
         """`ready`, or why a new live stream should go elsewhere."""
@@ -107,7 +107,7 @@ class Service:
         if not (background or admitted) and (reason := _NO_TIME.get(self.status())):
             raise self.refusal("busy", reason)
         try:
-            stream = self.model.stream(**self._with_defaults(settings))
+            stream = self.model.stream_state(**self._with_defaults(settings))
             decoder = open_decoder(encoding, channels, stream.settings.sample_rate)
         except SettingsError as error:
             raise self.refusal("bad_settings", str(error)) from None
@@ -115,7 +115,7 @@ class Service:
             stream,
             decoder,
             background=background,
-            pipeline=self._pipeline,
+            scheduler=self._scheduler,
             limits=self.limits,
             metrics=self.metrics,
             on_release=self.sessions.discard,

@@ -13,7 +13,7 @@ _CLEAR_VOICE = 0.95
 _CLEAR_WINDOWS = 2
 
 
-class Tape:
+class AudioBuffer:
     """Positions count samples from the start of the stream."""
 
     def __init__(self) -> None:

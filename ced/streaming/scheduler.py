@@ -1,119 +1,62 @@
-"""Many streams through two stages at once: threads that encode, and threads that decode.
+"""The one driver of streams. Each of the two stages takes the streams that are ready as one batch.
 
-Each stage takes the streams that are ready as one batch. The queue between the stages is each stream's
-own, and bounded. The pipeline chooses only when a step runs, never what it sees.
+The server gives each stage threads of its own. The library, training and the benchmark run them by turns.
 """
 
-import math
 import threading
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 
-from ced.engine.batching import MAX_STEPS_AHEAD, StageError, decode_step, encode_step
+from ced.engine.batching import run_jobs
 from ced.events import Event
-from ced.streaming.stream import Stream
+from ced.streaming.lanes import STAGES, Lane, Update, choose_batch, choose_chunks
+from ced.streaming.state import MAX_STEPS_AHEAD, StreamState
 
-STAGES = ("encode", "decode")
-MAX_BATCH = 16
-UPLOAD_CHUNKS = MAX_STEPS_AHEAD // 2  # more would fill the queue, and the stages would wait for each other
-LIVE_BACKLOG_SECONDS = 3.0  # a stream with more audio than this waiting is a file, unless it is `paced`
-STARVED_SECONDS = 2.0  # a stream that has been passed over for this long joins the next batch
-ACTIVE_SECONDS = 3.0  # a stream with no decoder step for this long is silent, and with no step at all idle
-BATCH_BESIDE_SILENCE = 4  # files in a step while a live stream sends silence, which may end at any moment
+UPLOAD_CHUNKS = MAX_STEPS_AHEAD // 2  # more would fill the queue, and the threads would wait for each other
+
+OnStep = Callable[[str, int, float], None]  # after every step: its stage, batch size and seconds
 
 
-class Update(NamedTuple):
-    """What a step gave, and where the stream stood after it."""
-
-    events: list[Event]
-    committed_seconds: float
-    decoded_seconds: float
-    fault: Exception | None = None
-
-
-@dataclass(eq=False)
-class Lane:
-    """A stream's place in the pipeline. `deliver` is called on a stage's thread, and must not block."""
-
-    stream: Stream
-    deliver: Callable[[Update], None]
-    background: bool = False
-    upstream_seconds: float = 0.0  # audio that the producer holds and has not yet put into the stream
-    paced: bool = False  # its audio comes no faster than speech, so any backlog is the server's doing
-    running: set[str] = field(default_factory=set)
-    served_at: dict[str, float] = field(default_factory=lambda: dict.fromkeys(STAGES, time.monotonic()))
-    stepped_at: float = -math.inf
-    spoke_at: float = -math.inf
-    busy_seconds: dict[str, float] = field(default_factory=lambda: dict.fromkeys(STAGES, 0.0))  # its shares
-
-    @property
-    def received_seconds(self) -> float:
-        return self.upstream_seconds + self.stream.received_seconds
-
-    @property
-    def backlog_seconds(self) -> float:
-        return self.received_seconds - self.stream.decoded_seconds
-
-    @property
-    def live(self) -> bool:
-        return not self.background and (self.paced or self.backlog_seconds <= LIVE_BACKLOG_SECONDS)
-
-    def is_ready(self, stage: str) -> bool:
-        if stage in self.running:
-            return False
-        return self.stream.can_encode if stage == "encode" else self.stream.can_decode
+def run_until_idle(
+    streams: Sequence[StreamState], on_step: OnStep | None = None, max_chunks: int = MAX_STEPS_AHEAD
+) -> Iterator[Event]:
+    """Do all waiting work on this thread. A fault comes after the events before it, and closes its stream."""
+    scheduler = Scheduler(on_step=on_step, max_chunks=max(max_chunks // max(len(streams), 1), 1))
+    updates: deque[Update] = deque()
+    for stream in streams:
+        scheduler.add(Lane(stream, updates.append, background=True))
+    try:
+        while scheduler.step("decode") or scheduler.step("encode"):
+            while updates:
+                update = updates.popleft()
+                yield from update.events
+                if update.fault:
+                    raise update.fault
+    except BaseException as error:  # Ctrl-C too leaves a step half done
+        for stream in streams:
+            stream.why_closed = f"was broken by {type(error).__name__}"
+        raise
 
 
-def choose_batch(lanes: list[Lane], stage: str, idle_workers: int, now: float) -> list[Lane]:
-    """Live streams go first and together. The others get the time that is left, and are never starved."""
-    ready = sorted((lane for lane in lanes if lane.is_ready(stage)), key=lambda lane: lane.served_at[stage])
-    live = [lane for lane in ready if lane.live]
-    behind = [lane for lane in ready if lane not in live]
-    starved = [lane for lane in behind if now - lane.served_at[stage] > STARVED_SECONDS][:1]
-
-    def share(candidates: list[Lane]) -> list[Lane]:
-        return candidates[: min(MAX_BATCH, math.ceil(len(candidates) / idle_workers))]
-
-    if live:
-        return share(live) + starved
-    if _has_speaker(lanes, now):
-        # The speaker will need this worker at any moment, so keep the step short. Taking the smallest
-        # backlog first lets a client that has resent some audio catch up ahead of any file.
-        return starved or sorted(behind, key=lambda lane: (lane.background, lane.backlog_seconds))[:1]
-    if any(lane.live and now - lane.stepped_at < ACTIVE_SECONDS for lane in lanes):
-        return share(behind)[:BATCH_BESIDE_SILENCE]
-    return share(behind)
-
-
-def choose_chunks(lanes: list[Lane], batch: list[Lane], now: float) -> int:
-    """Chunks of each stream to encode at once. Only uploads, which show no progress, take several."""
-    if _has_speaker(lanes, now) or not all(lane.background for lane in batch):
-        return 1
-    return UPLOAD_CHUNKS
-
-
-def _has_speaker(lanes: list[Lane], now: float) -> bool:
-    return any(lane.live and now - lane.spoke_at < ACTIVE_SECONDS for lane in lanes)
-
-
-class Pipeline:
-    """`on_step(stage, batch_size, seconds)` is called after every step, on the stage's thread."""
-
-    def __init__(self, workers: int = 1, on_step: Callable[[str, int, float], None] | None = None) -> None:
-        self._on_step = on_step
+class Scheduler:
+    def __init__(
+        self, workers: int = 1, on_step: OnStep | None = None, max_chunks: int = UPLOAD_CHUNKS
+    ) -> None:
+        self._on_step, self._max_chunks = on_step, max_chunks
         self._lanes: list[Lane] = []
         self._changed = threading.Condition()
         self._stopping = False
         self._idle_workers = dict.fromkeys(STAGES, workers)
-        self._threads = [
-            threading.Thread(target=self._work, args=(stage,), name=f"ced-{stage}-{index}", daemon=True)
-            for stage in STAGES
-            for index in range(workers)
-        ]
+        self._threads: list[threading.Thread] = []
 
     def start(self) -> None:
+        """Run the stages on threads until `stop`."""
+        self._threads = [
+            threading.Thread(target=self._work, args=(stage,), name=f"ced-{stage}-{index}", daemon=True)
+            for stage, workers in self._idle_workers.items()
+            for index in range(workers)
+        ]
         for thread in self._threads:
             thread.start()
 
@@ -123,8 +66,7 @@ class Pipeline:
             self._stopping = True
             self._changed.notify_all()
         for thread in self._threads:
-            if thread.is_alive():
-                thread.join()
+            thread.join()
 
     def add(self, lane: Lane) -> None:
         with self._changed:
@@ -144,31 +86,36 @@ class Pipeline:
 
     def _work(self, stage: str) -> None:
         # One call for each step, so that an idle thread keeps no finished stream's caches alive.
-        while self._step(stage):
+        while self.step(stage, wait=True):
             pass
 
-    def _step(self, stage: str) -> bool:
-        batch, chunks = self._take(stage)
+    def step(self, stage: str, *, wait: bool = False) -> bool:
+        """Run one batch through a stage, if there is one."""
+        batch, chunks = self._take(stage, wait)
         if not batch:
             return False
         started = time.perf_counter()
-        events, faults = _run(stage, [lane.stream for lane in batch], chunks)
+        engine = batch[0].stream.engine
+        if stage == "encode":
+            outcomes = run_jobs(engine.encode, [lane.stream.encode(chunks) for lane in batch])
+        else:
+            outcomes = run_jobs(engine.decode, [lane.stream.decode() for lane in batch])
         seconds = time.perf_counter() - started
         if self._on_step:
             self._on_step(stage, len(batch), seconds)
         with self._changed:
             self._idle_workers[stage] += 1
-            for lane in batch:
+            for lane, outcome in zip(batch, outcomes, strict=True):
                 lane.running.remove(stage)
                 lane.busy_seconds[stage] += seconds / len(batch)
                 lane.served_at[stage] = lane.stepped_at = time.monotonic()
                 if stage == "decode":
                     lane.spoke_at = lane.stepped_at
-                self._report(lane, events.get(lane.stream, []), faults.get(lane.stream))
+                self._report(lane, outcome)
             self._changed.notify_all()
         return True
 
-    def _take(self, stage: str) -> tuple[list[Lane], int]:
+    def _take(self, stage: str, wait: bool) -> tuple[list[Lane], int]:
         with self._changed:
             while not self._stopping:
                 now = time.monotonic()
@@ -176,11 +123,14 @@ class Pipeline:
                     self._idle_workers[stage] -= 1
                     for lane in batch:
                         lane.running.add(stage)
-                    return batch, choose_chunks(self._lanes, batch, now)
+                    return batch, choose_chunks(self._lanes, batch, now, self._max_chunks)
+                if not wait:
+                    break
                 self._changed.wait()
             return [], 0
 
-    def _report(self, lane: Lane, events: list[Event], fault: Exception | None) -> None:
+    def _report(self, lane: Lane, outcome: list[Event] | Exception) -> None:
+        events, fault = ([], outcome) if isinstance(outcome, Exception) else (outcome, None)
         # While a decode runs, the stream's positions may be ahead of its delivered events: that step reports.
         if lane not in self._lanes or ("decode" in lane.running and fault is None):
             return
@@ -188,17 +138,3 @@ class Pipeline:
         if fault is not None or stream.finished:
             self._lanes.remove(lane)
         lane.deliver(Update(events, stream.committed_seconds, stream.decoded_seconds, fault))
-
-
-def _run(
-    stage: str, streams: list[Stream], chunks: int
-) -> tuple[dict[Stream, list[Event]], dict[Stream, Exception]]:
-    try:
-        if stage == "encode":
-            encode_step(streams, chunks)
-            return {}, {}
-        return dict(zip(streams, decode_step(streams), strict=True)), {}
-    except StageError as error:
-        return dict(zip(streams, error.events, strict=True)), error.faults
-    except Exception as error:  # no stream of this batch can be trusted, but the thread must go on
-        return {}, dict.fromkeys(streams, error)

@@ -9,20 +9,19 @@ from ced.audio.mel import CONTEXT_SAMPLES, StreamingMel, samples_needed
 from ced.audio.resample import Resampler
 from ced.audio.units import FRAME_MS, FRAME_SAMPLES, FRAMES_PER_SECOND, SAMPLE_RATE, Samples
 from ced.audio.vad import VAD_SAMPLES
-from ced.decoding.records import Heard
+from ced.decoding.records import AudioContext
 from ced.events import Configured, Flushed, SegmentReason, SpeechStart
-from ced.settings import CHUNK_MS_RANGE, LOOK_AHEAD_MS_RANGE, StreamSettings
-from ced.streaming.audio_buffer import Tape
+from ced.settings import SETTINGS, StreamSettings
+from ced.streaming.audio_buffer import AudioBuffer
 from ced.streaming.inbox import Command, Configure, Flush
 from ced.streaming.steps import Chunk, End, Step, Verdict
 
 _CUT_FRAMES = 16 * FRAMES_PER_SECOND
 _LEAD_IN_SAMPLES = 18 * FRAME_SAMPLES
 _LEAD_OUT_FRAMES = 15
+_LONGEST_STEP_MS = SETTINGS["chunk_ms"].limits[1] + SETTINGS["look_ahead_ms"].limits[1]
 # No segment's caches need more positions than this.
-MAX_SEGMENT_FRAMES = (
-    _CUT_FRAMES + (CHUNK_MS_RANGE[1] + LOOK_AHEAD_MS_RANGE[1]) // FRAME_MS + 2 * _LEAD_OUT_FRAMES
-)
+MAX_SEGMENT_FRAMES = _CUT_FRAMES + _LONGEST_STEP_MS // FRAME_MS + 2 * _LEAD_OUT_FRAMES
 
 
 @dataclass
@@ -42,7 +41,7 @@ class Segmenter:
         self._chunk = settings.chunk_ms // FRAME_MS
         self._look_ahead = settings.look_ahead_ms // FRAME_MS
         self._resampler = Resampler(settings.sample_rate)
-        self._tape = Tape()
+        self._buffer = AudioBuffer()
         self._segment: _Segment | None = None
         self._free_from = 0  # where the last segment ended, in samples
         self._taken = 0
@@ -56,7 +55,7 @@ class Segmenter:
 
     def take(self, item: Samples | Command) -> None:
         if isinstance(item, Flush):
-            self._tape.append(self._resampler.drain())
+            self._buffer.append(self._resampler.drain())
             self._open_if_due()
             self._announce_if_due()
             self._close("end" if item.ends_stream else "flush")
@@ -67,10 +66,12 @@ class Segmenter:
             self.steps.append(Configured(item.chunk_ms, item.look_ahead_ms, self.audio_time))
         else:
             self._taken += len(item)
-            self._tape.append(self._resampler.push(item))
+            self._buffer.append(self._resampler.push(item))
             self._open_if_due()
             self._announce_if_due()
-        paused = self._tape.judged - self._tape.speech_end >= self._settings.endpoint_ms * SAMPLE_RATE // 1000
+        paused = (
+            self._buffer.judged - self._buffer.speech_end >= self._settings.endpoint_ms * SAMPLE_RATE // 1000
+        )
         if self._settings.vad and paused:
             self._close("pause")
         self._plan_chunks()
@@ -84,21 +85,21 @@ class Segmenter:
             self._segment = _Segment(
                 origin, origin, mel, verdict.safe_frames, carried=segment.committed - frame
             )
-            self._tape.forget_before(origin)
+            self._buffer.forget_before(origin)
         self.awaits_verdict = False
         self._plan_chunks()
 
     def _open_if_due(self) -> None:
         if self._segment is not None:
             return
-        tape = self._tape
+        buffer = self._buffer
         if self._settings.vad:
-            onset = max(tape.judged - VAD_SAMPLES, self._free_from)
-            due = tape.speaking and tape.judged > self._free_from
+            onset = max(buffer.judged - VAD_SAMPLES, self._free_from)
+            due = buffer.speaking and buffer.judged > self._free_from
         else:
-            onset, due = self._free_from, tape.end > self._free_from
+            onset, due = self._free_from, buffer.end > self._free_from
         origin = max(onset - _LEAD_IN_SAMPLES, self._free_from)
-        tape.forget_before(origin)
+        buffer.forget_before(origin)
         if due:
             # First words have no past to lean on, so they are encoded with more of their future.
             carried = (onset - origin) // FRAME_SAMPLES + self._chunk // 2
@@ -112,7 +113,7 @@ class Segmenter:
         if (
             self._segment
             and not self._is_announced
-            and (self._tape.is_clearly_speech or not self._settings.vad)
+            and (self._buffer.is_clearly_speech or not self._settings.vad)
         ):
             self._is_announced = True
             self.steps.append(SpeechStart(self._segment.onset / SAMPLE_RATE, self.audio_time))
@@ -120,7 +121,7 @@ class Segmenter:
     def _plan_chunks(self) -> None:
         while (segment := self._segment) and not self.awaits_verdict:
             commit = segment.committed + segment.carried + self._chunk
-            samples = self._tape.since(segment.origin)
+            samples = self._buffer.since(segment.origin)
             if len(samples) < samples_needed(commit + self._look_ahead):
                 return
             self.awaits_verdict = commit >= min(_CUT_FRAMES, segment.safe_frames)
@@ -131,30 +132,32 @@ class Segmenter:
     def _close(self, reason: SegmentReason) -> None:
         if (segment := self._segment) is None:
             return
-        samples = self._tape.since(segment.origin)
+        samples = self._buffer.since(segment.origin)
         if reason == "pause":
             # The end of the pause is left to the next segment, whose first word may have begun in it.
-            speech = (self._tape.speech_end - segment.origin) // FRAME_SAMPLES
+            speech = (self._buffer.speech_end - segment.origin) // FRAME_SAMPLES
             frames = max(speech + _LEAD_OUT_FRAMES, segment.committed + segment.carried + 1)
         else:
             frames = len(samples) // FRAME_SAMPLES + _LEAD_OUT_FRAMES
         padded = np.pad(samples, (0, max(frames * FRAME_SAMPLES + CONTEXT_SAMPLES - len(samples), 0)))
         self._add_chunk(segment, padded, frames, 0, reason)
-        self._free_from = min(segment.origin + frames * FRAME_SAMPLES, self._tape.end)
+        self._free_from = min(segment.origin + frames * FRAME_SAMPLES, self._buffer.end)
         self._segment = None
 
     def _add_chunk(
         self, segment: _Segment, samples: Samples, commit: int, look_ahead: int, closes: SegmentReason | None
     ) -> None:
         stop = commit + look_ahead
-        voiced = self._tape.voiced_frames(segment.origin, stop)
+        voiced = self._buffer.voiced_frames(segment.origin, stop)
         chunk = Chunk(
             origin_seconds=segment.origin / SAMPLE_RATE,
             onset_seconds=segment.onset / SAMPLE_RATE,
             mel=segment.mel.extend(samples[: samples_needed(stop)]),
             start=segment.committed,
             stop=stop,
-            heard=Heard(commit, self._chunk, look_ahead, voiced, self._tape.certainty(segment.origin)),
+            heard=AudioContext(
+                commit, self._chunk, look_ahead, voiced, self._buffer.certainty(segment.origin)
+            ),
             audio_time=self.audio_time,
             closes=closes,
             awaits_verdict=self.awaits_verdict,

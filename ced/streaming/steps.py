@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from ced.audio.mel import Mel
-from ced.decoding.records import Heard
+from ced.audio.units import FRAMES_PER_SECOND
+from ced.decoding.records import AudioContext
 from ced.events import Configured, Flushed, SegmentReason, SpeechStart
 
 
@@ -16,7 +17,7 @@ class Chunk:
     mel: Mel
     start: int
     stop: int
-    heard: Heard
+    heard: AudioContext
     audio_time: float
     closes: SegmentReason | None = None
     awaits_verdict: bool = False  # the encoder stage waits for a `Verdict` on this chunk
@@ -24,6 +25,11 @@ class Chunk:
     @property
     def cuts(self) -> bool:
         return self.closes == "length"
+
+    def seconds(self, frame: int) -> float:
+        """A frame's time in the stream. A closing chunk is padded with silence past the real audio."""
+        seconds = min(self.origin_seconds + max(frame, 0) / FRAMES_PER_SECOND, self.audio_time)
+        return min(round(seconds, 3), self.audio_time)
 
 
 @dataclass(frozen=True)

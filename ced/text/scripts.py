@@ -28,3 +28,11 @@ def continues_word(before: str, after: str) -> bool:
 
 def _in_word(character: str) -> bool:
     return unicodedata.category(character)[0] in "LMN"
+
+
+def spaced_after(transcript: str, text: str) -> str:
+    """A segment's first `text`, with a space if it needs one to follow `transcript`. None leads the whole."""
+    if not transcript:
+        return text.lstrip()
+    letter = next((character for character in reversed(transcript) if character.isalnum()), "")
+    return " " + text if continues_word(letter, text) else text

@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 import tiktoken
+from numpy.typing import NDArray
 
 from ced.errors import ModelError, SettingsError
 from ced.text.languages import resolve_language
-from ced.whisper.checkpoint import Checkpoint
-from ced.whisper.vocabulary import read_vocabulary
+from ced.text.scripts import continues_word
+
+Tokens = dict[str, int]
 
 _LANGUAGE_TOKEN = re.compile(r"<\|([a-z]{2,3})\|>")
 _FIRST_MULTILINGUAL_VOCABULARY = 51_865
@@ -26,6 +28,8 @@ _NON_SPEECH = re.compile(
     rb"|\xe2\x99|(?:\xe2\x99[\xa9-\xaf]){1,3}"  # musical notes, and the bytes that begin one
     rb")"
 )
+# The first bytes of letters in scripts with spaces, such as Devanagari and Hangul, which take several tokens.
+_SPACED_LEAD_BYTES = {*range(0xC3, 0xE2), *range(0xEA, 0xEE)}
 
 
 def _byte_table() -> dict[int, int]:
@@ -38,8 +42,9 @@ _BYTE_TABLE = _byte_table()
 
 
 class Tokenizer:
-    def __init__(self, checkpoint: Checkpoint) -> None:
-        spellings, special = read_vocabulary(checkpoint)
+    def __init__(self, spellings: Tokens, special: Tokens, size: int, generation: dict[str, Any]) -> None:
+        """`size` is the decoder's count of tokens, and `generation` the checkpoint's configuration."""
+        self._size = size
         try:
             self.end_of_text = special["<|endoftext|>"]
             self.start_of_transcript = special["<|startoftranscript|>"]
@@ -48,25 +53,22 @@ class Tokenizer:
             self.no_timestamps = special["<|notimestamps|>"]
             self.no_speech = special.get("<|nospeech|>") or special["<|nocaptions|>"]
         except KeyError as error:
-            raise ModelError(f"the tokenizer in {checkpoint.folder} lacks Whisper's token {error}") from error
+            raise ModelError(f"the checkpoint's tokenizer lacks Whisper's token {error}") from error
         self._bytes = {
             token: spelling.translate(_BYTE_TABLE).encode("latin-1", errors="ignore")
             for spelling, token in spellings.items()
             if token < self.end_of_text
         }
         self.first_timestamp = self.no_timestamps + 1
-        size = checkpoint.dimensions.vocabulary
-        self.multilingual = checkpoint.generation.get(
-            "is_multilingual", size >= _FIRST_MULTILINGUAL_VOCABULARY
-        )
+        self.multilingual = generation.get("is_multilingual", size >= _FIRST_MULTILINGUAL_VOCABULARY)
         matches = ((_LANGUAGE_TOKEN.fullmatch(name), token) for name, token in special.items())
         self.language_tokens = {match[1]: token for match, token in matches if match and self.multilingual}
         self.languages = tuple(sorted(self.language_tokens)) or ("en",)
         self._default_language = (
-            _published_language(checkpoint.generation, self.language_tokens) if self.language_tokens else None
+            _published_language(generation, self.language_tokens) if self.language_tokens else None
         )
         # Fine-tuning recipes empty this list for training, and then publish it so.
-        listed = [token for token in checkpoint.generation.get("suppress_tokens") or [] if 0 <= token < size]
+        listed = [token for token in generation.get("suppress_tokens") or [] if 0 <= token < size]
         symbols = (token for token, piece in self._bytes.items() if _NON_SPEECH.fullmatch(piece))
         self.suppressed = np.array(listed or sorted(symbols), np.int64)
 
@@ -85,6 +87,11 @@ class Tokenizer:
         ranks = {piece: token for token, piece in self._bytes.items()}
         return tiktoken.Encoding("whisper", pat_str=_PIECES, mergeable_ranks=ranks, special_tokens={})
 
+    @cached_property
+    def continuing(self) -> NDArray[np.float32]:
+        """1 for each token that would lengthen the word before it."""
+        return np.array([_continues(self.token_bytes(token)) for token in range(self._size)], np.float32)
+
     def token_bytes(self, token: int) -> bytes:
         return self._bytes.get(token, b"")
 
@@ -99,6 +106,13 @@ class Tokenizer:
         if self.multilingual:
             tokens += [self.language_tokens[language], self.transcribe]
         return tokens if timestamps else [*tokens, self.no_timestamps]
+
+
+def _continues(piece: bytes) -> bool:
+    if not piece or piece[:1] == b" ":
+        return False
+    text = piece.decode(errors="ignore")
+    return continues_word("a", text) if text else piece[0] in _SPACED_LEAD_BYTES
 
 
 def _published_language(generation: dict[str, Any], tokens: dict[str, int]) -> str | None:

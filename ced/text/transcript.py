@@ -42,7 +42,7 @@ class Transcript:
 
 
 def spelled_words(commits: Iterable[Commit]) -> tuple[Word, ...]:
-    """Each character but the spaces belongs to a word, though a commit may give punctuation after its word."""
+    """Each character but the spaces belongs to a word, though its commit may have come later."""
     words: list[Word] = []
     between = ""  # the text since the last word
     for commit in commits:

@@ -14,12 +14,13 @@ from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from ced.audio.units import FRAME_MS, SAMPLE_RATE
-from ced.decoding.commit.features import evidence
+from ced.decoding.commit.candidates import Candidate
+from ced.decoding.commit.features import commit_features
 from ced.decoding.recogniser import Recogniser
-from ced.decoding.records import Candidate, Heard
-from ced.engine.batching import run_until_idle
+from ced.decoding.records import AudioContext
 from ced.settings import StreamSettings
-from ced.streaming.stream import Stream
+from ced.streaming.scheduler import run_until_idle
+from ced.streaming.state import StreamState
 from ced.training.examples import Example, ExampleSource
 
 MIN_MISTAKES = 100  # a head fitted on fewer is worse than the fixed rule
@@ -35,13 +36,15 @@ class PatientPolicy:
     committed: list[str] = field(default_factory=list)
     _guesses: list[tuple[int, list[str], NDArray[np.float32]]] = field(default_factory=list)
 
-    def settle(self, words: Sequence[Candidate], heard: Heard, risk: float, final: bool) -> list[float]:
+    def settle(
+        self, words: Sequence[Candidate], heard: AudioContext, risk: float, final: bool
+    ) -> list[float]:
         texts = [spelling(word) for word in words]
         count = len(words)
         if not final:
             count = sum(heard.frames - word.last_frame >= _PATIENCE_FRAMES for word in words)
             for index, word in enumerate(words):
-                self._guesses.append((len(self.committed), texts[: index + 1], evidence(word, heard)))
+                self._guesses.append((len(self.committed), texts[: index + 1], commit_features(word, heard)))
         self.committed += texts[:count]
         return [1.0] * count
 
@@ -85,10 +88,10 @@ def _listen(recogniser: Recogniser, examples: Sequence[Example]) -> list[tuple[N
             chunk_ms=example.chunk * FRAME_MS,
             look_ahead_ms=example.look_ahead * FRAME_MS,
         )
-        streams.append(stream := Stream(replace(recogniser, policy=policy), settings))
+        streams.append(stream := StreamState(replace(recogniser, policy=policy), settings))
         stream.put_audio(example.samples)
         stream.put_end()
-    run_until_idle(streams)
+    list(run_until_idle(streams))
     return [row for policy in policies for row in policy.labelled()]
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from ced.audio.units import SAMPLE_RATE
 from ced.training.config import TrainingConfig, TrainingError
 from ced.training.data import Data
-from ced.training.distillation.teacher import Lesson
+from ced.training.distillation.teacher import TeacherTargets
 from ced.training.distillation.trainer import Trainer
 from ced.training.examples import Example, ExampleSource
 from ced.training.run_folder import RunFolder
@@ -57,7 +57,7 @@ def distil_adapter(config: TrainingConfig, trainer: Trainer, data: Data, team: T
     tally = _resume(team.leaders(folder.read_checkpoint() if team.leads else None), identity, trainer, folder)
     if team.leaders(tally.progress(config) >= 1 and folder.adapter.exists()):
         return
-    validation = _validation_lessons(trainer, data) if team.leads else {}
+    validation = _validation_batches(trainer, data) if team.leads else {}
 
     def save() -> None:
         if team.leads:
@@ -70,17 +70,17 @@ def distil_adapter(config: TrainingConfig, trainer: Trainer, data: Data, team: T
     if not tally.step:
         save()
     saved_at, clock = tally.seconds, time.monotonic()
-    batches = _lessons(config, trainer, ExampleSource(data.speech, data.noise), team, tally.step)
+    batches = _taught_batches(config, trainer, ExampleSource(data.speech, data.noise), team, tally.step)
     while (progress := team.leaders(tally.progress(config))) < 1:
         if tally.seconds - saved_at >= 60 * config.save_minutes:
             save()
             saved_at = tally.seconds
-        lessons = next(batches)
+        taught = next(batches)
         random = np.random.default_rng([config.seed, team.rank, tally.step, 1])
-        losses = trainer.learn(lessons, tally.step, progress, random).as_floats()
+        losses = trainer.learn(taught, tally.step, progress, random).as_floats()
         tally.step += 1
         tally.audio_seconds += (
-            team.size * sum(len(lesson.example.samples) for lesson in lessons) / SAMPLE_RATE
+            team.size * sum(len(each.example.samples) for each in taught) / SAMPLE_RATE
         )
         tally.seconds -= clock - (clock := time.monotonic())
         tally.log("train", losses)
@@ -92,7 +92,7 @@ def distil_adapter(config: TrainingConfig, trainer: Trainer, data: Data, team: T
     save()
 
 
-def _choose_strength(trainer: Trainer, batches: list[list[Lesson]]) -> float:
+def _choose_strength(trainer: Trainer, batches: list[list[TeacherTargets]]) -> float:
     """Noisy steps leave noise in the weights, so part of the encoder's change may do better than all."""
     best, lowest = 1.0, np.inf
     for strength in _STRENGTHS:
@@ -117,9 +117,9 @@ def _resume(
     return Tally(**saved["tally"])
 
 
-def _lessons(
+def _taught_batches(
     config: TrainingConfig, trainer: Trainer, source: ExampleSource, team: Team, step: int
-) -> Iterator[list[Lesson]]:
+) -> Iterator[list[TeacherTargets]]:
     """A batch for each step from `step` on. Audio for the next is read while this one trains."""
     seconds = config.batch_seconds or _BATCH_SECONDS[team.device.type]
     together = _TEACHER_BATCHES_ON_CPU if team.device.type == "cpu" else 1
@@ -137,15 +137,15 @@ def _lessons(
             batches = [future.result() for future in coming[:together]]
             coming = coming[together:] + [readers.submit(draw, step + 4 + ahead) for ahead in range(together)]
             step += together
-            lessons = iter(trainer.teacher.teach([example for batch in batches for example in batch]))
-            yield from ([next(lessons) for _ in batch] for batch in batches)
+            taught = iter(trainer.teacher.teach([example for batch in batches for example in batch]))
+            yield from ([next(taught) for _ in batch] for batch in batches)
 
 
-def _validation_lessons(trainer: Trainer, data: Data) -> dict[str, list[list[Lesson]]]:
+def _validation_batches(trainer: Trainer, data: Data) -> dict[str, list[list[TeacherTargets]]]:
     """The same examples every time, at one chunk and look-ahead, so that their losses can be compared."""
     random = np.random.default_rng(0)
 
-    def batch(source: ExampleSource) -> list[Lesson]:
+    def batch(source: ExampleSource) -> list[TeacherTargets]:
         examples = (source.draw(random) for _ in range(_VALIDATION_BATCH_EXAMPLES))
         return trainer.teacher.teach([replace(example, chunk=20, look_ahead=20) for example in examples])
 

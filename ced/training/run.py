@@ -6,10 +6,10 @@ from pathlib import Path
 
 import torch
 
-from ced.engine.devices import choose_device, choose_precision
-from ced.engine.loading import load_recogniser
+from ced.decoding.recogniser import Recogniser
+from ced.engine.devices import choose_device
+from ced.engine.loading import Hardware, load_live
 from ced.support.storage import write_atomically
-from ced.text.tokenizer import Tokenizer
 from ced.training.calibration import MIN_MISTAKES, fit_head, gather
 from ced.training.config import TrainingConfig
 from ced.training.data import Data, load_data
@@ -20,6 +20,7 @@ from ced.training.run_folder import RunFolder
 from ced.training.team import join_team
 from ced.whisper.adapter import Adapter
 from ced.whisper.checkpoint import Checkpoint
+from ced.whisper.vocabulary import load_tokenizer
 
 
 def train(config: TrainingConfig, report: Report) -> Path | None:
@@ -29,7 +30,7 @@ def train(config: TrainingConfig, report: Report) -> Path | None:
     torch.set_flush_denormal(True)
     device = choose_device(config.device)
     checkpoint = Checkpoint.open(config.model)
-    data = load_data(config, Tokenizer(checkpoint).languages)
+    data = load_data(config, load_tokenizer(checkpoint).languages)
     with join_team(device) as team:
         distil_adapter(config, Trainer(config, team), data, team, report)
     if not team.leads:
@@ -48,11 +49,9 @@ def _add_commit_head(
     config: TrainingConfig,
     report: Report,
 ) -> None:
-    loaded = load_recogniser(
-        checkpoint, path, device, choose_precision(None, device), torch.get_num_threads()
-    )
+    loaded = load_live(checkpoint, path, Hardware.choose(str(device), None, torch.get_num_threads()))
     features, stood = gather(
-        loaded.recogniser,
+        Recogniser.of(loaded, load_tokenizer(checkpoint)),
         ExampleSource(data.speech, data.noise),
         60 * config.calibration_minutes,
         config.seed,

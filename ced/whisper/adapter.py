@@ -11,10 +11,9 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from ced.engine.cache import Memory
 from ced.errors import ModelError
 from ced.whisper.network import Network
-from ced.whisper.silence import Silence
+from ced.whisper.silence import Memory, Silence
 
 FORMAT = "ced-adapter"
 FORMAT_VERSION = 1
@@ -25,13 +24,13 @@ _OPTIONAL_METADATA = ("checksum", "checkpoint_fingerprint_bf16")
 class Adapter:
     checkpoint_name: str
     checkpoint_fingerprint: str
-    low_rank: dict[str, tuple[Tensor, Tensor]]  # linear layer -> (up [out, rank], down [rank, in])
+    lora: dict[str, tuple[Tensor, Tensor]]  # linear layer -> (up [out, rank], down [rank, in])
     silence: Silence
     commit_head: dict[str, Tensor] = field(default_factory=dict)
     checkpoint_fingerprint_bf16: str | None = None
 
     def merge_into(self, network: Network) -> None:
-        for name, (up, down) in self.low_rank.items():
+        for name, (up, down) in self.lora.items():
             layer = network.get_submodule(name)
             # A new tensor, since the stock one may be mapped from the checkpoint's file.
             layer.weight = torch.nn.Parameter(
@@ -39,8 +38,8 @@ class Adapter:
             )
 
     def to_bytes(self) -> bytes:
-        tensors = {f"low_rank/{name}/up": up for name, (up, _) in self.low_rank.items()}
-        tensors |= {f"low_rank/{name}/down": down for name, (_, down) in self.low_rank.items()}
+        tensors = {f"low_rank/{name}/up": up for name, (up, _) in self.lora.items()}
+        tensors |= {f"low_rank/{name}/down": down for name, (_, down) in self.lora.items()}
         tensors["silence/encoder"] = self.silence.encoder.keys_values
         tensors["silence/decoder"] = self.silence.decoder.keys_values
         tensors = {name: tensor.half() for name, tensor in tensors.items()}

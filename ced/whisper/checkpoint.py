@@ -15,10 +15,10 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from ced.audio.units import WINDOW_FRAMES
-from ced.engine.eager import AlignmentHeads
 from ced.errors import ModelError
+from ced.whisper.dimensions import AlignmentHeads, Dimensions, TransformerConfig
 from ced.whisper.hub import find_checkpoint, weight_files
-from ced.whisper.network import Dimensions, Network, Stack
+from ced.whisper.network import Network
 
 _FINGERPRINT_VALUES = 4096  # of each tensor
 
@@ -103,9 +103,9 @@ def read_json(path: Path) -> dict[str, Any]:
     return record
 
 
-def _stack(config: dict[str, Any], side: str, positions: int) -> Stack:
+def _stack(config: dict[str, Any], side: str, positions: int) -> TransformerConfig:
     layers, heads, hidden = (config[f"{side}_{key}"] for key in ("layers", "attention_heads", "ffn_dim"))
-    return Stack(layers, heads, config["d_model"], hidden, positions)
+    return TransformerConfig(layers, heads, config["d_model"], hidden, positions)
 
 
 def _rename(stored: dict[str, Tensor], dimensions: Dimensions) -> Iterator[tuple[str, Tensor]]:

@@ -1,20 +1,31 @@
-"""The streaming encoder as one masked pass over whole segments, which is how it is trained.
+"""What each of the three attentions may see.
 
-Each step's look-ahead frames are copied in behind its chunk, so that they are computed as they would be
-live: without the audio that later steps bring.
+Live, a mask over audio is the part of a cache that is read: `visible_slots`. In training, which runs a whole
+segment in one pass, it is a matrix: `encoder_mask` and `cross_mask`. Text has `text_mask` in both.
 """
 
-from collections.abc import Sequence
+from bisect import bisect_left
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
 
-from ced.engine.cache import Memory
-from ced.whisper.network import Network
+from ced.whisper.silence import Memory
 
-_CPU_BLOCK_ROWS = 160
+
+def visible_slots(memory_frames: range, length: int) -> slice:
+    """Of [silence memory | positions]: the first `length` positions, and the silence that lies beyond them.
+
+    The encoder's `length` is the end of its look-ahead. The decoder's is the count of committed frames.
+    """
+    return slice(bisect_left(memory_frames, length), len(memory_frames) + length)
+
+
+def text_mask(position: int, rows: int, like: Tensor) -> Tensor | None:
+    """Added to the scores of `rows` tokens from `position` on: each sees itself and those before it."""
+    if rows == 1:
+        return None
+    return like.new_full((rows, position + rows), -torch.inf).triu_(position + 1)
 
 
 @dataclass(frozen=True)
@@ -23,54 +34,28 @@ class ChunkPlan:
     committed: Tensor  # [rows]: False for a look-ahead copy
     mask: Tensor  # [rows, memory slots + rows]: True where attention is allowed
 
-    @classmethod
-    def build(cls, frames: int, chunk: int, look_ahead: int, memory: Memory) -> "ChunkPlan":
-        spans = [
-            torch.arange(start, min(start + chunk + look_ahead, frames)) for start in range(0, frames, chunk)
-        ]
-        frame = torch.cat(spans)
-        step = torch.cat([torch.full_like(span, index) for index, span in enumerate(spans)])
-        committed = frame < (step + 1) * chunk
-        heard = ((step + 1) * chunk + look_ahead).clamp(max=frames)
-        sees_rows = (step[:, None] == step) | ((step[:, None] > step) & committed)
-        mask = torch.cat([torch.tensor(memory.frames) >= heard[:, None], sees_rows], dim=1)
-        device = memory.keys_values.device
-        return cls(frame.to(device), committed.to(device), mask.to(device))
 
+def encoder_mask(frames: int, chunk: int, look_ahead: int, memory: Memory) -> ChunkPlan:
+    """A step sees its own rows, the committed rows of earlier steps, and the silence beyond its look-ahead.
 
-def encode_masked(
-    network: Network, memory: Memory, mels: Sequence[Tensor], plans: Sequence[ChunkPlan]
-) -> list[Tensor]:
-    """Each segment's committed states, [frames, width]."""
-    sizes = [len(plan.frames) for plan in plans]
-
-    def attend(layer: int, queries: Tensor, keys_values: Tensor) -> Tensor:
-        parts = zip(queries.split(sizes, -2), keys_values.split(sizes, -2), plans, strict=True)
-        return torch.cat(
-            [attend_masked(memory, layer, own, fresh, plan.mask) for own, fresh, plan in parts], 1
-        )
-
-    rows = [
-        network.encoder.embed(mel, 0, int(plan.committed.sum()))[plan.frames]
-        for mel, plan in zip(mels, plans, strict=True)
-    ]
-    states = network.encoder(torch.cat(rows), attend).split(sizes)
-    return [own[plan.committed] for own, plan in zip(states, plans, strict=True)]
-
-
-def attend_masked(memory: Memory, layer: int, queries: Tensor, keys_values: Tensor, mask: Tensor) -> Tensor:
-    """Attend to [memory slots | keys_values] where `mask` allows.
-
-    Most of the mask is False, so on a CPU each block of rows gathers only the columns that it can see.
+    Each step's look-ahead frames are copied in behind its chunk, so that they are computed as they would be
+    live: without the audio that later steps bring.
     """
-    slots = torch.cat([memory.keys_values[layer].to(queries.dtype), keys_values], dim=2)
-    bias = queries.new_zeros(slots.shape[2])
-    bias[: len(memory.frames)] = memory.bias
-    block_rows = _CPU_BLOCK_ROWS if queries.device.type == "cpu" else queries.shape[1]
-    outputs = []
-    for block, allowed in zip(queries.split(block_rows, 1), mask.split(block_rows), strict=True):
-        columns = allowed.any(0).nonzero()[:, 0]
-        keys, values = slots.index_select(2, columns).split(1)
-        scores = torch.where(allowed[:, columns], bias[columns], -torch.inf)
-        outputs.append(scaled_dot_product_attention(block[None], keys, values, scores)[0])
-    return torch.cat(outputs, dim=1)
+    spans = [
+        torch.arange(start, min(start + chunk + look_ahead, frames)) for start in range(0, frames, chunk)
+    ]
+    frame = torch.cat(spans)
+    step = torch.cat([torch.full_like(span, index) for index, span in enumerate(spans)])
+    committed = frame < (step + 1) * chunk
+    heard = ((step + 1) * chunk + look_ahead).clamp(max=frames)
+    sees_rows = (step[:, None] == step) | ((step[:, None] > step) & committed)
+    mask = torch.cat([torch.tensor(memory.frames) >= heard[:, None], sees_rows], dim=1)
+    device = memory.keys_values.device
+    return ChunkPlan(frame.to(device), committed.to(device), mask.to(device))
+
+
+def cross_mask(committed: Tensor, frames: int, memory: Memory) -> Tensor:
+    """[rows, memory slots + frames]: a row sees its count of `committed` frames, and the silence beyond."""
+    seen, device = committed[:, None], committed.device
+    sees_silence = torch.tensor(memory.frames, device=device) >= seen
+    return torch.cat([sees_silence, torch.arange(frames, device=device) < seen], dim=1)

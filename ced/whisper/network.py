@@ -5,33 +5,17 @@ What a row may look at is up to the `attend` function that the caller passes in.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import gelu
 
+from ced.whisper.dimensions import Dimensions, TransformerConfig
+
 # (layer, queries [heads, rows, size], keys and values [2, heads, rows, size]) -> [heads, rows, size]
 SelfAttend = Callable[[int, Tensor, Tensor], Tensor]
 # (layer, queries [heads, rows, size]) -> [heads, rows, size]
 CrossAttend = Callable[[int, Tensor], Tensor]
-
-
-@dataclass(frozen=True)
-class Stack:
-    layers: int
-    heads: int
-    width: int
-    hidden: int
-    positions: int
-
-
-@dataclass(frozen=True)
-class Dimensions:
-    mels: int
-    vocabulary: int
-    encoder: Stack
-    decoder: Stack
 
 
 def _split_heads(rows: Tensor, parts: int, heads: int) -> Tensor:
@@ -44,7 +28,7 @@ def _join_heads(heads: Tensor) -> Tensor:
 
 
 class SelfAttention(nn.Module):
-    def __init__(self, stack: Stack, layer: int) -> None:
+    def __init__(self, stack: TransformerConfig, layer: int) -> None:
         super().__init__()
         self.heads, self.layer = stack.heads, layer
         self.norm = nn.LayerNorm(stack.width)
@@ -57,7 +41,7 @@ class SelfAttention(nn.Module):
 
 
 class CrossAttention(nn.Module):
-    def __init__(self, stack: Stack, layer: int) -> None:
+    def __init__(self, stack: TransformerConfig, layer: int) -> None:
         super().__init__()
         self.heads, self.layer = stack.heads, layer
         self.norm = nn.LayerNorm(stack.width)
@@ -70,7 +54,7 @@ class CrossAttention(nn.Module):
 
 
 class FeedForward(nn.Module):
-    def __init__(self, stack: Stack) -> None:
+    def __init__(self, stack: TransformerConfig) -> None:
         super().__init__()
         self.norm = nn.LayerNorm(stack.width)
         self.up = nn.Linear(stack.width, stack.hidden)
@@ -81,7 +65,7 @@ class FeedForward(nn.Module):
 
 
 class EncoderBlock(nn.Module):
-    def __init__(self, stack: Stack, layer: int) -> None:
+    def __init__(self, stack: TransformerConfig, layer: int) -> None:
         super().__init__()
         self.attention = SelfAttention(stack, layer)
         self.feed_forward = FeedForward(stack)
@@ -92,7 +76,7 @@ class EncoderBlock(nn.Module):
 
 
 class DecoderBlock(nn.Module):
-    def __init__(self, stack: Stack, layer: int) -> None:
+    def __init__(self, stack: TransformerConfig, layer: int) -> None:
         super().__init__()
         self.attention = SelfAttention(stack, layer)
         self.cross_attention = CrossAttention(stack, layer)
@@ -105,7 +89,7 @@ class DecoderBlock(nn.Module):
 
 
 class Encoder(nn.Module):
-    def __init__(self, stack: Stack, mels: int) -> None:
+    def __init__(self, stack: TransformerConfig, mels: int) -> None:
         super().__init__()
         self.conv1 = nn.Conv1d(mels, stack.width, 3, padding=1)
         self.conv2 = nn.Conv1d(stack.width, stack.width, 3, padding=1, stride=2)
@@ -127,7 +111,7 @@ class Encoder(nn.Module):
 
 
 class Decoder(nn.Module):
-    def __init__(self, stack: Stack, vocabulary: int) -> None:
+    def __init__(self, stack: TransformerConfig, vocabulary: int) -> None:
         super().__init__()
         self.stack = stack
         self.tokens = nn.Parameter(torch.empty(vocabulary, stack.width))

@@ -4,6 +4,7 @@ Whisper was trained on windows padded with silence and breaks without that paddi
 constant of the model and holds no audio, so attending to it keeps causality exact.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,17 +13,33 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
 from ced.audio.mel import window_mel
-from ced.engine.cache import Memory
 from ced.whisper.network import Network
+
+
+@dataclass(frozen=True)
+class Memory:
+    """Constant slots that stand in for audio yet to come. A slot vanishes once audio reaches its frame."""
+
+    keys_values: Tensor  # [layers, 2, heads, slots, size]
+    stride: int = 1  # how many frames each slot stands for
+
+    @property
+    def frames(self) -> range:
+        return range(self.stride // 2, self.keys_values.shape[3] * self.stride, self.stride)
+
+    @property
+    def bias(self) -> float:
+        """Added to a slot's attention score, so that it draws the attention of all the frames it replaces."""
+        return math.log(self.stride)
+
+    def to(self, device: torch.device, dtype: torch.dtype) -> "Memory":
+        return Memory(self.keys_values.to(device, dtype), self.stride)
 
 
 @dataclass(frozen=True)
 class Silence:
     encoder: Memory  # for the encoder's self-attention
     decoder: Memory  # for the decoder's cross-attention
-
-    def to(self, device: torch.device, dtype: torch.dtype) -> "Silence":
-        return Silence(self.encoder.to(device, dtype), self.decoder.to(device, dtype))
 
     def shortened(self, encoder_stride: int = 12, decoder_stride: int = 6) -> "Silence":
         """A sample of the full memory's slots. Averaging them instead blurs the few that matter most."""

@@ -3,14 +3,12 @@
 from pathlib import Path
 
 from ced.errors import ModelError
+from ced.text.tokenizer import Tokenizer, Tokens
 from ced.whisper.checkpoint import Checkpoint, read_json
 from ced.whisper.hub import stock_tokenizer_file
 
-Tokens = dict[str, int]
 
-
-def read_vocabulary(checkpoint: Checkpoint) -> tuple[Tokens, Tokens]:
-    """The token of each spelling, and of each special token's name."""
+def load_tokenizer(checkpoint: Checkpoint) -> Tokenizer:
     whole, plain, added = (
         checkpoint.folder / name for name in ("tokenizer.json", "vocab.json", "added_tokens.json")
     )
@@ -23,7 +21,7 @@ def read_vocabulary(checkpoint: Checkpoint) -> tuple[Tokens, Tokens]:
         spellings, special = _read_stock(checkpoint)
     if "<|endoftext|>" in spellings:
         special["<|endoftext|>"] = spellings["<|endoftext|>"]
-    return spellings, special
+    return Tokenizer(spellings, special, checkpoint.dimensions.vocabulary, checkpoint.generation)
 
 
 def _read_stock(checkpoint: Checkpoint) -> tuple[Tokens, Tokens]:

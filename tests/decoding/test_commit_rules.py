@@ -5,16 +5,16 @@ import torch
 from ced.decoding.commit.features import evidence
 from ced.decoding.commit.head import CommitHead, MarginRule
 from ced.decoding.greedy import _has_stalled, _is_loop, _is_reread
-from ced.decoding.language import Impression, LanguageTracker
-from ced.decoding.records import Candidate, Guess, Heard
+from ced.decoding.language import StartTokenProbs, LanguageTracker
+from ced.decoding.records import Candidate, TokenStep, AudioContext
 
 
 def heard(frames=200, voiced=True, certainty=1.0):
-    return Heard(frames, 16, 8, np.full(frames + 8, voiced), certainty)
+    return AudioContext(frames, 16, 8, np.full(frames + 8, voiced), certainty)
 
 
 def guess(probability=0.99):
-    return Guess(1, 1, probability, 0.001, 0.0, 0.0, np.zeros(200, np.float32), peak=0)
+    return TokenStep(1, 1, probability, 0.001, 0.0, 0.0, np.zeros(200, np.float32), peak=0)
 
 
 def word(last_frame, probability=0.99, words_after=0):
@@ -66,18 +66,18 @@ def test_the_text_may_end_before_silence_but_not_before_more_speech():
 
 def test_language_waits_for_evidence_and_then_sticks():
     tracker = LanguageTracker(None)
-    torn, german = Impression({"de": 0.55, "nl": 0.45}, 0.0), Impression({"de": 0.99, "nl": 0.01}, 0.0)
+    torn, german = StartTokenProbs({"de": 0.55, "nl": 0.45}, 0.0), StartTokenProbs({"de": 0.99, "nl": 0.01}, 0.0)
     assert tracker.judge(torn, 60, final=False) == ("de", False)
     assert tracker.judge(torn, 150, final=False) == ("de", True)
     assert tracker.judge(german, 60, final=False) == ("de", True)
     tracker.confirm("de", german)
-    dutch = Impression({"de": 0.02, "nl": 0.98}, 0.0)
+    dutch = StartTokenProbs({"de": 0.02, "nl": 0.98}, 0.0)
     assert tracker.judge(dutch, 20, final=True) == ("de", True)
     assert tracker.judge(dutch, 100, final=False) == ("nl", True)
 
 
 def test_a_short_halting_text_needs_a_certain_voice():
-    impression, halting = Impression({}, 0.3), [guess(0.3)] * 3
+    impression, halting = StartTokenProbs({}, 0.3), [guess(0.3)] * 3
     assert impression.is_speech(halting, heard(30, certainty=0.99))
     assert not impression.is_speech(halting, heard(30, certainty=0.8))
     assert impression.is_speech([guess(0.9)] * 5, heard(30, certainty=0.8))

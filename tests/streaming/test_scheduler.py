@@ -12,7 +12,7 @@ from ced import Done
 from ced.engine import batching as stages
 from ced.engine.batching import MAX_STEPS_AHEAD
 from ced.streaming import scheduler as pipeline
-from ced.streaming.scheduler import MAX_BATCH, STARVED_SECONDS, Lane, Pipeline, choose_batch, choose_chunks
+from ced.streaming.scheduler import MAX_BATCH, STARVED_SECONDS, Lane, Scheduler, choose_batch, choose_chunks
 
 
 class Listener:
@@ -35,7 +35,7 @@ class Listener:
 
 @contextmanager
 def running(listeners, **options):
-    pipe = Pipeline(**options)
+    pipe = Scheduler(**options)
     for listener in listeners:
         pipe.add(Lane(listener.stream, listener.deliver))
     pipe.start()

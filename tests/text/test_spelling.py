@@ -5,7 +5,7 @@ import pytest
 
 from ced import Commit, Transcript, Word
 from ced.decoding.live import _is_unfinished
-from ced.decoding.records import Heard
+from ced.decoding.records import AudioContext
 from ced.text.words import split_pieces
 
 
@@ -44,4 +44,4 @@ def test_words_join_to_the_text(tiny, sample, offline):
 def test_a_number_waits_for_the_rest_of_itself(tiny, text, voiced, waits):
     tokenizer = tiny.recogniser.tokenizer
     pieces = split_pieces(tokenizer, tokenizer.encode(text))
-    assert _is_unfinished(pieces[0], pieces, Heard(50, 20, 20, np.full(70, voiced), 1.0)) == waits
+    assert _is_unfinished(pieces[0], pieces, AudioContext(50, 20, 20, np.full(70, voiced), 1.0)) == waits

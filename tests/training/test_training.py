@@ -277,7 +277,7 @@ def test_the_head_learns_calibrated_probabilities():
 def test_shipped_adapters_open_whole(size):
     shipped = Adapter.read(models_dir() / f"whisper-{size}.safetensors")
     assert shipped.checkpoint_name == size
-    assert shipped.low_rank and shipped.commit_head
+    assert shipped.lora and shipped.commit_head
 
 
 @pytest.mark.parametrize("size", ["tiny", "base"])

@@ -16,6 +16,7 @@ from stock import load_stock, stock_tiny
 from ced import ModelError, SettingsError
 from ced.text.languages import resolve_language
 from ced.text.tokenizer import Tokenizer
+from ced.whisper.vocabulary import load_tokenizer
 from ced.whisper.checkpoint import Checkpoint, fingerprint
 from ced.whisper.hub import find_checkpoint
 
@@ -120,7 +121,7 @@ def test_vocabulary_files_serve_without_tokenizer_json(tmp_path):
     tiny, expected = Checkpoint.open("tiny"), stock_tiny().tokenizer
     for name in ("vocab.json", "merges.txt", "added_tokens.json"):
         shutil.copy(tiny.folder / name, tmp_path)
-    tokenizer = Tokenizer(Checkpoint(tmp_path, tiny.dimensions, tiny.generation))
+    tokenizer = load_tokenizer(Checkpoint(tmp_path, tiny.dimensions, tiny.generation))
     assert tokenizer.encode(" Grüße, 世界") == expected.encode(" Grüße, 世界")
     assert tokenizer.prefix("de", [1]) == expected.prefix("de", [1])
     assert (tokenizer.end_of_text, tokenizer.languages) == (expected.end_of_text, expected.languages)
@@ -134,7 +135,7 @@ def test_a_prompt_cannot_hold_special_tokens():
 
 
 def test_english_only_checkpoint_has_no_language_token(tmp_path):
-    tokenizer = Tokenizer(Checkpoint.open(write_checkpoint(tmp_path, multilingual=False)))
+    tokenizer = load_tokenizer(Checkpoint.open(write_checkpoint(tmp_path, multilingual=False)))
     assert tokenizer.prefix("en", []) == [tokenizer.start_of_transcript, tokenizer.no_timestamps]
     assert resolve_language(None, tokenizer.languages) == "en"
     with pytest.raises(SettingsError, match="only 'en'"):

@@ -18,6 +18,7 @@ from ced.evaluation.run.recording import Recorder
 from ced.evaluation.run.runner import plan_jobs
 from ced.evaluation.run.systems import Sweep
 from ced.text.tokenizer import Tokenizer
+from ced.whisper.vocabulary import load_tokenizer
 from ced.whisper import hub
 from ced.whisper.checkpoint import Checkpoint
 
@@ -44,7 +45,7 @@ def model(published):
 
 def tokenizer_with(**changes):
     tiny = Checkpoint.open("tiny")
-    return Tokenizer(Checkpoint(tiny.folder, tiny.dimensions, tiny.generation | changes))
+    return load_tokenizer(Checkpoint(tiny.folder, tiny.dimensions, tiny.generation | changes))
 
 
 def test_it_gets_the_stock_vocabulary_and_adapter(model, tiny, clips):
@@ -99,7 +100,7 @@ def test_non_speech_symbols_are_suppressed_without_a_list(listed):
 def test_special_tokens_come_from_the_stock_vocabulary_if_only_they_are_missing(tmp_path):
     tiny = Checkpoint.open("tiny")
     shutil.copy(tiny.folder / "vocab.json", tmp_path)
-    tokenizer = Tokenizer(Checkpoint(tmp_path, tiny.dimensions, tiny.generation))
+    tokenizer = load_tokenizer(Checkpoint(tmp_path, tiny.dimensions, tiny.generation))
     assert tokenizer.prefix("de", [1]) == stock_tiny().tokenizer.prefix("de", [1])
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from ced.audio.units import Samples
-from ced.errors import AudioError
+from ced.support.faults import UntilFault
 
 BLOCK_SECONDS = 0.04
 LARGE_BLOCK_SECONDS = 3  # several chunks, which the encoder can then take at once
@@ -27,17 +27,13 @@ def paced(blocks: Iterable[Samples], sample_rate: int) -> Iterator[Samples]:
 def gathered(blocks: Iterable[Samples], sample_rate: int) -> Iterator[Samples]:
     """If the source breaks off, all that it gave comes first."""
     held: list[Samples] = []
-    count, fault = 0, None
-    try:
-        for block in blocks:
-            held.append(block)
-            count += len(block)
-            if count >= LARGE_BLOCK_SECONDS * sample_rate:
-                yield np.concatenate(held)
-                held, count = [], 0
-    except AudioError as error:
-        fault = error
+    count, source = 0, UntilFault(blocks)
+    for block in source:
+        held.append(block)
+        count += len(block)
+        if count >= LARGE_BLOCK_SECONDS * sample_rate:
+            yield np.concatenate(held)
+            held, count = [], 0
     if held:
         yield np.concatenate(held)
-    if fault:
-        raise fault
+    source.raise_fault()

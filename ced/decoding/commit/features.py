@@ -5,18 +5,19 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from ced.decoding.records import Candidate, Guess, Heard
+from ced.decoding.commit.candidates import Candidate
+from ced.decoding.records import AudioContext, TokenStep
 
 
-def evidence(word: Candidate, heard: Heard) -> NDArray[np.float32]:
-    last, follower = word.guesses[-1], word.follower
-    weakest = min(word.guesses, key=lambda guess: guess.probability - guess.runner_up)
+def commit_features(word: Candidate, heard: AudioContext) -> NDArray[np.float32]:
+    last, follower = word.steps[-1], word.follower
+    weakest = min(word.steps, key=lambda step: step.probability - step.runner_up)
     after = heard.voiced[word.last_frame :]
     features = [
         # How sure the decoder is of the word, and that it is whole.
         _log_odds(word.probability),
         _log_odds(weakest.probability / (weakest.probability + weakest.runner_up + 1e-9)),
-        _log_odds(max(guess.ending for guess in word.guesses)),
+        _log_odds(max(step.ending for step in word.steps)),
         _log_odds(follower.continuing),
         _log_odds(follower.ending),
         _log_odds(follower.probability),
@@ -34,7 +35,7 @@ def evidence(word: Candidate, heard: Heard) -> NDArray[np.float32]:
         word.earlier_probability,
         # What kind of word and step this is.
         math.log(len(word.text)),
-        min(len(word.guesses), 4),
+        min(len(word.steps), 4),
         float(word.text.isascii()),
         min(word.words_before, 3),
         _log_frames(heard.chunk),
@@ -43,9 +44,9 @@ def evidence(word: Candidate, heard: Heard) -> NDArray[np.float32]:
     return np.array(features, np.float32)
 
 
-def _attention_shares(guess: Guess) -> tuple[float, float]:
+def _attention_shares(step: TokenStep) -> tuple[float, float]:
     """Attention on the last 80 ms of audio, and on any audio rather than on the silence memory."""
-    return _log_odds(float(guess.attention[-4:].sum())), _log_odds(float(guess.attention.sum()))
+    return _log_odds(float(step.attention[-4:].sum())), _log_odds(float(step.attention.sum()))
 
 
 def _log_odds(probability: float) -> float:

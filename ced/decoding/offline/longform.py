@@ -3,15 +3,13 @@
 from collections.abc import Iterator
 
 import numpy as np
-import torch
 
 from ced.audio.units import FRAME_SAMPLES, SAMPLE_RATE, WINDOW_SAMPLES, Samples
 from ced.decoding.offline.phrases import Phrase, settled_part, timed_phrases
 from ced.decoding.offline.window import Reading, Window
-from ced.engine.eager import AlignmentHeads
+from ced.engine.protocol import Engine
 from ced.text.prompts import prompt_tokens
 from ced.text.tokenizer import Tokenizer
-from ced.whisper.network import Network
 
 _SURE_LANGUAGE_PROBABILITY = 0.5
 _MAX_TRUSTED_TEMPERATURE = 0.5  # text drawn above this would lead the next window astray
@@ -23,18 +21,11 @@ class LongForm:
     """Holds one window of audio and half a context of text, however long the recording is."""
 
     def __init__(
-        self,
-        network: Network,
-        tokenizer: Tokenizer,
-        heads: AlignmentHeads,
-        *,
-        language: str | None,
-        prompt: str,
-        beam_size: int,
+        self, engine: Engine, tokenizer: Tokenizer, language: str | None, prompt: str, beam_size: int
     ) -> None:
-        self._network, self._tokenizer, self._heads = network, tokenizer, heads
+        self._engine, self._tokenizer = engine, tokenizer
         self._language, self._beam_size = language, beam_size
-        self._context_tokens = network.dimensions.decoder.positions // 2 - 1
+        self._context_tokens = engine.dimensions.decoder.positions // 2 - 1
         self._prompt = prompt_tokens(tokenizer, prompt)[-self._context_tokens :]
         self._earlier: list[int] = []
         self._samples = np.zeros(0, np.float32)
@@ -50,7 +41,6 @@ class LongForm:
         while len(self._samples) >= (_MIN_TAIL_SAMPLES if self._first_frame else FRAME_SAMPLES):
             yield from self._next_window()
 
-    @torch.inference_mode()
     def _next_window(self) -> list[Phrase]:
         samples = self._samples[:WINDOW_SAMPLES]
         frames = len(samples) // FRAME_SAMPLES
@@ -63,7 +53,7 @@ class LongForm:
         """Whisper skips speech that it takes a prompt to have covered, so that reading must hold its own."""
 
         def letters(reading: Reading | None) -> int:
-            return sum(map(str.isalnum, self._tokenizer.decode(reading.hypothesis.tokens))) if reading else 0
+            return sum(map(str.isalnum, self._tokenizer.decode(reading.attempt.tokens))) if reading else 0
 
         plain = window.read(language, self._earlier, self._beam_size)
         if not self._prompt:
@@ -72,17 +62,17 @@ class LongForm:
         return prompted if letters(prompted) >= _MIN_PROMPTED_SHARE * letters(plain) else plain
 
     def _transcribe(self, samples: Samples, frames: int) -> tuple[list[Phrase], int]:
-        window = Window(self._network, self._tokenizer, self._heads, samples)
+        window = Window(self._engine, self._tokenizer, samples)
         language, probability = (self._language, 1.0) if self._language else window.detect_language()
         reading = self._read(window, language)
         if reading is None:
             return [], frames
-        tokens = reading.hypothesis.tokens
+        tokens = reading.attempt.tokens
         length, settled_frames = settled_part(self._tokenizer, tokens, frames)
         settled = range(self._first_frame, self._first_frame + settled_frames)
         phrases = [
             Phrase(text, words, language, self._first_frame + frames)
-            for text, words in timed_phrases(self._tokenizer, reading.hypothesis, length, settled)
+            for text, words in timed_phrases(self._tokenizer, reading.attempt, length, settled)
         ]
         # Music or noise at the start must not decide the language of what follows.
         if phrases and probability >= _SURE_LANGUAGE_PROBABILITY:

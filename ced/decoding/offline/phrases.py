@@ -6,10 +6,9 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
-from ced.decoding.offline.search import Hypothesis
+from ced.decoding.offline.search import Attempt
 from ced.decoding.timing import SINK_FRAMES, token_spans
 from ced.text.tokenizer import Tokenizer
 from ced.text.words import Piece, split_pieces
@@ -46,22 +45,22 @@ def settled_part(tokenizer: Tokenizer, tokens: Sequence[int], frames: int) -> tu
 
 
 def timed_phrases(
-    tokenizer: Tokenizer, hypothesis: Hypothesis, length: int, frames: range
+    tokenizer: Tokenizer, attempt: Attempt, length: int, frames: range
 ) -> Iterator[tuple[str, tuple[TimedWord, ...]]]:
     """The text and words of each phrase in the first `length` tokens, which were spoken within `frames`."""
-    tokens = hypothesis.tokens[:length]
+    tokens = attempt.tokens[:length]
     rows = [row for row, token in enumerate(tokens) if token < tokenizer.end_of_text]
     if not rows:
         return
-    attention = torch.stack([hypothesis.attention[row][: len(frames)] for row in rows])
+    attention = np.stack([attempt.attention[row][: len(frames)] for row in rows])
     attention[:, :SINK_FRAMES] = 0
     spans = np.zeros((length, 2), np.int64)
-    spans[rows] = _with_onsets(token_spans(attention.cpu().numpy())) + frames.start
+    spans[rows] = _with_onsets(token_spans(attention)) + frames.start
     for is_text, group in groupby(range(length), lambda row: tokens[row] < tokenizer.end_of_text):
         run = list(group)
         own = slice(run[0], run[-1] + 1)
         pieces = split_pieces(tokenizer, tokens[own]) if is_text else []
-        if words := _words(pieces, spans[own], hypothesis.log_probs[own]):
+        if words := _words(pieces, spans[own], attempt.log_probs[own]):
             yield "".join(piece.text for piece in pieces).rstrip(), words
 
 

@@ -1,129 +1,134 @@
-"""Beam search and sampling over one window. Greedy decoding is a beam of one."""
+"""The baseline's ways to read one window: greedily, by sampling, or by beam search."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-import torch
-from torch import Tensor
+import numpy as np
+from numpy.typing import NDArray
 
 from ced.audio.units import WINDOW_FRAMES
-from ced.decoding.offline.rules import next_log_probs
-from ced.engine.cache import Cache
-from ced.engine.eager import AlignmentHeads, TokenRequest, TokenResult, decode_tokens
+from ced.decoding.filters import NoSymbols, Row
+from ced.decoding.greedy import Prefix, Rules, distribution, greedy
+from ced.decoding.language import StartTokenProbs
+from ced.decoding.offline.filters import Sample, TimestampPairs, TimestampsAsOne
+from ced.decoding.records import AudioContext
+from ced.engine.batching import run_all
+from ced.engine.protocol import Cache, Engine, TokenRequest, TokenResult
 from ced.text.tokenizer import Tokenizer
-from ced.whisper.network import Network
+
+_HEARD = AudioContext.whole(WINDOW_FRAMES)
 
 
 @dataclass(frozen=True)
-class Hypothesis:
+class Attempt:
     """Tokens, up to and with end-of-text if it came, and what the pass that chose each one said of it."""
 
     tokens: tuple[int, ...] = ()
     log_probs: tuple[float, ...] = ()
-    attention: tuple[Tensor, ...] = ()  # each [frames]: the mean of the alignment heads
+    attention: tuple[NDArray[np.float32], ...] = ()  # each [frames]
 
     @property
     def mean_log_prob(self) -> float:
         return sum(self.log_probs) / len(self.log_probs)
 
-
-@dataclass(frozen=True)
-class _Branch:
-    """A hypothesis that goes on, with the pass that scores its next token."""
-
-    hypothesis: Hypothesis
-    text: Cache
-    log_probs: Tensor  # [vocabulary]
-    attention: Tensor
-
-    def extended(self, token: int) -> Hypothesis:
-        past = self.hypothesis
-        log_probs = (*past.log_probs, float(self.log_probs[token]))
-        return Hypothesis((*past.tokens, token), log_probs, (*past.attention, self.attention))
+    def extended(self, token: int, probability: float, attention: NDArray[np.float32]) -> "Attempt":
+        return Attempt(
+            (*self.tokens, token), (*self.log_probs, math.log(probability)), (*self.attention, attention)
+        )
 
 
-_Choice = tuple[_Branch, int]  # a branch and its next token
+def offline_rules(tokenizer: Tokenizer) -> Rules:
+    filters = [NoSymbols(tokenizer), TimestampPairs(tokenizer), TimestampsAsOne(tokenizer.first_timestamp)]
+    return Rules(tokenizer, filters, contender_range=np.inf)  # type: ignore[arg-type]
 
 
 class Search:
-    """Reads the prefix once. Every search then starts from that pass."""
+    """Reads the start tokens once. Every attempt then begins from a copy of that."""
 
-    def __init__(
-        self, network: Network, tokenizer: Tokenizer, heads: AlignmentHeads, audio: Cache, prefix: list[int]
-    ) -> None:
-        self._network, self._tokenizer, self._heads, self._audio = network, tokenizer, heads, audio
-        self._prefix_length = len(prefix)
-        positions = network.dimensions.decoder.positions
-        self._max_tokens = min(positions // 2, positions - len(prefix))
-        text = self._new_cache()
-        rows = len(prefix) - prefix.index(tokenizer.start_of_transcript)
-        [result] = decode_tokens(network, [TokenRequest(text, audio, WINDOW_FRAMES, prefix, 0, rows)], heads)
-        self.no_speech_probability = float(result.logits[0].softmax(0)[tokenizer.no_speech])
-        self._root = self._branch(Hypothesis(), text, result)
-
-    def beam(self, size: int) -> Hypothesis:
-        def choose(branches: Sequence[_Branch]) -> list[_Choice]:
-            candidates = []
-            for branch in branches:
-                so_far, best = sum(branch.hypothesis.log_probs), branch.log_probs.topk(size + 1)
-                for log_prob, token in zip(best.values.tolist(), best.indices.tolist(), strict=True):
-                    if log_prob > -torch.inf:
-                        candidates.append((so_far + log_prob, branch, token))
-            choices, going_on = [], 0
-            for _, branch, token in sorted(candidates, key=lambda candidate: -candidate[0]):
-                choices.append((branch, token))
-                going_on += token != self._tokenizer.end_of_text
-                if going_on == size:
-                    break
-            return choices
-
-        return self._best([self._root], choose, size)
-
-    def sample(self, temperature: float, count: int, generator: torch.Generator) -> Hypothesis:
-        """The likeliest of `count` independent draws."""
-
-        def draw(branch: _Branch) -> int:
-            return int(torch.multinomial((branch.log_probs / temperature).softmax(0), 1, generator=generator))
-
-        return self._best(
-            [self._root] * count, lambda branches: [(own, draw(own)) for own in branches], count
+    def __init__(self, engine: Engine, tokenizer: Tokenizer, audio: Cache, start_tokens: list[int]) -> None:
+        self._engine, self._rules, self._audio, self._start = (
+            engine,
+            offline_rules(tokenizer),
+            audio,
+            start_tokens,
         )
+        positions = engine.dimensions.decoder.positions
+        self._max_tokens = min(positions // 2, positions - len(start_tokens))
+        self._text = engine.text_cache(len(start_tokens))
+        rows = len(start_tokens) - start_tokens.index(tokenizer.start_of_transcript)
+        [result] = engine.decode([TokenRequest(self._text, audio, WINDOW_FRAMES, start_tokens, 0, rows)])
+        self.no_speech_probability = StartTokenProbs.from_logits(result.logits[0], tokenizer).no_speech
 
-    def _best(
-        self, branches: list[_Branch], choose: Callable[[Sequence[_Branch]], list[_Choice]], wanted: int
-    ) -> Hypothesis:
-        finished: list[Hypothesis] = []
-        for length in range(1, self._max_tokens + 1):
-            going_on = []
-            for branch, token in choose(branches):
-                if token == self._tokenizer.end_of_text or length == self._max_tokens:
-                    finished.append(branch.extended(token))
-                else:
-                    going_on.append((branch, token))
-            if len(finished) >= wanted or not going_on:
-                break
-            branches = self._advance(going_on, self._prefix_length + length - 1)
-        return max(finished[:wanted], key=lambda hypothesis: hypothesis.mean_log_prob)
+    def sample(self, temperature: float, count: int, random: np.random.Generator) -> Attempt:
+        """The likeliest of `count` independent draws."""
+        return self._best_of(replace(self._rules, guards=[Sample(temperature, random)]), count)
 
-    def _advance(self, choices: list[_Choice], position: int) -> list[_Branch]:
-        requests: list[TokenRequest] = []
-        for branch, token in choices:
-            text = branch.text
-            if any(request.text is text for request in requests):  # only a fork needs a copy
-                text = self._new_cache()
-                text.copy_from(branch.text, position)
-            requests.append(TokenRequest(text, self._audio, WINDOW_FRAMES, [token], position))
-        results = decode_tokens(self._network, requests, self._heads)
+    def beam(self, size: int) -> Attempt:
+        if size == 1:
+            return self._best_of(self._rules, 1)
+        finished: list[Attempt] = []
+        going_on = [(Attempt(), self._copy(self._text, len(self._start)))]
+        while going_on and len(finished) < size:
+            branches, going_on = self._extend(going_on, size), []
+            for attempt, text in branches:
+                if (
+                    attempt.tokens[-1] == self._rules.tokenizer.end_of_text
+                    or len(attempt.tokens) == self._max_tokens
+                ):
+                    finished.append(attempt)
+                    continue
+                if any(text is taken for _, taken in going_on):  # only a fork needs a copy
+                    text = self._copy(text, len(self._start) + len(attempt.tokens) - 1)
+                going_on.append((attempt, text))
+        return max(finished[:size], key=lambda attempt: attempt.mean_log_prob)
+
+    def _best_of(self, rules: Rules, count: int) -> Attempt:
+        cached = len(self._start) - 1
+        prefixes = [
+            Prefix(self._copy(self._text, cached), self._audio, self._start, cached=cached)
+            for _ in range(count)
+        ]
+        jobs = [greedy(rules, prefix, _HEARD, self._max_tokens - 1) for prefix in prefixes]
+        attempts = [
+            Attempt(
+                *zip(
+                    *((row.token, math.log(row.probability), row.attention) for row in found.rows),
+                    strict=True,
+                )
+            )
+            for found in run_all(self._engine.decode, jobs)
+        ]
+        return max(attempts, key=lambda attempt: attempt.mean_log_prob)
+
+    def _extend(self, branches: Sequence[tuple[Attempt, Cache]], size: int) -> list[tuple[Attempt, Cache]]:
+        """The likeliest ways on, best first, until `size` of them are not end-of-text."""
+        requests = []
+        for attempt, text in branches:
+            *read, last = *self._start, *attempt.tokens
+            requests.append(TokenRequest(text, self._audio, WINDOW_FRAMES, [last], len(read)))
+        results = self._engine.decode(requests)
+        longer = [
+            (each, text)
+            for (attempt, text), result in zip(branches, results, strict=True)
+            for each in self._likeliest(attempt, result, size + 1)
+        ]
+        longer.sort(key=lambda branch: -sum(branch[0].log_probs))
+        going_on = np.cumsum(
+            [attempt.tokens[-1] != self._rules.tokenizer.end_of_text for attempt, _ in longer]
+        )
+        return longer[: going_on.searchsorted(size) + 1]
+
+    def _likeliest(self, attempt: Attempt, result: TokenResult, count: int) -> list[Attempt]:
+        tokens, probabilities = distribution(
+            self._rules, result.logits[0], Row(attempt.tokens, (), 0, _HEARD)
+        )
+        best = np.argpartition(-probabilities, min(count, len(tokens)) - 1)[:count]
         return [
-            self._branch(branch.extended(token), request.text, result)
-            for (branch, token), request, result in zip(choices, requests, results, strict=True)
+            attempt.extended(int(tokens[at]), float(probabilities[at]), result.attention[0]) for at in best
         ]
 
-    def _branch(self, hypothesis: Hypothesis, text: Cache, result: TokenResult) -> _Branch:
-        assert result.alignment is not None
-        log_probs = next_log_probs(self._tokenizer, hypothesis.tokens, result.logits[-1])
-        return _Branch(hypothesis, text, log_probs, result.alignment[:, -1].mean(0))
-
-    def _new_cache(self) -> Cache:
-        stack = self._network.dimensions.decoder
-        return Cache(stack, self._prefix_length + self._max_tokens, self._network.decoder.positions)
+    def _copy(self, text: Cache, positions: int) -> Cache:
+        copy = self._engine.text_cache(len(self._start) + self._max_tokens)
+        self._engine.copy_text(text, copy, positions)
+        return copy

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from ced.serving.sessions.pace import Pace
-from ced.streaming.scheduler import STAGES, Lane
+from ced.streaming.lanes import STAGES, Lane
 
 BEHIND_SECONDS = 1.0
 CAUGHT_UP_SECONDS = 0.5

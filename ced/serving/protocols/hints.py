@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from ced.settings import ENDPOINT_MS_RANGE, MAX_PROMPT_CHARACTERS
+from ced.settings import SETTINGS
 
 _ALWAYS_READ_BYTES = 140  # the model reads about 150 tokens, and a token is at least a byte
 
@@ -17,7 +17,7 @@ def prompt_from(prompt: str | None, terms: Iterable[str] | None) -> str | None:
     if len(", ".join(distinct).encode(errors="replace")) > _ALWAYS_READ_BYTES:
         distinct.reverse()
     whole = " ".join(filter(None, (prompt, ", ".join(distinct))))
-    return whole.rstrip()[-MAX_PROMPT_CHARACTERS:] or None
+    return whole.rstrip()[-SETTINGS["prompt"].max_characters :] or None
 
 
 def language_from(language: str | None, candidates: Sequence[str] | None) -> str | None:
@@ -29,5 +29,5 @@ def language_from(language: str | None, candidates: Sequence[str] | None) -> str
 
 def endpoint_from(silence_ms: int | None) -> int | None:
     """The nearest pause that a stream allows, since other services take a wider range."""
-    low, high = ENDPOINT_MS_RANGE
+    low, high = SETTINGS["endpoint_ms"].limits
     return None if silence_ms is None else min(max(silence_ms, low), high)

@@ -11,14 +11,13 @@ from starlette.routing import BaseRoute, Route, WebSocketRoute
 from starlette.websockets import WebSocket
 
 from ced import __version__
-from ced import settings as bounds
 from ced.audio.units import FRAME_MS
 from ced.client.faults import ServingError
 from ced.serving.protocols import sockets
 from ced.serving.service import Service
 from ced.serving.sessions.notices import Closing, Lag, Progress
 from ced.serving.sessions.session import Session
-from ced.settings import PRESETS, StreamSettings
+from ced.settings import PRESETS, SETTINGS, StreamSettings
 
 PROTOCOL_VERSION = 1
 
@@ -143,9 +142,9 @@ def _about(service: Service) -> dict[str, Any]:
         "max_message_bytes": service.limits.max_message_bytes,
         "max_buffered_bytes": service.limits.max_buffered_bytes,
         "idle_seconds": service.limits.idle_seconds,
-        "max_prompt_characters": bounds.MAX_PROMPT_CHARACTERS,
-        "chunk_ms": bounds.CHUNK_MS_RANGE,
-        "look_ahead_ms": bounds.LOOK_AHEAD_MS_RANGE,
+        "max_prompt_characters": SETTINGS["prompt"].max_characters,
+        "chunk_ms": SETTINGS["chunk_ms"].limits,
+        "look_ahead_ms": SETTINGS["look_ahead_ms"].limits,
         "step_ms": FRAME_MS,
     }
     model = service.model

@@ -10,7 +10,8 @@ from collections.abc import Callable
 
 from ced.audio.io.wire import WireDecoder
 from ced.errors import AudioError
-from ced.streaming.scheduler import Lane, Pipeline
+from ced.streaming.lanes import Lane
+from ced.streaming.scheduler import Scheduler
 
 STREAM_AHEAD_SECONDS = 5.0
 PIECE_BYTES = 16_384
@@ -18,8 +19,8 @@ MAX_OPEN_COMMANDS = 64  # flushes and configures that are not yet answered
 
 
 class Intake:
-    def __init__(self, pipeline: Pipeline, lane: Lane, decoder: WireDecoder, max_bytes: int) -> None:
-        self._pipeline = pipeline
+    def __init__(self, scheduler: Scheduler, lane: Lane, decoder: WireDecoder, max_bytes: int) -> None:
+        self._scheduler = scheduler
         self._lane = lane
         self._decoder = decoder
         self._max_bytes = max_bytes
@@ -65,7 +66,7 @@ class Intake:
         self.end()
 
     def advanced(self, answered_commands: int) -> None:
-        """The pipeline has done a step, so there may be room."""
+        """The scheduler has done a step, so there may be room."""
         self._open_commands -= answered_commands
         self._changed.set()
 
@@ -90,7 +91,7 @@ class Intake:
         if not isinstance(item, bytearray):
             self._items.popleft()
             item()
-            self._pipeline.wake()
+            self._scheduler.wake()
             return
         piece = bytes(item[:PIECE_BYTES])
         del item[:PIECE_BYTES]
@@ -107,14 +108,14 @@ class Intake:
             if samples is None:
                 return
             stream.put_audio(samples)
-            self._pipeline.wake()
+            self._scheduler.wake()
             await self._until(
                 lambda: self._cut or stream.received_seconds - stream.decoded_seconds < STREAM_AHEAD_SECONDS
             )
 
     def _put_end(self) -> None:
         self._lane.stream.put_end()
-        self._pipeline.wake()
+        self._scheduler.wake()
 
     def _count(self, change_bytes: int) -> None:
         self.buffered_bytes += change_bytes

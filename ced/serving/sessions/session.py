@@ -17,9 +17,10 @@ from ced.serving.limits import Limits
 from ced.serving.metrics import Metrics
 from ced.serving.sessions.intake import Intake
 from ced.serving.sessions.notices import Closing, Lag, Progress
-from ced.settings import check_chunk_ms, check_look_ahead_ms
-from ced.streaming.scheduler import Lane, Pipeline, Update
-from ced.streaming.stream import Stream
+from ced.settings import check_changes
+from ced.streaming.lanes import Lane, Update
+from ced.streaming.scheduler import Scheduler
+from ced.streaming.state import StreamState
 
 TICK_SECONDS = 0.1
 BEHIND_SECONDS = 2.0
@@ -34,11 +35,11 @@ class Session:
 
     def __init__(
         self,
-        stream: Stream,
+        stream: StreamState,
         decoder: WireDecoder,
         *,
         background: bool,
-        pipeline: Pipeline,
+        scheduler: Scheduler,
         limits: Limits,
         metrics: Metrics,
         on_release: Callable[["Session"], None],
@@ -52,9 +53,9 @@ class Session:
         self.background = background
         self.interrupted = False  # a shutdown ended it before the client did
         self.released = asyncio.Event()  # it has given up its slot, and no more events will be made
-        self._pipeline, self.limits, self._metrics, self._on_release = pipeline, limits, metrics, on_release
+        self._scheduler, self.limits, self._metrics, self._on_release = scheduler, limits, metrics, on_release
         self.lane = Lane(stream, deliver, background)
-        self._intake = Intake(pipeline, self.lane, decoder, limits.max_buffered_bytes)
+        self._intake = Intake(scheduler, self.lane, decoder, limits.max_buffered_bytes)
         self._outbox: deque[Any] = deque()
         self._outbox_changed = asyncio.Event()
         self._fault: ServingError | None = None
@@ -64,7 +65,7 @@ class Session:
         self._active_at = time.monotonic()
         self._lag_told_at: float | None = None
         self._tasks = [loop.create_task(self._feed()), loop.create_task(self._watch())]
-        pipeline.add(self.lane)
+        scheduler.add(self.lane)
 
     def __enter__(self) -> Self:
         return self
@@ -96,13 +97,10 @@ class Session:
     async def put_configure(self, look_ahead_ms: int | None = None, chunk_ms: int | None = None) -> None:
         self.keep_alive()
         try:
-            look_ahead_ms = None if look_ahead_ms is None else check_look_ahead_ms(look_ahead_ms)
-            chunk_ms = None if chunk_ms is None else check_chunk_ms(chunk_ms)
+            changes = check_changes(look_ahead_ms, chunk_ms)
         except SettingsError as error:
             raise ServingError("bad_settings", str(error)) from None
-        await self._intake.put_command(
-            partial(self.lane.stream.put_configure, look_ahead_ms=look_ahead_ms, chunk_ms=chunk_ms)
-        )
+        await self._intake.put_command(partial(self.lane.stream.put_configure, **changes))
 
     def put_end(self) -> None:
         self._intake.end()
@@ -161,7 +159,7 @@ class Session:
             return
         self.released.set()
         self._outbox_changed.set()
-        self._pipeline.remove(self.lane)
+        self._scheduler.remove(self.lane)
         self._intake.cut()
         for task in self._tasks:
             task.cancel()

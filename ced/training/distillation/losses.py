@@ -10,10 +10,11 @@ from torch.nn.functional import mse_loss, scaled_dot_product_attention
 
 from ced.audio.mel import segment_mel
 from ced.text.tokenizer import Tokenizer
+from ced.training.distillation.masked import attend_masked, encode_masked
 from ced.training.distillation.prefixes import DecoderRows, plan_rows
 from ced.training.distillation.student import Student
-from ced.training.distillation.teacher import Lesson
-from ced.whisper.masks import ChunkPlan, attend_masked, encode_masked
+from ced.training.distillation.teacher import TeacherTargets
+from ced.whisper.masks import cross_mask, encoder_mask
 
 # A batch has few tokens, so their gradients are mostly noise. Heavier weights drown that of the states.
 _TEXT_WEIGHT = 0.2
@@ -38,17 +39,17 @@ class Losses:
 
 
 def distil(
-    student: Student, lessons: Sequence[Lesson], tokenizer: Tokenizer, random: np.random.Generator
+    student: Student, batch: Sequence[TeacherTargets], tokenizer: Tokenizer, random: np.random.Generator
 ) -> Losses:
     network, memory = student.network, student.silence.encoder
-    examples = [lesson.example for lesson in lessons]
+    examples = [targets.example for targets in batch]
     mels = [torch.from_numpy(segment_mel(example.samples, network.dimensions.mels)) for example in examples]
     plans = [
-        ChunkPlan.build(len(lesson.states), lesson.example.chunk, lesson.example.look_ahead, memory)
-        for lesson in lessons
+        encoder_mask(len(targets.states), targets.example.chunk, targets.example.look_ahead, memory)
+        for targets in batch
     ]
     states = encode_masked(network, memory, mels, plans)
-    rows = [plan_rows(lesson, tokenizer, random) for lesson in lessons]
+    rows = [plan_rows(targets, tokenizer, random) for targets in batch]
     hidden = _decode(student, states, rows)
 
     pairs = list(zip(hidden, rows, strict=True))
@@ -61,17 +62,17 @@ def distil(
         network.decoder.logits(torch.cat(groups)).float().split([len(group) for group in groups])
     )
     text_targets = torch.cat(
-        [lesson.logits[: len(plan.trunk)] for lesson, plan in zip(lessons, rows, strict=True)]
+        [targets.logits[: len(plan.trunk)] for targets, plan in zip(batch, rows, strict=True)]
     )
     edge_targets = torch.cat(
-        [lesson.logits[plan.branch_targets] for lesson, plan in zip(lessons, rows, strict=True)]
+        [targets.logits[plan.branch_targets] for targets, plan in zip(batch, rows, strict=True)]
     )
     waits = torch.cat([plan.branch_waits for plan in rows])
     return Losses(
-        states=mse_loss(torch.cat(states).float(), torch.cat([lesson.states for lesson in lessons]).float()),
+        states=mse_loss(torch.cat(states).float(), torch.cat([targets.states for targets in batch]).float()),
         text=_divergence(text, text_targets),
         edge=_divergence(edge, _with_waiting(edge_targets, waits, tokenizer.end_of_text)),
-        start=_divergence(start, torch.stack([lesson.start_logits for lesson in lessons])),
+        start=_divergence(start, torch.stack([targets.start_logits for targets in batch])),
         changed=(text.argmax(1) != text_targets.argmax(1)).sum() / max(len(text), 1),
     )
 
@@ -93,13 +94,7 @@ def _decode(student: Student, states: Sequence[Tensor], rows: Sequence[DecoderRo
     decoder, memory = student.network.decoder, student.silence.decoder
     sizes = [len(plan.tokens) for plan in rows]
     audio = [decoder.project_audio(own).unbind() for own in states]
-    slot_frames = torch.tensor(memory.frames, device=student.network.device)
-    masks = []
-    for own, plan in zip(states, rows, strict=True):
-        seen = plan.frames[:, None]
-        masks.append(
-            torch.cat([slot_frames >= seen, torch.arange(len(own), device=own.device) < seen], dim=1)
-        )
+    masks = [cross_mask(plan.frames, len(own), memory) for own, plan in zip(states, rows, strict=True)]
 
     def attend_text(_layer: int, queries: Tensor, keys_values: Tensor) -> Tensor:
         parts = zip(queries.split(sizes, -2), keys_values.split(sizes, -2), rows, strict=True)

@@ -14,7 +14,7 @@ from torch import Tensor
 from ced.audio.units import FRAMES_PER_SECOND
 from ced.text.tokenizer import Tokenizer
 from ced.text.words import split_pieces
-from ced.training.distillation.teacher import Lesson
+from ced.training.distillation.teacher import TeacherTargets
 
 _BRANCHES_PER_SECOND = 1.4
 _BRANCH_ROWS = 5
@@ -35,19 +35,19 @@ class DecoderRows:
     branch_waits: Tensor  # for each, the share of its target that goes to end-of-text
 
 
-def plan_rows(lesson: Lesson, tokenizer: Tokenizer, random: np.random.Generator) -> DecoderRows:
-    total, chunk, count = len(lesson.states), lesson.example.chunk, len(lesson.tokens)
-    sequence = lesson.prefix + lesson.tokens
-    first = len(lesson.prefix) - 1  # the row that predicts the first text token
-    words = [piece for piece in split_pieces(tokenizer, lesson.tokens) if piece.is_word]
+def plan_rows(teacher: TeacherTargets, tokenizer: Tokenizer, random: np.random.Generator) -> DecoderRows:
+    total, chunk, count = len(teacher.states), teacher.example.chunk, len(teacher.tokens)
+    sequence = teacher.prefix + teacher.tokens
+    first = len(teacher.prefix) - 1  # the row that predicts the first text token
+    words = [piece for piece in split_pieces(tokenizer, teacher.tokens) if piece.is_word]
 
     # Punctuation is settled with the word after it, and what follows the last word with the whole segment.
     needed = np.full(count + 1, total)
     # Committed states know of their look-ahead, so a live word is often settled before the edge passes it.
-    earliest = -(lesson.example.look_ahead // 3)
+    earliest = -(teacher.example.look_ahead // 3)
     margin = random.integers(earliest, _MAX_MARGIN_FRAMES) if random.random() < 0.8 else total
     for word in reversed(words):
-        onset, end = lesson.spans[word.stop - 1]
+        onset, end = teacher.spans[word.stop - 1]
         needed[: word.stop] = max(end + margin, onset + 2)
     seen = np.minimum((needed // chunk + 1) * chunk, total)
     frames = [int(seen[max(row - first, 0)]) for row in range(len(sequence))]
@@ -55,13 +55,13 @@ def plan_rows(lesson: Lesson, tokenizer: Tokenizer, random: np.random.Generator)
     forks = [0] * len(sequence)  # a row sees the trunk before its fork, and its own group's earlier rows
     groups = [0] * len(sequence)
     branch, targets, waits = [], [], []
-    onsets = {word.start: int(lesson.spans[word.start, 0]) for word in words}
+    onsets = {word.start: int(teacher.spans[word.start, 0]) for word in words}
 
     edges = np.arange(chunk, total, chunk) if words else np.zeros(0, int)
     wanted = min(len(edges), round(total / FRAMES_PER_SECOND * _BRANCHES_PER_SECOND))
     for group, edge in enumerate(random.choice(edges, wanted, replace=False), start=1):
-        unheard = next((word.start for word in words if lesson.spans[word.start, 0] >= edge), count)
-        begun = int(np.searchsorted(lesson.spans[:, 0], edge))
+        unheard = next((word.start for word in words if teacher.spans[word.start, 0] >= edge), count)
+        begun = int(np.searchsorted(teacher.spans[:, 0], edge))
         last = unheard if unheard - begun <= 1 else begun
         fork = max(first + last + 1 - _BRANCH_ROWS, 0) if last >= _BRANCH_ROWS else 0
         for position in range(fork, first + last + 1):
@@ -83,4 +83,4 @@ def plan_rows(lesson: Lesson, tokenizer: Tokenizer, random: np.random.Generator)
     columns = (torch.tensor(sequence)[position_of], position_of, torch.tensor(frames), own | shared, trunk)
     shares = (torch.tensor(waits, dtype=torch.float32) / _ONSET_DOUBT_FRAMES).sigmoid()
     scored = (torch.tensor(branch, dtype=torch.long), torch.tensor(targets, dtype=torch.long), shares)
-    return DecoderRows(*(column.to(lesson.states.device) for column in (*columns, *scored)))
+    return DecoderRows(*(column.to(teacher.states.device) for column in (*columns, *scored)))

@@ -6,11 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
-from ced.engine.cache import Memory
 from ced.engine.int8 import Int8Linear, frozen_linear
 from ced.whisper.adapter import Adapter
 from ced.whisper.network import Network
-from ced.whisper.silence import Silence
+from ced.whisper.silence import Memory, Silence
 
 ENCODER_STRIDE = 24
 DECODER_STRIDE = 12
@@ -40,7 +39,7 @@ class _FrozenInt8(nn.Module):
         return _Int8Product.apply(x, self)
 
 
-class LowRankLinear(nn.Module):
+class LoraLinear(nn.Module):
     def __init__(self, layer: nn.Linear, rank: int, int8: bool) -> None:
         super().__init__()
         self.frozen = _FrozenInt8(layer) if int8 else layer
@@ -59,7 +58,7 @@ class Student(nn.Module):
         for side, side_rank in ((stock.encoder, rank), (stock.decoder, max(rank // _DECODER_RANK_SHARE, 1))):
             for name, layer in list(side.blocks.named_modules()):
                 if isinstance(layer, nn.Linear):
-                    side.blocks.set_submodule(name, LowRankLinear(layer, side_rank, int8))
+                    side.blocks.set_submodule(name, LoraLinear(layer, side_rank, int8))
         if int8:
             stock.decoder.add_module("audio_key_value", _FrozenInt8(stock.decoder.audio_key_value))
         short = full_silence.shortened(ENCODER_STRIDE, DECODER_STRIDE)
@@ -75,7 +74,7 @@ class Student(nn.Module):
     def set_strength(self, strength: float) -> None:
         """Scale the encoder's changes. The decoder's stay whole, since it needs them to wait."""
         for layer in self.network.encoder.modules():
-            if isinstance(layer, LowRankLinear):
+            if isinstance(layer, LoraLinear):
                 layer.strength = strength
 
     def trainable(self) -> dict[str, nn.Parameter]:
@@ -83,9 +82,9 @@ class Student(nn.Module):
 
     def adapter(self, checkpoint_name: str, checkpoint_fingerprint: str) -> Adapter:
         layers = self.network.named_modules()
-        low_rank: dict[str, tuple[Tensor, Tensor]] = {
+        lora: dict[str, tuple[Tensor, Tensor]] = {
             name: (layer.up * layer.strength, layer.down)
             for name, layer in layers
-            if isinstance(layer, LowRankLinear)
+            if isinstance(layer, LoraLinear)
         }
-        return Adapter(checkpoint_name, checkpoint_fingerprint, low_rank, self.silence)
+        return Adapter(checkpoint_name, checkpoint_fingerprint, lora, self.silence)

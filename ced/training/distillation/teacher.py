@@ -10,19 +10,24 @@ from torch import Tensor
 
 from ced.audio.mel import CONTEXT_SAMPLES, segment_mel
 from ced.audio.units import FRAME_SAMPLES, FRAMES_PER_SECOND
-from ced.decoding.timing import SINK_FRAMES, token_spans
-from ced.engine.cache import Cache
-from ced.engine.eager import AlignmentHeads, ChunkRequest, TokenRequest, decode_tokens, encode_chunks
+from ced.decoding.filters import Logits, NoSymbols, Row, TextOnly
+from ced.decoding.greedy import Prefix, Rules, greedy
+from ced.decoding.language import StartTokenProbs, start_logits
+from ced.decoding.records import AudioContext
+from ced.decoding.timing import token_spans
+from ced.engine.batching import Passes, run_all
+from ced.engine.eager import EagerEngine, EagerStates
+from ced.engine.protocol import ChunkRequest
 from ced.text.tokenizer import Tokenizer
 from ced.training.examples import Example
-from ced.whisper.network import Network
-from ced.whisper.silence import Silence
 
+# More positions than these are a loop.
+_SPARE_POSITIONS = 10
 _MAX_TOKENS_PER_SECOND = 20
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TeacherTargets:
     example: Example
     states: Tensor  # [frames, width]
     prefix: list[int]
@@ -34,83 +39,45 @@ class Lesson:
 
 @dataclass(frozen=True)
 class Teacher:
-    network: Network
-    silence: Silence
+    engine: EagerEngine
     tokenizer: Tokenizer
-    heads: AlignmentHeads
 
-    @torch.no_grad()
-    def teach(self, examples: Sequence[Example]) -> list[Lesson]:
-        states = self._encode(examples)
-        starts = [self._start(own) for own in states]
-        start_logits = [result.logits[0] for result in decode_tokens(self.network, starts)]
-        prefixes = [
-            self.tokenizer.prefix(
-                self.tokenizer.choose_language(example.language) or self._detect(logits), []
-            )
-            for example, logits in zip(examples, start_logits, strict=True)
-        ]
-        requests = {
-            index: TokenRequest(start.text, start.audio, start.frames, prefixes[index], 0)
-            for index, start in enumerate(starts)
-            if examples[index].has_speech
-        }
-        texts = self._greedy(requests)
-        lessons = []
-        for index, example in enumerate(examples):
-            tokens, logits, spans = texts.get(
-                index, ([], start_logits[index][None], np.zeros((0, 2), np.int64))
-            )
-            lessons.append(
-                Lesson(example, states[index], prefixes[index], tokens, start_logits[index], logits, spans)
-            )
-        return lessons
-
-    def _encode(self, examples: Sequence[Example]) -> list[Tensor]:
+    def teach(self, examples: Sequence[Example]) -> list[TeacherTargets]:
         requests = []
         for example in examples:
             frames = (len(example.samples) - CONTEXT_SAMPLES) // FRAME_SAMPLES
-            mel = torch.from_numpy(segment_mel(example.samples, self.network.dimensions.mels, causal=False))
-            cache = Cache(
-                self.network.dimensions.encoder, frames, self.network.encoder.positions, self.silence.encoder
+            mel = segment_mel(example.samples, self.engine.dimensions.mels, causal=False)
+            requests.append(ChunkRequest(self.engine.encoder_cache(frames), mel, 0, frames, frames))
+        return run_all(self.engine.decode, list(map(self._read, examples, self.engine.encode(requests))))
+
+    def _read(self, example: Example, states: EagerStates) -> Passes[TeacherTargets]:
+        engine, tokenizer, frames = self.engine, self.tokenizer, len(states.hidden)
+        positions = engine.dimensions.decoder.positions
+        text, audio = engine.text_cache(positions), engine.audio_cache(frames)
+        engine.commit(states, audio, 0)
+        start = yield from start_logits(tokenizer, text, audio, frames)
+        language = (
+            tokenizer.choose_language(example.language)
+            or StartTokenProbs.from_logits(start, tokenizer).language
+        )
+        prefix = Prefix(text, audio, tokenizer.prefix(language, []))
+        rows: list[Logits] = []
+
+        def keep(logits: Logits, row: Row) -> None:
+            rows.append(logits.copy())
+
+        def targets(tokens: list[int], logits: list[Logits], spans: NDArray[np.int64]) -> TeacherTargets:
+            tensor = torch.from_numpy(np.stack([start, *logits])).to(states.hidden.device)
+            return TeacherTargets(
+                example, states.hidden, [*prefix.start_tokens], tokens, tensor[0], tensor[1:], spans
             )
-            requests.append(ChunkRequest(cache, mel, 0, frames, frames))
-        return encode_chunks(self.network, requests)
 
-    def _start(self, states: Tensor) -> TokenRequest:
-        stack = self.network.dimensions.decoder
-        audio = Cache(stack, len(states), states, self.silence.decoder)
-        audio.write(slice(None), 0, self.network.decoder.project_audio(states))
-        text = Cache(stack, stack.positions, states)
-        return TokenRequest(text, audio, len(states), [self.tokenizer.start_of_transcript], 0)
-
-    def _detect(self, logits: Tensor) -> str:
-        tokens = self.tokenizer.language_tokens
-        return list(tokens)[int(logits[list(tokens.values())].argmax())]
-
-    def _greedy(
-        self, requests: dict[int, TokenRequest]
-    ) -> dict[int, tuple[list[int], Tensor, NDArray[np.int64]]]:
-        end = self.tokenizer.end_of_text
-        rows: dict[int, list[tuple[int, Tensor, Tensor]]] = {index: [] for index in requests}
-        finished = {}
-        while requests:
-            results = decode_tokens(self.network, list(requests.values()), self.heads)
-            for (index, request), result in zip(list(requests.items()), results, strict=True):
-                assert result.alignment is not None
-                allowed = result.logits[0, : end + 1].clone()
-                allowed[self.tokenizer.suppressed[self.tokenizer.suppressed < end]] = -torch.inf
-                token = int(allowed.argmax())
-                rows[index].append((token, result.logits[0], result.alignment[:, -1].mean(0)))
-                position = request.position + len(request.tokens)
-                limit = 10 + request.frames * _MAX_TOKENS_PER_SECOND // FRAMES_PER_SECOND
-                requests[index] = TokenRequest(request.text, request.audio, request.frames, [token], position)
-                if token == end:
-                    tokens, logits, alignment = zip(*rows[index], strict=True)
-                    attention = torch.stack(alignment).cpu().numpy()
-                    attention[:, :SINK_FRAMES] = 0
-                    spans = token_spans(attention)
-                    finished[index] = (list(tokens[:-1]), torch.stack(logits), spans[:-1])
-                if token == end or position >= min(limit, self.network.dimensions.decoder.positions):
-                    del requests[index]
-        return finished
+        if example.has_speech:
+            rules = Rules(tokenizer, [keep, NoSymbols(tokenizer), TextOnly(tokenizer.end_of_text)])
+            limit = min(_SPARE_POSITIONS + frames * _MAX_TOKENS_PER_SECOND // FRAMES_PER_SECOND, positions)
+            found = yield from greedy(rules, prefix, AudioContext.whole(frames), limit - len(prefix))
+            if found.ending.token == tokenizer.end_of_text:
+                return targets(
+                    found.tokens, rows, token_spans(np.stack([row.attention for row in found.rows]))[:-1]
+                )
+        return targets([], [start], np.zeros((0, 2), np.int64))

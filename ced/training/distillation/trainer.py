@@ -6,16 +6,17 @@ from typing import Any
 import numpy as np
 import torch
 
-from ced.engine.int8 import quantise
-from ced.text.tokenizer import Tokenizer
+from ced.engine.eager import EagerEngine
+from ced.engine.int8 import Int8Engine
 from ced.training.config import TrainingConfig, TrainingError
 from ced.training.distillation.losses import Losses, distil
 from ced.training.distillation.optimiser import Muon
 from ced.training.distillation.student import Student
-from ced.training.distillation.teacher import Lesson, Teacher
+from ced.training.distillation.teacher import Teacher, TeacherTargets
 from ced.training.team import Team
 from ced.whisper.checkpoint import Checkpoint, fingerprint
 from ced.whisper.silence import encode_silence
+from ced.whisper.vocabulary import load_tokenizer
 
 _SILENCE_LEARNING_RATE = 5e-3
 _WARM_UP_STEPS = 10
@@ -26,19 +27,21 @@ class Trainer:
     def __init__(self, config: TrainingConfig, team: Team) -> None:
         self._team = team
         checkpoint = Checkpoint.open(config.model)
-        self.tokenizer = Tokenizer(checkpoint)
+        self.tokenizer = load_tokenizer(checkpoint)
         stock = checkpoint.load_network()
         self.fingerprint = fingerprint(stock)
         self.fingerprint_bf16 = fingerprint(stock, torch.bfloat16)
         silence = encode_silence(stock.to(team.device))
         on_cpu = team.device.type == "cpu"
         self._bfloat16 = team.device.type == "cuda"
+        heads, teachers_silence = checkpoint.alignment_heads(), silence.shortened(6, 6)
         if on_cpu:
-            quantise(stock, torch.get_num_threads())
+            engine: EagerEngine = Int8Engine(stock, heads, teachers_silence, torch.get_num_threads())
         else:
-            stock.to(torch.bfloat16 if self._bfloat16 else torch.float32)
-        teachers_silence = silence.shortened(6, 6).to(team.device, stock.dtype)
-        self.teacher = Teacher(stock, teachers_silence, self.tokenizer, checkpoint.alignment_heads())
+            engine = EagerEngine(
+                stock.to(torch.bfloat16 if self._bfloat16 else torch.float32), heads, teachers_silence
+            )
+        self.teacher = Teacher(engine, self.tokenizer)
 
         torch.manual_seed(config.seed)
         self.student = Student(checkpoint.load_network(), silence, config.rank, int8=on_cpu).to(team.device)
@@ -50,9 +53,9 @@ class Trainer:
         )
 
     def learn(
-        self, lessons: Sequence[Lesson], step: int, progress: float, random: np.random.Generator
+        self, batch: Sequence[TeacherTargets], step: int, progress: float, random: np.random.Generator
     ) -> Losses:
-        losses = self._losses(lessons, random)
+        losses = self._losses(batch, random)
         losses.total.backward()
         parameters = list(self._parameters.values())
         self._team.average([parameter.grad for parameter in parameters if parameter.grad is not None])
@@ -67,8 +70,8 @@ class Trainer:
         return losses
 
     @torch.no_grad()
-    def validate(self, batches: Sequence[Sequence[Lesson]]) -> dict[str, float]:
-        rows = [self._losses(lessons, np.random.default_rng(0)).as_floats() for lessons in batches]
+    def validate(self, batches: Sequence[Sequence[TeacherTargets]]) -> dict[str, float]:
+        rows = [self._losses(batch, np.random.default_rng(0)).as_floats() for batch in batches]
         return {name: float(np.mean([row[name] for row in rows])) for name in rows[0]}
 
     def state(self) -> dict[str, Any]:
@@ -85,6 +88,6 @@ class Trainer:
         for optimiser, saved in zip(self._optimisers, state["optimisers"], strict=True):
             optimiser.load_state_dict(saved)
 
-    def _losses(self, lessons: Sequence[Lesson], random: np.random.Generator) -> Losses:
+    def _losses(self, batch: Sequence[TeacherTargets], random: np.random.Generator) -> Losses:
         with torch.autocast(self._team.device.type, torch.bfloat16, enabled=self._bfloat16):
-            return distil(self.student, lessons, self.tokenizer, random)
+            return distil(self.student, batch, self.tokenizer, random)

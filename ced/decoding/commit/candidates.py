@@ -1,0 +1,107 @@
+"""A hypothesis as words that could be committed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ced.decoding.records import AudioContext, CommittedPiece, Hypothesis, TokenStep
+from ced.decoding.timing import token_spans
+from ced.text.scripts import continues_word
+from ced.text.tokenizer import Tokenizer
+from ced.text.words import Piece, split_pieces
+
+_OVERLAP_FRAMES = 4  # a word may begin this far inside the committed one before it
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A word that could be committed, if all before it are."""
+
+    text: str
+    steps: list[TokenStep]
+    follower: TokenStep  # the row after the word
+    first_frame: int
+    last_frame: int
+    words_before: int  # in the segment
+    words_after: int
+    steps_unchanged: int
+    earlier_probability: float  # of the same word in the step before, else 0
+
+    @property
+    def probability(self) -> float:
+        return float(np.prod([step.probability for step in self.steps]))
+
+
+class CommitPolicy(Protocol):
+    def settle(
+        self, words: Sequence[Candidate], heard: AudioContext, risk: float, final: bool
+    ) -> list[float]:
+        """The confidence of each leading word to commit now: of all of them if the step is `final`."""
+
+
+class Proposal:
+    """What would follow the `committed` text. `earlier` are the words that the step before left pending."""
+
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        hypothesis: Hypothesis,
+        committed: Sequence[CommittedPiece],
+        earlier: Sequence[Candidate],
+    ) -> None:
+        self.hypothesis, self.committed = hypothesis, committed
+        self.pieces = _pieces(tokenizer, hypothesis, committed)
+        self.words = [piece for piece in self.pieces if piece.is_word]
+        self._spans = _spans(hypothesis, committed)
+        self.candidates = [self._candidate(index, earlier) for index in range(len(self.words))]
+
+    def take(self, tokens: int, confidences: Sequence[float]) -> list[CommittedPiece]:
+        """The pieces within the first `tokens`, whose words have these confidences."""
+        scores = iter(confidences)
+        return [
+            CommittedPiece(
+                piece.text,
+                self.hypothesis.tokens[piece.start : piece.stop],
+                *self._frames(piece),
+                next(scores) if piece.is_word else None,
+            )
+            for piece in self.pieces
+            if piece.stop <= tokens
+        ]
+
+    def _frames(self, piece: Piece) -> tuple[int, int]:
+        return int(self._spans[piece.start, 0]), int(self._spans[piece.stop - 1, 1])
+
+    def _candidate(self, index: int, earlier: Sequence[Candidate]) -> Candidate:
+        word, rows = self.words[index], self.hypothesis.rows
+        text = word.text.strip().lower()
+        same = earlier[index] if index < len(earlier) and earlier[index].text == text else None
+        return Candidate(
+            text,
+            rows[word.start : word.stop],
+            rows[word.stop],
+            *self._frames(word),
+            words_before=sum(piece.is_word for piece in self.committed) + index,
+            words_after=len(self.words) - index - 1,
+            steps_unchanged=same.steps_unchanged + 1 if same else 0,
+            earlier_probability=same.probability if same else 0.0,
+        )
+
+
+def _pieces(tokenizer: Tokenizer, hypothesis: Hypothesis, committed: Sequence[CommittedPiece]) -> list[Piece]:
+    pieces = split_pieces(tokenizer, hypothesis.tokens)
+    # A committed word cannot grow. The decoder still reads the rest of it, or it would lose its place.
+    written = next((piece.text for piece in reversed(committed) if piece.text), "")
+    if pieces and continues_word(written, pieces[0].text):
+        pieces[0] = replace(pieces[0], text="")
+    return pieces
+
+
+def _spans(hypothesis: Hypothesis, committed: Sequence[CommittedPiece]) -> NDArray[np.int64]:
+    attention = np.stack([row.attention for row in hypothesis.rows])
+    floor = max(committed[-1].last_frame - _OVERLAP_FRAMES, 0) if committed else 0
+    floor = min(floor, attention.shape[1] - 1)
+    return token_spans(attention[:, floor:]) + floor

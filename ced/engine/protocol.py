@@ -1,0 +1,74 @@
+"""What an engine is asked and what it answers. Everything that crosses this seam is NumPy or opaque."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ced.audio.mel import Mel
+from ced.whisper.dimensions import Dimensions
+
+# Only the engine that made one of these looks inside it.
+Cache = Any
+States = Any
+
+
+@dataclass(frozen=True)
+class ChunkRequest:
+    """Encode frames `start` to `stop` and commit those before `commit`. The rest is look-ahead."""
+
+    cache: Cache | None  # with none, the frames see only each other, as in stock Whisper
+    mel: Mel  # of the segment so far
+    start: int
+    commit: int
+    stop: int
+
+
+@dataclass(frozen=True)
+class TokenRequest:
+    """Run `tokens` from text position `position` against the first `frames` positions of `audio`."""
+
+    text: Cache
+    audio: Cache
+    frames: int
+    tokens: Sequence[int]
+    position: int
+    scored_rows: int = 1  # how many of the last rows need a result
+
+
+@dataclass(frozen=True)
+class TokenResult:
+    """The caller may write into these."""
+
+    logits: NDArray[np.float32]  # [scored_rows, vocabulary]
+    attention: NDArray[np.float32]  # [scored_rows, frames]: the mean of the alignment heads
+
+
+class Engine(Protocol):
+    """Holds weights and no state. A request writes at fixed positions of its own caches, so it can be run
+    again, and its result does not depend on the others in its batch beyond the rounding of floats."""
+
+    dimensions: Dimensions
+
+    def encoder_cache(self, frames: int) -> Cache:
+        """For the encoder's self-attention. Like `audio_cache`, it has the silence memory if there is one."""
+
+    def audio_cache(self, frames: int) -> Cache:
+        """For the decoder's cross-attention."""
+
+    def text_cache(self, positions: int) -> Cache:
+        """For the decoder's self-attention."""
+
+    def copy_text(self, source: Cache, target: Cache, positions: int) -> None:
+        """For a fork of a beam search."""
+
+    def encode(self, requests: Sequence[ChunkRequest]) -> list[States]:
+        """Each request's committed states. Requests on one cache run in order."""
+
+    def commit(self, states: States, audio: Cache, start: int) -> None:
+        """Give the decoder these states, from frame `start` on."""
+
+    def decode(self, requests: Sequence[TokenRequest]) -> list[TokenResult]:
+        """One decoder pass."""

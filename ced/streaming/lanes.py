@@ -1,0 +1,91 @@
+"""Which streams go into the next batch. This chooses only when a step runs, never what it sees."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ced.events import Event
+from ced.streaming.state import StreamState
+
+STAGES = ("encode", "decode")
+MAX_BATCH = 16
+LIVE_BACKLOG_SECONDS = 3.0  # a stream with more audio than this waiting is a file, unless it is `paced`
+STARVED_SECONDS = 2.0  # a stream that has been passed over for this long joins the next batch
+ACTIVE_SECONDS = 3.0  # a stream with no decoder step for this long is silent, and with no step at all idle
+BATCH_BESIDE_SILENCE = 4  # files in a step while a live stream sends silence, which may end at any moment
+
+
+class Update(NamedTuple):
+    """What a step gave, and where the stream stood after it."""
+
+    events: list[Event]
+    committed_seconds: float
+    decoded_seconds: float
+    fault: Exception | None = None
+
+
+@dataclass(eq=False)
+class Lane:
+    """A stream's place in the scheduler. `deliver` is called on a stage's thread, and must not block."""
+
+    stream: StreamState
+    deliver: Callable[[Update], None]
+    background: bool = False
+    upstream_seconds: float = 0.0  # audio that the producer holds and has not yet put into the stream
+    paced: bool = False  # its audio comes no faster than speech, so any backlog is the server's doing
+    running: set[str] = field(default_factory=set)
+    served_at: dict[str, float] = field(default_factory=lambda: dict.fromkeys(STAGES, time.monotonic()))
+    stepped_at: float = -math.inf
+    spoke_at: float = -math.inf
+    busy_seconds: dict[str, float] = field(default_factory=lambda: dict.fromkeys(STAGES, 0.0))  # its shares
+
+    @property
+    def received_seconds(self) -> float:
+        return self.upstream_seconds + self.stream.received_seconds
+
+    @property
+    def backlog_seconds(self) -> float:
+        return self.received_seconds - self.stream.decoded_seconds
+
+    @property
+    def live(self) -> bool:
+        return not self.background and (self.paced or self.backlog_seconds <= LIVE_BACKLOG_SECONDS)
+
+    def is_ready(self, stage: str) -> bool:
+        if stage in self.running:
+            return False
+        return self.stream.can_encode if stage == "encode" else self.stream.can_decode
+
+
+def choose_batch(lanes: list[Lane], stage: str, idle_workers: int, now: float) -> list[Lane]:
+    """Live streams go first and together. The others get the time that is left, and are never starved."""
+    ready = sorted((lane for lane in lanes if lane.is_ready(stage)), key=lambda lane: lane.served_at[stage])
+    live = [lane for lane in ready if lane.live]
+    behind = [lane for lane in ready if lane not in live]
+    starved = [lane for lane in behind if now - lane.served_at[stage] > STARVED_SECONDS][:1]
+
+    def share(candidates: list[Lane]) -> list[Lane]:
+        return candidates[: min(MAX_BATCH, math.ceil(len(candidates) / idle_workers))]
+
+    if live:
+        return share(live) + starved
+    if _has_speaker(lanes, now):
+        # The speaker will need this worker at any moment, so keep the step short. Taking the smallest
+        # backlog first lets a client that has resent some audio catch up ahead of any file.
+        return starved or sorted(behind, key=lambda lane: (lane.background, lane.backlog_seconds))[:1]
+    if any(lane.live and now - lane.stepped_at < ACTIVE_SECONDS for lane in lanes):
+        return share(behind)[:BATCH_BESIDE_SILENCE]
+    return share(behind)
+
+
+def choose_chunks(lanes: list[Lane], batch: list[Lane], now: float, most: int) -> int:
+    """Chunks of each stream to encode at once. Only uploads and library calls take several."""
+    if _has_speaker(lanes, now) or not all(lane.background for lane in batch):
+        return 1
+    return most
+
+
+def _has_speaker(lanes: list[Lane], now: float) -> bool:
+    return any(lane.live and now - lane.spoke_at < ACTIVE_SECONDS for lane in lanes)

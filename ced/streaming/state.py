@@ -1,0 +1,130 @@
+"""All that one stream holds. Data goes one way through it: audio, steps, states, events.
+
+One thread may put input while the encoder stage runs on a second and the decoder stage on a third.
+"""
+
+from collections import deque
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ced.decoding.recogniser import Recogniser
+from ced.engine.batching import Job, Passes
+from ced.engine.protocol import Cache, ChunkRequest, States
+from ced.errors import StreamClosedError
+from ced.events import Done, Event
+from ced.settings import StreamSettings, check_changes
+from ced.streaming.inbox import Configure, Flush, Inbox
+from ced.streaming.segmenter import MAX_SEGMENT_FRAMES, Segmenter
+from ced.streaming.steps import Chunk, Step, Verdict
+from ced.streaming.transcriber import Transcriber
+
+MAX_STEPS_AHEAD = 4  # of the encoder stage
+_MAX_BLOCKS_PER_STEP = 200  # bounds one step's work in a long silence
+
+
+@dataclass(frozen=True)
+class _Encoded:
+    step: Step
+    states: States | None
+    since_seconds: float  # all input before this was dealt with by earlier steps
+
+
+class StreamState:
+    def __init__(self, recogniser: Recogniser, settings: StreamSettings) -> None:
+        self.engine, self.settings = recogniser.engine, settings
+        self.why_closed: str | None = None
+        self.finished = False
+        self._transcriber = Transcriber(recogniser, settings)
+        self._inbox = Inbox(settings.sample_rate)
+        self._segmenter = Segmenter(
+            settings, self.engine.dimensions.mels, self._transcriber.verdict.safe_frames
+        )
+        self._encoder_cache: Cache | None = None
+        self._encoded: deque[_Encoded] = deque()
+        self._encoded_seconds = 0.0
+        self._verdicts: deque[Verdict] = deque()  # the one thing that goes back: where a segment is cut
+
+    def put_audio(self, samples: Any) -> None:
+        self._open_inbox().put_audio(samples)
+
+    def put_flush(self) -> None:
+        self._open_inbox().put_command(Flush())
+
+    def put_configure(self, look_ahead_ms: int | None = None, chunk_ms: int | None = None) -> None:
+        settings = replace(self.settings, **check_changes(look_ahead_ms, chunk_ms))  # type: ignore[arg-type]
+        self._open_inbox().put_command(Configure(settings.chunk_ms, settings.look_ahead_ms))
+        self.settings = settings
+
+    def put_end(self) -> None:
+        self._open_inbox().put_command(Flush(ends_stream=True))
+        self.why_closed = "has finished"
+
+    def _open_inbox(self) -> Inbox:
+        if self.why_closed:
+            raise StreamClosedError(f"this stream {self.why_closed}: start another with model.stream()")
+        return self._inbox
+
+    @property
+    def received_seconds(self) -> float:
+        return self._inbox.received_samples / self.settings.sample_rate
+
+    @property
+    def committed_seconds(self) -> float:
+        return self._transcriber.committed_seconds
+
+    @property
+    def decoded_seconds(self) -> float:
+        encoded = self._encoded_seconds
+        try:
+            return self._encoded[0].since_seconds
+        except IndexError:
+            return encoded
+
+    @property
+    def can_encode(self) -> bool:
+        has_input = self._verdicts if self._segmenter.awaits_verdict else self._inbox
+        return len(self._encoded) < MAX_STEPS_AHEAD and bool(self._segmenter.steps or has_input)
+
+    def encode(self, max_chunks: int) -> Job[ChunkRequest, States, list[Event]]:
+        """The encoder stage. Chunks that are encoded together each see what they would alone."""
+        steps = [self._plan_step()]
+        while len(steps) < max_chunks and isinstance(steps[-1], Chunk) and not steps[-1].closes:
+            steps.append(self._plan_step())
+        requests = [self._request(step) for step in steps if isinstance(step, Chunk)]
+        states = iter((yield requests) if requests else ())
+        for step in steps:
+            if step is not None:
+                self._encoded.append(_Encoded(step, next(states, None), self._encoded_seconds))
+            self._encoded_seconds = self._segmenter.audio_time
+        return []
+
+    def _plan_step(self) -> Step | None:
+        """Read input until a step is due."""
+        segmenter = self._segmenter
+        for _ in range(_MAX_BLOCKS_PER_STEP):
+            if segmenter.steps or not self.can_encode:
+                break
+            if segmenter.awaits_verdict:
+                segmenter.resume(self._verdicts.popleft())
+            else:
+                segmenter.take(self._inbox.take())
+        return segmenter.steps.popleft() if segmenter.steps else None
+
+    def _request(self, chunk: Chunk) -> ChunkRequest:
+        if self._encoder_cache is None:
+            self._encoder_cache = self.engine.encoder_cache(MAX_SEGMENT_FRAMES)
+        return ChunkRequest(self._encoder_cache, chunk.mel, chunk.start, chunk.heard.frames, chunk.stop)
+
+    @property
+    def can_decode(self) -> bool:
+        return bool(self._encoded)
+
+    def decode(self) -> Passes[list[Event]]:
+        """The decoder stage: the events of the oldest encoded step."""
+        encoded = self._encoded[0]
+        events = yield from self._transcriber.take(encoded.step, encoded.states)
+        if isinstance(encoded.step, Chunk) and encoded.step.awaits_verdict:
+            self._verdicts.append(self._transcriber.verdict)
+        self.finished = bool(events) and isinstance(events[-1], Done)
+        self._encoded.popleft()
+        return events

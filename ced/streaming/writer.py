@@ -1,0 +1,114 @@
+"""Committed pieces as events: their spacing, their times in the stream, and their segments."""
+
+from dataclasses import replace
+
+from ced.audio.units import FRAMES_PER_SECOND
+from ced.decoding.records import CommittedPiece
+from ced.events import (
+    MAX_DONE_CHARACTERS,
+    Commit,
+    Done,
+    Event,
+    Partial,
+    Segment,
+    SegmentReason,
+    SpeechStart,
+    Word,
+)
+from ced.streaming.steps import Chunk
+from ced.text.scripts import spaced_after
+
+_ONSET_FRAMES = 3  # attention reaches a word a little after it begins
+_JOINED_WORDS_FRAMES = 8  # a shorter gap between two words' attention is no pause
+
+
+class EventWriter:
+    def __init__(self) -> None:
+        self._transcript = ""  # its end
+        self._segment_text = ""
+        self._segment_start: float | None = None
+        self._segment_language: str | None = None
+        self._last_word_end = 0.0
+        self._partial = ""
+        self._is_announced = False
+        self._awaits_close = False
+
+    def announce(self, start: SpeechStart) -> list[Event]:
+        """Once for each stretch of speech: when the voice detector is sure, or else with its first text."""
+        was_announced, self._is_announced = self._is_announced, True
+        return [] if was_announced else [start]
+
+    def commit(
+        self, chunk: Chunk, pieces: list[CommittedPiece], language: str | None, has_partial: bool
+    ) -> list[Event]:
+        events = (
+            self.announce(SpeechStart(chunk.onset_seconds, chunk.audio_time)) if pieces or has_partial else []
+        )
+        # Punctuation that belongs to an earlier commit's word goes out alone, ahead of the new words.
+        first_word = next((at for at, piece in enumerate(pieces) if piece.is_word), len(pieces))
+        events += self._commit(chunk, pieces[:first_word])
+        if words := pieces[first_word:]:
+            if self._awaits_close:
+                events += self._segment(chunk, "length", chunk.heard.frames)
+            self._segment_language = language
+            events += self._commit(chunk, words)
+        return events
+
+    def partial(self, chunk: Chunk, text: str) -> list[Event]:
+        shown, self._partial = self._partial, self._spaced(text)
+        return [] if self._partial == shown else [Partial(self._partial, chunk.audio_time)]
+
+    def close(self, chunk: Chunk, frames: int) -> list[Event]:
+        """End the segment. If it has no words, it reaches to `frames`."""
+        assert chunk.closes
+        events = self._segment(chunk, chunk.closes, frames) if self._is_announced else []
+        self._is_announced &= chunk.cuts
+        return events
+
+    def close_with_next_word(self) -> list[Event]:
+        """After a cut, so that the segment gets the punctuation of its last word."""
+        self._awaits_close = True
+        return []
+
+    def done(self, audio_time: float) -> Done:
+        return Done(self._transcript, audio_time)
+
+    def _commit(self, chunk: Chunk, pieces: list[CommittedPiece]) -> list[Event]:
+        text = self._spaced("".join(piece.text for piece in pieces))
+        if not text:
+            return []
+        self._partial = ""
+        self._segment_text += text
+        self._transcript = (self._transcript + text)[-MAX_DONE_CHARACTERS:]
+        return [Commit(text, self._words(chunk, pieces), chunk.audio_time, self._segment_language)]
+
+    def _words(self, chunk: Chunk, pieces: list[CommittedPiece]) -> tuple[Word, ...]:
+        words: list[Word] = []
+        for piece in pieces:
+            if piece.confidence is None:
+                if words:
+                    words[-1] = replace(words[-1], text=(words[-1].text + piece.text).strip())
+                continue
+            start = chunk.seconds(piece.first_frame - _ONSET_FRAMES)
+            if start - self._last_word_end < _JOINED_WORDS_FRAMES / FRAMES_PER_SECOND:
+                start = self._last_word_end
+            end = self._last_word_end = max(chunk.seconds(piece.last_frame + 1), start)
+            words.append(Word(piece.text.strip(), start, end, round(piece.confidence, 3)))
+            if self._segment_start is None:
+                self._segment_start = start
+        return tuple(words)
+
+    def _segment(self, chunk: Chunk, reason: SegmentReason, frames: int) -> list[Event]:
+        start, end = self._segment_start, self._last_word_end
+        if start is None:
+            start = max(chunk.seconds(0), self._last_word_end)
+            end = max(chunk.seconds(frames), start)
+        segment = Segment(
+            self._segment_text.strip(), start, end, self._segment_language, reason, chunk.audio_time
+        )
+        self._segment_text, self._segment_start, self._segment_language = "", None, None
+        self._awaits_close = False
+        return [*self.partial(chunk, ""), segment]
+
+    def _spaced(self, text: str) -> str:
+        return text if self._segment_text else spaced_after(self._transcript, text)
