@@ -7,41 +7,36 @@ import torch
 
 from ced.audio.mel import window_mel
 from ced.audio.units import WINDOW_FRAMES
-from ced.engine.cache import Cache
-from ced.engine.eager import AlignmentHeads, TokenRequest, decode_tokens, encode_window
+from ced.engine import loading
+from ced.engine.protocol import ChunkRequest, Engine, TokenRequest
 from ced.text.tokenizer import Tokenizer
-from ced.whisper.vocabulary import load_tokenizer
 from ced.whisper.checkpoint import Checkpoint
-from ced.whisper.network import Network
+from ced.whisper.vocabulary import load_tokenizer
 
 
 class Stock(NamedTuple):
-    network: Network
+    engine: Engine
     tokenizer: Tokenizer
-    heads: AlignmentHeads
 
     def encode(self, samples):
-        mel = window_mel(samples, self.network.dimensions.mels)
-        return encode_window(self.network, torch.from_numpy(mel))
+        """The states of one padded window."""
+        mel = window_mel(samples, self.engine.dimensions.mels)
+        return self.engine.encode([ChunkRequest(None, mel, 0, WINDOW_FRAMES, WINDOW_FRAMES)])[0]
 
-    def audio_cache(self, states, memory=None):
-        audio = Cache(self.network.dimensions.decoder, WINDOW_FRAMES, states, memory)
-        audio.write(slice(None), 0, self.network.decoder.project_audio(states))
+    def audio_cache(self, states):
+        audio = self.engine.audio_cache(WINDOW_FRAMES)
+        self.engine.commit(states, audio, 0)
         return audio
 
-    def text_cache(self):
-        stack = self.network.dimensions.decoder
-        return Cache(stack, stack.positions, self.network.decoder.positions)
-
     def score(self, audio, tokens, frames=WINDOW_FRAMES):
-        """Logits and alignment of every token, in one pass."""
-        request = TokenRequest(self.text_cache(), audio, frames, tokens, 0, len(tokens))
-        return decode_tokens(self.network, [request], self.heads)[0]
+        """Logits and attention of every token, in one pass."""
+        text = self.engine.text_cache(len(tokens))
+        return self.engine.decode([TokenRequest(text, audio, frames, tokens, 0, len(tokens))])[0]
 
 
 def load_stock(name):
     checkpoint = Checkpoint.open(name)
-    return Stock(checkpoint.load_network(), load_tokenizer(checkpoint), checkpoint.alignment_heads())
+    return Stock(loading.load_stock(checkpoint), load_tokenizer(checkpoint))
 
 
 @cache
