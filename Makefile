@@ -18,6 +18,7 @@ lint: install-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 # Keeps the locked versions that still fit. LOCK_ARGS="--upgrade-package av" moves one.
 lock: | $(BIN)/uv
