@@ -1,14 +1,50 @@
-"""Flags that several commands share. Those for the model and recognition also read a CED_* variable.
+"""Flags that several commands share. Those for the model and recognition also read a CED_* variable."""
 
-The defaults go in the command's signature: `model: Model = DEFAULT_MODEL`, `vad: Vad = True`, else None.
-"""
-
+import inspect
+from collections.abc import Callable
+from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
+import ced
+from ced.settings import SETTINGS, Setting
+
+if TYPE_CHECKING:
+    import ced.model
+
 DEFAULT_MODEL = "base"
+
+Flags = dict[str, tuple[Any, Any]]  # by keyword: an annotation for typer, and the default
+Values = dict[str, Any]  # what a group of flags was given, by keyword
+
+
+def with_flags(**groups: Flags) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Put each group's flags in place of the command's parameter of that name, which gets their values."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @wraps(command)
+        def run(**given: Any) -> None:
+            values = {group: {name: given.pop(name) for name in flags} for group, flags in groups.items()}
+            command(**given, **values)
+
+        parameters = [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, annotation=annotation, default=default)
+            for own in inspect.signature(command).parameters.values()
+            for name, (annotation, default) in groups.get(
+                own.name, {own.name: (own.annotation, own.default)}
+            ).items()
+        ]
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {each.name: each.annotation for each in parameters}
+        return run
+
+    return decorate
+
+
+def flag_of(name: str) -> str:
+    return "--" + name.replace("_", "-")
 
 
 def option(flag: str, text: str, panel: str, metavar: str | None = None, **extra: Any) -> Any:
@@ -31,38 +67,6 @@ Precision = Annotated[
     option("--precision", "int8, fp16 or fp32. Default: int8 on CPU, fp16 on CUDA.", "Model", "TYPE"),
 ]
 Threads = Annotated[int | None, option("--threads", "CPU threads for each operation.", "Model", "N", min=1)]
-
-Language = Annotated[
-    str | None,
-    option(
-        "--language",
-        "Such as en, en-US or English. Default: the model's, else detect.",
-        "Recognition",
-        "CODE",
-    ),
-]
-Latency = Annotated[
-    str | None, option("--latency", "low, balanced (the default) or accurate.", "Recognition", "PRESET")
-]
-ChunkMs = Annotated[
-    int | None,
-    option("--chunk-ms", "Audio for each step, 160 to 1280. Overrides --latency.", "Recognition", "MS"),
-]
-LookAheadMs = Annotated[
-    int | None,
-    option(
-        "--look-ahead-ms", "Audio seen past a chunk, 0 to 1280. Overrides --latency.", "Recognition", "MS"
-    ),
-]
-Prompt = Annotated[
-    str | None, option("--prompt", "Names and terms to expect, in their spelling.", "Recognition", "TEXT")
-]
-EndpointMs = Annotated[
-    int | None,
-    option("--endpoint-ms", "The pause that closes a segment, 100 to 10000.", "Recognition", "MS"),
-]
-Vad = Annotated[bool, option("--vad/--no-vad", "Skip silence and close segments at pauses.", "Recognition")]
-
 Format = Annotated[
     Literal["text", "json", "jsonl", "srt", "vtt"] | None,
     typer.Option(
@@ -78,19 +82,51 @@ OutputFile = Annotated[
 ]
 
 
-def recognition(
-    language: str | None,
-    latency: str | None,
-    chunk_ms: int | None,
-    look_ahead_ms: int | None,
-    prompt: str | None,
-    endpoint_ms: int | None,
-    vad: bool,
-) -> dict[str, Any]:
-    """Arguments for `Model.stream`, checked now so that a slip in a flag does not wait for the model."""
-    from ced.settings import StreamSettings
+def model_flags(threads: int | None = None) -> Flags:
+    """For `load_model`."""
+    return {
+        "model": (Model, DEFAULT_MODEL),
+        "adapter": (Adapter, None),
+        "device": (Device, None),
+        "precision": (Precision, None),
+        "threads": (Threads, threads),
+    }
 
-    settings: dict[str, Any] = {"language": language, "latency": latency, "prompt": prompt, "vad": vad}
-    settings |= {"chunk_ms": chunk_ms, "look_ahead_ms": look_ahead_ms, "endpoint_ms": endpoint_ms}
-    StreamSettings.resolve(**settings)
-    return settings
+
+def load_model(model: str, **keywords: Any) -> "ced.model.Model":
+    return ced.load(model, **keywords)
+
+
+def recognition_flags(*, leave_out: tuple[str, ...] = (), remote: bool = False) -> Flags:
+    """Keywords of `Model.stream`. One that is not given is None, apart from a switch that is not `remote`."""
+    return {
+        name: _recognition_flag(setting, remote)
+        for name, setting in SETTINGS.items()
+        if setting.has_flag and name not in leave_out
+    }
+
+
+def _recognition_flag(setting: Setting, remote: bool) -> tuple[Any, Any]:
+    flag, default = flag_of(setting.name), None
+    if setting.kind is bool:
+        flag, default = f"{flag}/--no-{flag[2:]}", None if remote else setting.default
+    return Annotated[
+        setting.kind | None, option(flag, _help(setting), "Recognition", setting.metavar)
+    ], default
+
+
+def _help(setting: Setting) -> str:
+    sentences = [setting.help]
+    if setting.choices:
+        sentences.append(f"One of {', '.join(setting.choices)}.")
+    if setting.kind is int:
+        steps = f", in steps of {setting.step}" if setting.step > 1 else ""
+        sentences.append(f"From {setting.limits[0]} to {setting.limits[1]}{steps}.")
+    if setting.max_characters:
+        sentences.append(f"Up to {setting.max_characters} characters.")
+    if setting.kind is not bool and setting.default not in (None, ""):
+        sentences.append(f"Default: {setting.default}.")
+    return " ".join(sentences)
+
+
+Prompt, EndpointMs, Vad = (recognition_flags()[name][0] for name in ("prompt", "endpoint_ms", "vad"))

@@ -1,23 +1,32 @@
 """What one server and one client may use."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
 from ced.errors import SettingsError
 
 MIB = 2**20
 
 
+def _limit(default: float, help: str) -> Any:
+    return field(default=default, metadata={"help": help})
+
+
 @dataclass(frozen=True)
 class Limits:
-    max_streams: int = 16
-    max_uploads: int = 4
-    max_message_bytes: int = 4 * MIB
-    max_buffered_bytes: int = 8 * MIB  # over four minutes of 16-bit audio at 16 kHz
-    max_unread_events: int = 10_000
-    idle_seconds: float = 60.0
-    drain_seconds: float = 20.0
-    max_upload_bytes: int = 100 * MIB
-    max_upload_seconds: float = 7200.0
+    """Each is also a flag of `ced serve` and an argument for Ray Serve."""
+
+    max_streams: int = _limit(16, "Streams at once. More are refused.")
+    max_uploads: int = _limit(4, "Uploaded files at once. More are refused.")
+    max_message_bytes: int = _limit(4 * MIB, "The largest websocket message.")
+    max_buffered_bytes: int = _limit(
+        8 * MIB, "Audio held for one stream."
+    )  # over 4 minutes of s16le at 16 kHz
+    max_unread_events: int = _limit(10_000, "Messages held for one client.")
+    idle_seconds: float = _limit(60.0, "Ends a stream that sends nothing.")
+    drain_seconds: float = _limit(20.0, "Time for last words at shutdown.")
+    max_upload_bytes: int = _limit(100 * MIB, "The largest upload.")
+    max_upload_seconds: float = _limit(7200.0, "The longest upload.")
 
     def __post_init__(self) -> None:
         for name, value in asdict(self).items():

@@ -9,9 +9,10 @@ from ced.errors import CedError, SettingsError
 from ced.serving.access.keys import read_api_keys
 from ced.serving.config import ServerConfig, split_list
 from ced.serving.limits import Limits
+from ced.settings import SETTINGS
 
 _MODEL_ARGS = ("adapter", "device", "precision", "threads")
-_STREAM_ARGS = ("language", "latency", "chunk_ms", "look_ahead_ms", "prompt", "endpoint_ms", "vad")
+_STREAM_ARGS = tuple(name for name, setting in SETTINGS.items() if setting.has_flag)
 _LIMIT_ARGS = tuple(field.name for field in fields(Limits))
 _ARGS = ("model", "workers", "allow_origin", "api_key_file", *_MODEL_ARGS, *_STREAM_ARGS, *_LIMIT_ARGS)
 

@@ -10,6 +10,7 @@ import typer
 from ced.cli import options
 from ced.cli.commands.serve import Workers
 from ced.errors import SettingsError
+from ced.settings import StreamSettings
 
 Parts = Annotated[
     list[str] | None,
@@ -47,40 +48,36 @@ Streams = Annotated[
 Json = Annotated[Path | None, typer.Option("--json", help="Also write the results here.", metavar="FILE")]
 
 
+@options.with_flags(
+    loading=options.model_flags(threads=1),
+    settings=options.recognition_flags(leave_out=("prompt", "endpoint_ms", "vad")),
+)
 def command(
+    *,
     parts: Parts = None,
     audio: Audio = None,
     seconds: Seconds = None,
     streams: Streams = None,
     json_file: Json = None,
-    model: options.Model = options.DEFAULT_MODEL,
-    adapter: options.Adapter = None,
-    device: options.Device = None,
-    precision: options.Precision = None,
-    threads: options.Threads = 1,
+    loading: options.Values,
     workers: Workers = None,
-    language: options.Language = None,
-    latency: options.Latency = None,
-    chunk_ms: options.ChunkMs = None,
-    look_ahead_ms: options.LookAheadMs = None,
+    settings: options.Values,
 ) -> None:
     """Measure CPU, memory and delay, partly against a server that this starts on loopback."""
     from ced.benchmark.speech import Speech
     from ced.benchmark.suite import PARTS, Suite
     from ced.benchmark.summary import describe, describe_trial
     from ced.cli.destinations import open_report
-    from ced.settings import StreamSettings
 
     if unknown := [part for part in parts or () if part not in PARTS]:
         raise SettingsError(f"unknown part {unknown[0]!r}: choose from {', '.join(PARTS)}")
-    used = StreamSettings.resolve(
-        language=language, latency=latency, chunk_ms=chunk_ms, look_ahead_ms=look_ahead_ms
-    )
+    used = StreamSettings.resolve(**settings)
+    model = loading.pop("model")
     suite = Suite(
         speech=Speech(audio or []),
         model=model,
-        model_options={"adapter": adapter, "device": device, "precision": precision, "threads": threads},
-        settings={name: getattr(used, name) for name in ("language", "latency", "chunk_ms", "look_ahead_ms")},
+        model_options=loading,
+        settings={name: getattr(used, name) for name in settings},
         workers=workers,
         streams=streams,
         seconds=seconds,

@@ -4,11 +4,13 @@ from typing import Annotated
 
 import typer
 
-import ced
 from ced.cli import options
+from ced.settings import SETTINGS, StreamSettings
 
 
+@options.with_flags(loading=options.model_flags(), settings=options.recognition_flags())
 def command(
+    *,
     microphone: Annotated[
         str | None,
         typer.Option(
@@ -32,18 +34,8 @@ def command(
     ] = None,
     format: options.Format = None,
     output: options.OutputFile = None,
-    model: options.Model = options.DEFAULT_MODEL,
-    adapter: options.Adapter = None,
-    device: options.Device = None,
-    precision: options.Precision = None,
-    threads: options.Threads = None,
-    language: options.Language = None,
-    latency: options.Latency = None,
-    chunk_ms: options.ChunkMs = None,
-    look_ahead_ms: options.LookAheadMs = None,
-    prompt: options.Prompt = None,
-    endpoint_ms: options.EndpointMs = None,
-    vad: options.Vad = True,
+    loading: options.Values,
+    settings: options.Values,
 ) -> None:
     """Transcribe the microphone until Ctrl-C."""
     from ced.audio.io.microphone import choose_device, input_devices
@@ -52,13 +44,16 @@ def command(
     if list_devices:
         microphone_run.print_devices(input_devices())
         return
-    settings = options.recognition(language, latency, chunk_ms, look_ahead_ms, prompt, endpoint_ms, vad)
+    StreamSettings.resolve(**settings)  # a slip in a flag does not wait for the model
     chosen_format = destinations.choose_format(format, output)
     [target] = destinations.plan([destinations.STANDARD_INPUT], chosen_format, output, None)
     run = microphone_run.MicrophoneRun(choose_device(input_devices(), microphone), chosen_format, target)
     if url:
-        run.listen_through(url, api_key, settings | {"vad": None if vad else False})
+        untouched = [
+            name
+            for name, each in SETTINGS.items()
+            if each.kind is bool and settings.get(name) == each.default
+        ]
+        run.listen_through(url, api_key, settings | dict.fromkeys(untouched))  # the server's switches hold
     else:
-        run.listen_with(
-            ced.load(model, device=device, adapter=adapter, threads=threads, precision=precision), settings
-        )
+        run.listen_with(options.load_model(**loading), settings)

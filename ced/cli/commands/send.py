@@ -34,15 +34,11 @@ Reconnect = Annotated[
     float,
     typer.Option("--reconnect-seconds", help="How long to retry a lost connection.", min=0, metavar="S"),
 ]
-Vad = Annotated[
-    bool | None,
-    typer.Option(
-        "--vad/--no-vad", help="Skip silence and close segments at pauses.", rich_help_panel="Recognition"
-    ),
-]
 
 
+@options.with_flags(settings=options.recognition_flags(remote=True))
 def command(
+    *,
     file: File,
     url: Url = f"ws://{DEFAULT_HOST}:{DEFAULT_PORT}",
     api_key: Key = None,
@@ -50,13 +46,7 @@ def command(
     format: options.Format = None,
     output: options.OutputFile = None,
     reconnect_seconds: Reconnect = 30.0,
-    language: options.Language = None,
-    latency: options.Latency = None,
-    chunk_ms: options.ChunkMs = None,
-    look_ahead_ms: options.LookAheadMs = None,
-    prompt: options.Prompt = None,
-    endpoint_ms: options.EndpointMs = None,
-    vad: Vad = None,
+    settings: options.Values,
 ) -> None:
     """Stream a recording to a server, and print the words as they come back. Ctrl-C ends it early."""
     import asyncio
@@ -84,13 +74,7 @@ def command(
                     api_key=api_key,
                     reconnect_seconds=reconnect_seconds,
                     on_notice=lambda notice: _report(notice, with_lag=not fast),
-                    language=language,
-                    latency=latency,
-                    chunk_ms=chunk_ms,
-                    look_ahead_ms=look_ahead_ms,
-                    prompt=prompt,
-                    endpoint_ms=endpoint_ms,
-                    vad=vad,
+                    **settings,
                 )
             )
         if stop.is_set():

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from dataclasses import fields
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -9,13 +10,13 @@ from typing import Annotated, Any
 
 import typer
 
-import ced
 from ced.cli import options
 from ced.cli.options import option
 from ced.errors import SettingsError
 from ced.serving.access.keys import read_api_keys
 from ced.serving.config import DEFAULT_HOST, DEFAULT_PORT, ServerConfig, is_loopback, split_list
 from ced.serving.limits import Limits
+from ced.settings import StreamSettings
 
 log = logging.getLogger("ced.serving")
 
@@ -49,17 +50,6 @@ Workers = Annotated[
         max=64,
     ),
 ]
-MaxStreams = Annotated[int, option("--max-streams", "Streams at once. More are refused.", "Limits", "N")]
-MaxMessage = Annotated[int, option("--max-message-bytes", "The largest websocket message.", "Limits", "N")]
-MaxBuffered = Annotated[int, option("--max-buffered-bytes", "Audio held for one stream.", "Limits", "N")]
-MaxUnread = Annotated[int, option("--max-unread-events", "Messages held for one client.", "Limits", "N")]
-Idle = Annotated[float, option("--idle-seconds", "Ends a stream that sends nothing.", "Limits", "S")]
-Drain = Annotated[float, option("--drain-seconds", "Time for last words at shutdown.", "Limits", "S")]
-MaxUploads = Annotated[
-    int, option("--max-uploads", "Uploaded files at once. More are refused.", "Limits", "N")
-]
-MaxUploadBytes = Annotated[int, option("--max-upload-bytes", "The largest upload.", "Limits", "N")]
-MaxUploadSeconds = Annotated[float, option("--max-upload-seconds", "The longest upload.", "Limits", "S")]
 WyomingPort = Annotated[
     int | None,
     option(
@@ -74,7 +64,25 @@ WyomingPort = Annotated[
 WyomingHost = Annotated[str | None, option("--wyoming-host", "Default: that of --host.", "Access", "ADDRESS")]
 
 
+LIMIT_FLAGS: options.Flags = {
+    each.name: (
+        Annotated[
+            each.type,
+            option(
+                options.flag_of(each.name), each.metadata["help"], "Limits", "N" if each.type is int else "S"
+            ),
+        ],
+        each.default,
+    )
+    for each in fields(Limits)
+}
+
+
+@options.with_flags(
+    loading=options.model_flags(threads=1), defaults=options.recognition_flags(), limit_values=LIMIT_FLAGS
+)
 def command(
+    *,
     host: Host = DEFAULT_HOST,
     port: Port = DEFAULT_PORT,
     api_key: Keys = None,
@@ -84,28 +92,10 @@ def command(
     tls_key: TlsKey = None,
     wyoming_port: WyomingPort = None,
     wyoming_host: WyomingHost = None,
-    model: options.Model = options.DEFAULT_MODEL,
-    adapter: options.Adapter = None,
-    device: options.Device = None,
-    precision: options.Precision = None,
-    threads: options.Threads = 1,
+    loading: options.Values,
     workers: Workers = None,
-    language: options.Language = None,
-    latency: options.Latency = None,
-    chunk_ms: options.ChunkMs = None,
-    look_ahead_ms: options.LookAheadMs = None,
-    prompt: options.Prompt = None,
-    endpoint_ms: options.EndpointMs = None,
-    vad: options.Vad = True,
-    max_streams: MaxStreams = Limits.max_streams,
-    max_message_bytes: MaxMessage = Limits.max_message_bytes,
-    max_buffered_bytes: MaxBuffered = Limits.max_buffered_bytes,
-    max_unread_events: MaxUnread = Limits.max_unread_events,
-    idle_seconds: Idle = Limits.idle_seconds,
-    drain_seconds: Drain = Limits.drain_seconds,
-    max_uploads: MaxUploads = Limits.max_uploads,
-    max_upload_bytes: MaxUploadBytes = Limits.max_upload_bytes,
-    max_upload_seconds: MaxUploadSeconds = Limits.max_upload_seconds,
+    defaults: options.Values,
+    limit_values: options.Values,
 ) -> None:
     """Serve live recognition on a websocket, with a page for the browser.
 
@@ -113,18 +103,8 @@ def command(
     """
     from ced.serving.listening import bind
 
-    limits = Limits(
-        max_streams=max_streams,
-        max_message_bytes=max_message_bytes,
-        max_buffered_bytes=max_buffered_bytes,
-        max_unread_events=max_unread_events,
-        idle_seconds=idle_seconds,
-        drain_seconds=drain_seconds,
-        max_uploads=max_uploads,
-        max_upload_bytes=max_upload_bytes,
-        max_upload_seconds=max_upload_seconds,
-    )
-    defaults = options.recognition(language, latency, chunk_ms, look_ahead_ms, prompt, endpoint_ms, vad)
+    limits = Limits(**limit_values)
+    StreamSettings.resolve(**defaults)  # a slip in a flag does not wait for the model
     _start_logging()
     keys, origins = read_api_keys(api_key, api_key_file), split_list(allow_origin)
     if wrong := [origin for origin in origins if origin != "*" and "://" not in origin]:
@@ -139,8 +119,8 @@ def command(
     from ced.serving.runner import serve
     from ced.serving.service import Service
 
-    loaded = ced.load(model, device=device, adapter=adapter, threads=threads, precision=precision)
-    workers = workers or _default_workers(str(loaded.device), threads or 1)
+    loaded = options.load_model(**loading)
+    workers = workers or _default_workers(str(loaded.device), loading["threads"])
     config = ServerConfig(limits, keys, origins, workers, defaults)
     log.info("serving %s on %s in %s", loaded.name, loaded.device, loaded.precision)
     serve(Service(loaded, config), address, listeners)

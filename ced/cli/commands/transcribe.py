@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-import ced
 from ced.cli import options
 from ced.errors import SettingsError
+from ced.settings import StreamSettings
 
 if TYPE_CHECKING:
     from ced.model import Model
@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 MAX_BEAM_SIZE = 16
 
 
+@options.with_flags(loading=options.model_flags(), settings=options.recognition_flags())
 def command(
+    *,
     files: Annotated[
         list[str], typer.Argument(metavar="FILE...", help="Audio or video. - is standard input.")
     ],
@@ -31,18 +33,8 @@ def command(
         int, typer.Option(metavar="N", min=1, max=MAX_BEAM_SIZE, help="Hypotheses kept by --offline.")
     ] = 1,
     quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress.")] = False,
-    model: options.Model = options.DEFAULT_MODEL,
-    adapter: options.Adapter = None,
-    device: options.Device = None,
-    precision: options.Precision = None,
-    threads: options.Threads = None,
-    language: options.Language = None,
-    latency: options.Latency = None,
-    chunk_ms: options.ChunkMs = None,
-    look_ahead_ms: options.LookAheadMs = None,
-    prompt: options.Prompt = None,
-    endpoint_ms: options.EndpointMs = None,
-    vad: options.Vad = True,
+    loading: options.Values,
+    settings: options.Values,
 ) -> None:
     """Transcribe audio or video files."""
     from ced.cli import destinations
@@ -52,13 +44,13 @@ def command(
         raise SettingsError("--beam-size needs --offline: a live stream keeps one hypothesis")
     if realtime and offline:
         raise SettingsError("--realtime and --offline do not go together: offline Whisper is not live")
-    settings = options.recognition(language, latency, chunk_ms, look_ahead_ms, prompt, endpoint_ms, vad)
+    StreamSettings.resolve(**settings)  # a slip in a flag does not wait for the model
     chosen_format = destinations.choose_format(format, output)
     targets = destinations.plan(files, chosen_format, output, output_dir)
 
     @cache
     def load_model() -> "Model":
-        loaded = ced.load(model, device=device, adapter=adapter, threads=threads, precision=precision)
+        loaded = options.load_model(**loading)
         loaded.stream(**settings)  # only the model knows its languages
         if realtime:
             loaded.warm_up()
