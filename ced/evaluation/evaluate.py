@@ -12,7 +12,8 @@ from ced.evaluation.report.page import report_html
 from ced.evaluation.report.plot import plot_svg
 from ced.evaluation.report.tables import build_tables, to_markdown
 from ced.evaluation.results import Entry, ScoredRun, build_results, clip_records, distinct
-from ced.evaluation.run.runner import Job, Run, run_job
+from ced.evaluation.run.recording import Job
+from ced.evaluation.run.runner import Run, run_job
 from ced.evaluation.run.systems import System
 from ced.evaluation.run.traces import SavedRun
 from ced.evaluation.workspace import check_writable, progress_bars
@@ -64,6 +65,6 @@ def _write(out: Path, results: Figures, runs: Sequence[ScoredRun], entries: Sequ
         "results.md": to_markdown(build_tables(results)),
         "clips.jsonl": "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records),
         "wer-latency.svg": plot,
-        "report.html": report_html(results, runs, entries, plot),
+        "report.html": report_html(results, runs, plot),
     }
     write_atomically({out / name: content.encode(errors="replace") for name, content in files.items()})
