@@ -2,16 +2,17 @@
 
 import csv
 import json
-import math
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
 
 from ced.data.clips import Clip, CorpusError, TimedWord
-from ced.data.textfiles import read_json_lines, read_text
+from ced.data.textfiles import Record, errors_at, read_json_lines, read_text
 from ced.support.storage import write_atomically
 
 # For each field, the names that it goes by, in order of preference.
@@ -34,14 +35,43 @@ MAX_LINES_ABOVE_HEADER = 20
 Rows = Iterable[tuple[int, Mapping[str, Any]]]  # each with its line number
 
 
+def _number(cell: Any) -> float | None:
+    return None if str(cell).strip().lower() in MISSING_NUMBERS else float(str(cell).replace(",", "."))
+
+
+def _list(cell: Any) -> Any:
+    return json.loads(cell.strip() or "[]") if isinstance(cell, str) else cell
+
+
+def _triple(word: Any) -> Any:
+    if isinstance(word, dict):
+        return word.get("word", word.get("text")), word.get("start"), word.get("end")
+    return word
+
+
+_Text = Annotated[str | None, Field(description="text")]
+_Seconds = Annotated[Annotated[float, Field(ge=0, allow_inf_nan=False)] | None, BeforeValidator(_number)]
+_Words = Annotated[
+    list[Annotated[tuple[str, _Seconds, _Seconds], BeforeValidator(_triple)]] | None, BeforeValidator(_list)
+]
+
+
+class _Row(Record, coerce_numbers_to_str=True):
+    audio: _Text = None
+    text: _Text = None
+    language: _Text = None
+    speaker: _Text = None
+    duration: _Seconds = Field(None, description="a number of seconds")
+    offset: _Seconds = Field(None, description="a number of seconds")
+    words: _Words = Field(None, description="a list of [word, start, end], in seconds")
+
+
 def read_manifest(path: Path) -> list[Clip]:
     is_json = path.suffix.lower() in (".json", ".jsonl", ".ndjson") or read_text(path).lstrip()[:1] == "{"
     clips = []
     for line, row in read_json_lines(path) if is_json else _table_rows(path):
-        try:
+        with errors_at(path, line):
             clips.append(_clip(row, path.parent))
-        except ValueError as error:
-            raise CorpusError(f"{path}, line {line}: {error}") from None
     return clips
 
 
@@ -75,7 +105,7 @@ def _table_rows(path: Path) -> Rows:
                 f"put quotes around a text that holds {delimiter!r}"
             )
         row = dict(zip(header, cells, strict=False))
-        if _pick(row, "text") is None and _pick(dict.fromkeys(header, ""), "text") is not None:
+        if "text" in _columns(header) and "text" not in _columns(row):
             raise CorpusError(f"{path}, line {line}: the row ends before its text")
         yield line, row
 
@@ -83,11 +113,7 @@ def _table_rows(path: Path) -> Rows:
 def _find_header(path: Path, lines: list[str]) -> tuple[int, str, list[str]]:
     """The first line that names an audio column, split by the delimiter that gives most known columns."""
     for number, line in enumerate(lines[:MAX_LINES_ABOVE_HEADER], 1):
-        splits = {delimiter: [cell.strip(' "') for cell in line.split(delimiter)] for delimiter in DELIMITERS}
-        known = {
-            delimiter: [field for field in FIELD_NAMES if _pick(dict.fromkeys(cells, ""), field) is not None]
-            for delimiter, cells in splits.items()
-        }
+        known = {delimiter: _columns(line.split(delimiter)) for delimiter in DELIMITERS}
         best = max(DELIMITERS, key=lambda delimiter: len(known[delimiter]))
         if "audio" in known[best]:
             return number, best, next(csv.reader([line], delimiter=best, skipinitialspace=True))
@@ -116,14 +142,14 @@ def _split_rows(
         raise CorpusError(f"{path}, line {number}: not valid CSV ({error})") from None
 
 
-def _column(row: Mapping[str, Any], field: str) -> str | None:
-    columns = {_plain(name): name for name, value in row.items() if value is not None}
-    return next((columns[name] for name in map(_plain, FIELD_NAMES[field]) if name in columns), None)
-
-
-def _pick(row: Mapping[str, Any], field: str) -> Any:
-    column = _column(row, field)
-    return None if column is None else row[column]
+def _columns(names: Iterable[str]) -> dict[str, str]:
+    """For each field that is there, the name that it has."""
+    plain = {_plain(name): name for name in names}
+    return {
+        field: found[0]
+        for field, aliases in FIELD_NAMES.items()
+        if (found := [plain[alias] for alias in map(_plain, aliases) if alias in plain])
+    }
 
 
 @lru_cache(maxsize=1000)
@@ -131,23 +157,29 @@ def _plain(name: str) -> str:
     return re.sub(r"[\W_]", "", name).lower()
 
 
-def _clip(row: Mapping[str, Any], folder: Path) -> Clip:
-    name = _string(row, "audio")
+def _clip(cells: Mapping[str, Any], folder: Path) -> Clip:
+    columns = _columns(name for name, value in cells.items() if value is not None)
+    row = _Row.check({field: cells[column] for field, column in columns.items()})
+    name, language, speaker = ((text or "").strip() for text in (row.audio, row.language, row.speaker))
     if not name:
         raise ValueError("no audio file is named, as audio_filepath, path or file")
-    offset, duration = (_seconds(field, _pick(row, field)) for field in ("offset", "duration"))
-    taken = {_column(row, field) for field in FIELD_NAMES}
     return Clip(
-        id=f"{name}@{offset:g}" if offset else name,
+        id=f"{name}@{row.offset:g}" if row.offset else name,
         audio=_locate(name, folder),
-        text=_string(row, "text"),
-        language=_string(row, "language") or None,
-        speaker=_string(row, "speaker") or None,
-        duration=duration,
-        offset=offset,
-        words=_words(_pick(row, "words")),
-        extra={column: value for column, value in row.items() if column not in taken},
+        text=row.text and re.sub(r"[\s\x00-\x1f]+", " ", row.text).strip(),
+        language=language or None,
+        speaker=speaker or None,
+        duration=row.duration,
+        offset=row.offset,
+        words=tuple(_timed_word(*word) for word in row.words or ()),
+        extra={name: value for name, value in cells.items() if name not in columns.values()},
     )
+
+
+def _timed_word(text: str, start: float | None, end: float | None) -> TimedWord:
+    if start is None or end is None or end < start:
+        raise ValueError(f"the word {text!r} needs a start, and an end that is not before it")
+    return TimedWord(text, start, end)
 
 
 def _locate(name: str, folder: Path) -> Path:
@@ -155,46 +187,3 @@ def _locate(name: str, folder: Path) -> Path:
     relative = Path(name.replace("\\", "/"))
     places = [folder / relative, folder / "clips" / relative, relative]
     return next((place for place in places if os.path.exists(place)), places[0])  # noqa: PTH110 (never raises)
-
-
-def _string(row: Mapping[str, Any], field: str) -> str | None:
-    value = _pick(row, field)
-    if isinstance(value, bool | list | dict):
-        raise ValueError(f"{field} must be text, not {json.dumps(value)[:40]}")
-    if value is None:
-        return None
-    return re.sub(r"[\s\x00-\x1f]+", " ", str(value)).strip() if field == "text" else str(value).strip()
-
-
-def _seconds(field: str, value: Any) -> float | None:
-    if value is None or str(value).strip().lower() in MISSING_NUMBERS:
-        return None
-    try:
-        seconds = float(str(value).replace(",", "."))
-    except ValueError:
-        seconds = math.nan
-    if not 0 <= seconds < math.inf:
-        raise ValueError(f"{field} must be a number of seconds, not {str(value)[:40]!r}")
-    return seconds
-
-
-def _words(value: Any) -> tuple[TimedWord, ...]:
-    shape = "words must be a list of [word, start, end], in seconds"
-    if isinstance(value, str):
-        try:
-            value = json.loads(value.strip() or "[]")
-        except ValueError:
-            raise ValueError(shape) from None
-    if not isinstance(value, list | None):
-        raise ValueError(shape)
-    words = []
-    for entry in value or ():
-        if isinstance(entry, dict):
-            entry = [entry.get("word", entry.get("text")), entry.get("start"), entry.get("end")]
-        if not isinstance(entry, list) or len(entry) != 3 or entry[0] is None:
-            raise ValueError(shape)
-        start, end = (_seconds("a word's time", time) for time in entry[1:])
-        if start is None or end is None or end < start:
-            raise ValueError(f"the word {entry[0]!r} needs a start, and an end that is not before it")
-        words.append(TimedWord(str(entry[0]), start, end))
-    return tuple(words)

@@ -1,17 +1,43 @@
-"""Text files as editors and spreadsheets save them."""
+"""Text files as editors and spreadsheets save them, and the records in them."""
 
 import json
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
+
+from pydantic import BaseModel, ValidationError
 
 from ced.data.clips import CorpusError
 
 MAX_TEXT_FILE_BYTES = 2 << 30
 
 
+class Record(BaseModel):
+    """A line of a file. Each field's description says what it must be."""
+
+    @classmethod
+    def check(cls, values: dict[str, Any]) -> Self:
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            fault = error.errors()[0]
+        name = str(fault["loc"][0])
+        if values.get(name) is None:
+            raise ValueError(f"{name} is missing")
+        raise ValueError(f"{name} must be {cls.model_fields[name].description}, not {fault['input']!r:.40}")
+
+
+@contextmanager
+def errors_at(path: Path, line: int) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise CorpusError(f"{path}, line {line}: {error}") from None
+
+
 def read_text(path: Path) -> str:
-    """The file's text, in any Unicode encoding, with plain line ends."""
+    """Unicode text, with plain line ends. A code page is refused, since a wrong guess changes letters."""
     try:
         if path.stat().st_size > MAX_TEXT_FILE_BYTES:
             raise CorpusError(f"{path}: a text file may be at most {MAX_TEXT_FILE_BYTES >> 30} GiB")

@@ -121,11 +121,16 @@ def test_the_report_stands_alone_and_keeps_text_as_text(out):
     ("events", "message"),
     [
         ([{"type": "commit", "text": "a", "audio_time": 1}], "line 1: the event names no file"),
-        ([{"type": "commit", "text": "a", "file": "a.wav"}], "line 1: audio_time must be a number"),
+        ([{"type": "commit", "text": "a", "file": "a.wav"}], "line 1: audio_time is missing"),
+        (said("a.wav", "a", time="2"), "line 1: audio_time must be a number of zero or more, not '2'"),
+        (said("a.wav", "a", time=float("nan")), "line 1: audio_time must be a number"),
+        ([said("a.wav", "a")[1] | {"cpu_seconds": -1}], "line 1: cpu_seconds must be a number"),
+        (said("a.wav", 5), "line 1: text must be text, not 5"),
+        ([{"type": "system", "offline": "no"}], "line 1: offline must be true or false"),
         ([{"type": "commit", "audio_time": 1, "file": "a.wav"}], "line 1: a commit needs its text"),
         (said("a.wav", "a", time=9), "line 2: audio_time goes back"),
         (said("a.wav", "a") * 2, "line 3: a.wav has already ended"),
-        ([{"type": "system", "version": 2}], "line 1: this is version 2"),
+        ([{"type": "system", "version": 2}], "line 1: version must be 1, the only one that ced reads, not 2"),
         (said("z.wav", "a"), "such as z.wav, are not among"),
         ([], "no events"),
         (

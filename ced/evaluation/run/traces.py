@@ -1,16 +1,16 @@
 """What a system said on one clip and what it cost, and files of such events saved by other systems."""
 
-import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, StrictBool
 
 from ced.data.clips import Clip, CorpusError
-from ced.data.textfiles import read_json_lines
+from ced.data.textfiles import Record, errors_at, read_json_lines
 
-SAVED_EVENTS_VERSION = 1
 SCORED_TYPES = ("partial", "commit", "segment", "done")
 COST_FIELDS = ("compute_seconds", "cpu_seconds", "peak_memory_mb")
 
@@ -34,6 +34,26 @@ class Failure:
 
 
 Outcome = Trace | Failure
+_Amount = Annotated[float | None, Field(ge=0, allow_inf_nan=False, description="a number of zero or more")]
+
+
+class Header(Record):
+    """The `system` line of saved events."""
+
+    version: Literal[1] = Field(1, description="1, the only one that ced reads")
+    name: str | None = Field(None, description="text")
+    model: str | None = Field(None, description="text")
+    offline: StrictBool | None = Field(None, description="true or false")
+    chunk_ms: int | None = Field(None, description="a whole number")
+
+
+class _Event(Record, strict=True):
+    text: str = Field("", description="text")
+    audio_time: float = Field(ge=0, allow_inf_nan=False, description="a number of zero or more")
+    wall_time: _Amount = None
+    compute_seconds: _Amount = None
+    cpu_seconds: _Amount = None
+    peak_memory_mb: _Amount = None
 
 
 @dataclass(frozen=True)
@@ -41,34 +61,31 @@ class SavedRun:
     """A file of events, by the audio file that each names."""
 
     path: Path
-    header: dict[str, Any]
+    header: Header
     outcomes: dict[str, Outcome]
     unscored: dict[str, int]  # the first line of each other type of event that carries text
 
     @classmethod
     def read(cls, path: Path) -> "SavedRun":
-        header: dict[str, Any] = {}
+        header = Header.check({})
         unfinished: dict[str, list[dict[str, Any]]] = {}
         outcomes: dict[str, Outcome] = {}
         unscored: dict[str, int] = {}
         for line, record in read_json_lines(path):
             kind = record["type"] = str(record.get("type")).strip().lower()
             file = record.get("file")
-            try:
+            with errors_at(path, line):
                 if kind == "system":
-                    header = _checked_header(record)
+                    header = Header.check(record)
                 elif kind in (*SCORED_TYPES, "error"):
                     if not isinstance(file, str):
                         raise ValueError("the event names no file")
                     if file in outcomes:
                         raise ValueError(f"{file} has already ended")
-                    outcome = _add(unfinished.setdefault(file, []), record)
-                    if outcome:
+                    if outcome := _add(unfinished.setdefault(file, []), record):
                         outcomes[file] = outcome
                 elif record.get("text"):
                     unscored.setdefault(kind, line)
-            except ValueError as error:
-                raise CorpusError(f"{path}, line {line}: {error}") from None
         if not unfinished:
             raise CorpusError(f"{path}: no events in it")
         cut_off: dict[str, Outcome] = dict.fromkeys(unfinished, Failure("its events stop before done"))
@@ -97,30 +114,13 @@ class SavedRun:
         return [self.outcomes[file] if file else Failure("no saved events for it") for file in files]
 
 
-def _checked_header(record: dict[str, Any]) -> dict[str, Any]:
-    if record.get("version", SAVED_EVENTS_VERSION) != SAVED_EVENTS_VERSION:
-        raise ValueError(
-            f"this is version {record['version']!r}, and ced reads version {SAVED_EVENTS_VERSION}"
-        )
-    if isinstance(chunk_ms := record.get("chunk_ms"), float) and chunk_ms.is_integer():
-        record["chunk_ms"] = int(chunk_ms)  # as 1000 * seconds gives it
-    for field, kind in {"name": str, "model": str, "offline": bool, "chunk_ms": int}.items():
-        if not isinstance(record.get(field), kind | None):
-            raise ValueError(f"{field} must be of type {kind.__name__}")
-    return record
-
-
 def _add(events: list[dict[str, Any]], record: dict[str, Any]) -> Outcome | None:
     """Check one event and append it. Gives the file's outcome if this ends it."""
     if record["type"] == "error":
         return Failure(str(record.get("message", "the system reported an error")))
-    if not isinstance(record.get("text", "" if record["type"] in ("segment", "done") else None), str):
+    if record["type"] in ("partial", "commit") and "text" not in record:
         raise ValueError(f"a {record['type']} needs its text")
-    for field in ("audio_time", "wall_time", *COST_FIELDS):
-        value = record.get(field)
-        is_number = isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < math.inf
-        if not is_number and (value is not None or field == "audio_time"):
-            raise ValueError(f"{field} must be a number of zero or more, not {value!r}")
+    _Event.check(record)
     if events and record["audio_time"] < events[-1]["audio_time"]:
         raise ValueError(f"audio_time goes back from {events[-1]['audio_time']} to {record['audio_time']}")
     if record["type"] != "done":
