@@ -11,11 +11,11 @@ from ced.cli.main import main
 from ced.data.clips import Clip
 from ced.evaluation.run import recording
 from ced.evaluation.run.cache import TraceCache
-from ced.evaluation.run.code_version import PACKAGE_DIR, code_version, reachable_modules
 from ced.evaluation.run.conditions import Conditions
 from ced.evaluation.run.runner import plan_jobs
 from ced.evaluation.run.systems import Sweep, Weights
 from ced.evaluation.run.traces import Failure
+from ced.settings import SETTINGS
 
 
 def test_a_sweep_runs_the_stream_that_users_get(tmp_path, clips, tiny, capsys):
@@ -27,12 +27,14 @@ def test_a_sweep_runs_the_stream_that_users_get(tmp_path, clips, tiny, capsys):
     ]
     (tmp_path / "corpus.jsonl").write_text("\n".join(map(json.dumps, rows)))
     flags = ["--model=tiny", "--device=cpu", "--look-ahead-ms=160,640", "--workers=2", "--threads=1"]
+    command = ["eval", str(tmp_path / "corpus.jsonl"), f"--out={tmp_path}", "--endpoint-ms=700", *flags]
     with pytest.raises(SystemExit) as stop:
-        main(["eval", str(tmp_path / "corpus.jsonl"), f"--out={tmp_path}", *flags])
+        main(command)
     assert stop.value.code == 0
 
     short, long, offline = systems = json.loads((tmp_path / "results.json").read_text())["systems"]
     assert [system.get("look_ahead_ms") for system in systems] == [160, 640, None]
+    assert [system.get("endpoint_ms") for system in systems] == [700, 700, None]
     assert short["laal_ms"] < long["laal_ms"]
     assert offline["wer"] < 0.25
     assert long["wer_difference"] == pytest.approx(long["wer"] - offline["wer"])
@@ -41,11 +43,18 @@ def test_a_sweep_runs_the_stream_that_users_get(tmp_path, clips, tiny, capsys):
         assert min(system["real_time_factor"], system["cpu_per_audio_second"]) > 0
         assert 100 < system["peak_memory_mb"] < 10_000
     first = json.loads((tmp_path / "clips.jsonl").read_text().splitlines()[0])
-    assert first["text"] == tiny.transcribe(weather.path, language="en", look_ahead_ms=160).text
+    assert (
+        first["text"] == tiny.transcribe(weather.path, language="en", look_ahead_ms=160, endpoint_ms=700).text
+    )
     printed = capsys.readouterr()
     assert "tiny look-ahead 640" in printed.out
     assert "Failed: broken.wav" in printed.err
     assert "ced align" in printed.err
+    assert "--refresh" not in printed.err
+
+    with pytest.raises(SystemExit):
+        main([*command, "--no-offline", "--workers=1"])
+    assert "from the cache: 2. If you changed ced's code, run with --refresh" in capsys.readouterr().err
 
 
 def test_a_sweep_is_every_combination_and_loads_each_model_once():
@@ -59,6 +68,14 @@ def test_a_sweep_is_every_combination_and_loads_each_model_once():
     jobs = plan_jobs(systems, Conditions(), None, None, None)
     assert [len(job.systems) for job in jobs] == [2, 2, 2, 2, 1, 1]
     assert jobs[1].weights == Weights("tiny", None, None)
+
+
+def test_a_system_is_described_by_each_setting_that_is_not_the_clips():
+    fixed = {"prompt": "Siobhan", "vad": False}
+    (system,) = Sweep(["tiny"], latencies=["low"], fixed=fixed).streaming_systems()
+    assert system.description.keys() == SETTINGS.keys() - {"sample_rate", "language", "latency"} | {"preset"}
+    assert system.description.items() >= {"preset": "low", "chunk_ms": 240, **fixed}.items()
+    assert Sweep(["tiny"], fixed=fixed).baselines()[0].arguments == {"beam_size": 1, "prompt": "Siobhan"}
 
 
 def test_conditions_change_level_rate_and_length(sample):
@@ -101,7 +118,7 @@ def record(tmp_path, tiny, clips, monkeypatch):
     word = Clip("word", clips["word"].path, language="en")
 
     def record(clip=word, conditions=None, refresh=False, version="1", **sweep):
-        monkeypatch.setattr(recording, "code_version", lambda offline: version)
+        monkeypatch.setattr("ced.__version__", version)
         systems = Sweep(["tiny"], **sweep).streaming_systems()
         (job,) = plan_jobs(systems, conditions or Conditions(), TraceCache(tmp_path, refresh), None, 1)
         return recording.Recorder(job).record(clip)[0]
@@ -110,7 +127,7 @@ def record(tmp_path, tiny, clips, monkeypatch):
     return record
 
 
-def test_the_cache_answers_only_for_the_same_weights_settings_audio_and_code(
+def test_the_cache_answers_only_for_the_same_weights_settings_audio_and_version(
     record, tiny, tmp_path, monkeypatch
 ):
     first = record()
@@ -121,6 +138,7 @@ def test_the_cache_answers_only_for_the_same_weights_settings_audio_and_code(
 
     assert not record(refresh=True).cached
     assert not record(look_aheads_ms=[1280]).cached
+    assert not record(fixed={"endpoint_ms": 300}).cached
     assert not record(conditions=Conditions(gain_db=-1)).cached
     assert not record(version="2").cached
     detecting = record(conditions=Conditions(language="auto"))
@@ -147,25 +165,3 @@ def test_an_unknown_model_stops_the_run_with_one_line(tmp_path, sample, capsys):
     (line,) = capsys.readouterr().err.splitlines()
     assert stop.value.code == 1
     assert "unknown model 'huge'" in line
-
-
-def test_code_version_covers_what_can_change_events_and_no_more(tmp_path):
-    package = tmp_path / "ced"
-    shutil.copytree(PACKAGE_DIR, package, ignore=shutil.ignore_patterns("*.wav", "__pycache__"))
-    versions = [code_version(offline, package) for offline in (False, True)]
-
-    def changed_by(addition, *modules):
-        for module in modules:
-            with (package / module).open("a") as source:
-                source.write(addition)
-        before, versions[:] = list(versions), [code_version(offline, package) for offline in (False, True)]
-        return [old != new for old, new in zip(before, versions, strict=True)]
-
-    assert changed_by("x = 1\n", "cli/eval.py", "evaluation/figures.py", "serving/app.py") == [False, False]
-    assert changed_by("x = 1\n", "streaming/stream.py") == [True, False]
-    assert changed_by("x = 1\n", "streaming/baseline.py") == [False, True]
-    assert changed_by("def f():\n    'Old.'\n    return 1\n", "nn/network.py") == [True, True]
-    network = package / "nn/network.py"
-    network.write_text(network.read_text().replace("'Old.'\n    return 1", '"""New."""\n\n    return (1)'))
-    assert changed_by("# a comment\n", "nn/network.py") == [False, False]
-    assert {"ced.audio.mel", "ced.text.tokenizer"} <= reachable_modules(False).keys()

@@ -26,7 +26,11 @@ def _option(flag: str, text: str, panel: str, metavar: str | None = None, **extr
 Values = list[str] | None
 
 
+@options.with_flags(
+    fixed=options.recognition_flags(leave_out=("language", "latency", "chunk_ms", "look_ahead_ms"))
+)
 def command(
+    *,
     data: Annotated[
         list[str],
         typer.Argument(
@@ -68,9 +72,7 @@ def command(
         int | None, _option("--resample", "Bring audio to this rate first.", CLIPS, "HZ")
     ] = None,
     pad_ms: Annotated[int, _option("--pad-ms", "Add silence after each clip.", CLIPS, "MS")] = 0,
-    prompt: options.Prompt = None,
-    endpoint_ms: options.EndpointMs = None,
-    vad: options.Vad = True,
+    fixed: options.Values,
     device: options.Device = None,
     threads: options.Threads = None,
     workers: Annotated[
@@ -84,7 +86,7 @@ def command(
         _option("--cache", "Events by clip, which runs can share. Default: OUT/cache.", RUNNING, "DIR"),
     ] = None,
     refresh: Annotated[
-        bool, _option("--refresh", "Run cached clips again, to time them anew.", RUNNING)
+        bool, _option("--refresh", "Run cached clips again: for new code, or new timings.", RUNNING)
     ] = False,
 ) -> None:
     """Measure word error rate against latency on a corpus."""
@@ -106,9 +108,7 @@ def command(
         latencies=_split("latency", latency),
         chunks_ms=_numbers("chunk-ms", chunk_ms),
         look_aheads_ms=_numbers("look-ahead-ms", look_ahead_ms),
-        prompt=prompt,
-        endpoint_ms=endpoint_ms,
-        vad=vad,
+        fixed=fixed,
     )
     systems = (sweep.streaming_systems() if streaming else []) + (
         sweep.baselines(beam_size) if offline else []
@@ -155,5 +155,7 @@ def _print_remarks(results: dict[str, Any], out: Path) -> None:
     lines = list(dict.fromkeys(f"Failed: {failure['clip']}: {failure['reason']}" for failure in failures))
     if len(lines) > MAX_FAILURES_PRINTED:
         lines[MAX_FAILURES_PRINTED:] = [f"Failed: {len(lines) - MAX_FAILURES_PRINTED} more, in results.json"]
+    if cached := sum(system["cached_clips"] for system in results["systems"]):
+        lines.append(f"Results from the cache: {cached}. If you changed ced's code, run with --refresh.")
     for line in [*lines, *results["notes"], f"Wrote {out / 'report.html'}, results.json and wer-latency.svg"]:
         print(printable(line), file=sys.stderr)

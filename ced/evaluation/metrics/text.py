@@ -12,11 +12,11 @@ from whisper_normalizer.basic import BasicTextNormalizer
 from whisper_normalizer.english import EnglishTextNormalizer
 
 from ced.text.languages import language_code
+from ced.text.scripts import is_unspaced
 
 Rules = Literal["english", "words", "characters"]
 
 UNSPACED_LANGUAGES = frozenset({"bo", "ja", "km", "lo", "my", "th", "yue", "zh"})
-UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "KHMER", "LAO", "MYANMAR", "THAI", "TIBETAN")
 _ASIDES = re.compile(r"[<\[][^>\]]*[>\]]|\([^)]+\)")  # which both normalisers drop
 
 
@@ -40,8 +40,7 @@ def choose_rules(language: str | None, reference: str) -> Rules:
     if code := language_code(language):
         return "english" if code == "en" else "characters" if code in UNSPACED_LANGUAGES else "words"
     letters = [character for character in reference if character.isalpha()]
-    unspaced = sum(unicodedata.name(letter, "").startswith(UNSPACED_SCRIPTS) for letter in letters)
-    if 2 * unspaced > len(letters):
+    if 2 * sum(map(is_unspaced, letters)) > len(letters):
         return "characters"
     return "english" if all(letter.isascii() for letter in letters) else "words"
 

@@ -1,4 +1,4 @@
-"""One file of raw events for each clip and system, named by everything that can change them."""
+"""One file of raw events for each clip and system, named by weights, settings, audio and version."""
 
 import hashlib
 import json

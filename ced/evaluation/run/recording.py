@@ -3,7 +3,7 @@
 import hashlib
 import sys
 import time
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -12,26 +12,33 @@ import ced
 from ced.audio.units import SAMPLE_RATE, Samples
 from ced.data.clips import Clip
 from ced.errors import CedError
-from ced.evaluation.run.code_version import code_version
-from ced.evaluation.run.runner import Job
-from ced.evaluation.run.systems import System
+from ced.evaluation.run.cache import TraceCache
+from ced.evaluation.run.conditions import Conditions
+from ced.evaluation.run.systems import System, Weights
 from ced.evaluation.run.traces import Failure, Outcome, Trace
 
 PIECE_MS = 20  # as a microphone would deliver it
+
+
+@dataclass(frozen=True)
+class Job:
+    """Systems that share one loaded model, and how to run them."""
+
+    weights: Weights
+    systems: list[System]
+    conditions: Conditions
+    cache: TraceCache
+    device: str | None
+    threads: int | None
 
 
 class Recorder:
     def __init__(self, job: Job) -> None:
         self.job = job
         self.offline = job.systems[0].offline
-        self.code_version = code_version(self.offline)
-        weights = job.weights
+        name, adapter, precision = job.weights
         self.model = ced.load(
-            weights.model,
-            device=job.device,
-            adapter=weights.adapter,
-            precision=weights.precision,
-            threads=job.threads,
+            name, device=job.device, adapter=adapter, precision=precision, threads=job.threads
         )
         self._choose_language = self.model.recogniser.tokenizer.choose_language
         self._choose_language(job.conditions.language)  # fails the run, not each clip
@@ -43,7 +50,7 @@ class Recorder:
             "precision": self.model.precision,
             "device": str(self.model.device),
             "fingerprint": self.model.checkpoint_fingerprint if self.offline else self.model.fingerprint,
-            "code_version": self.code_version,
+            "code_version": ced.__version__,
         }
 
     def record(self, clip: Clip) -> list[Outcome]:

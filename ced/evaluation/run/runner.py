@@ -9,29 +9,15 @@ from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass, field
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ced.data.clips import Clip
 from ced.errors import CedError
 from ced.evaluation.run.cache import TraceCache
 from ced.evaluation.run.conditions import Conditions
+from ced.evaluation.run.recording import Job, Recorder
 from ced.evaluation.run.systems import System, Weights
 from ced.evaluation.run.traces import Outcome
-
-if TYPE_CHECKING:
-    from ced.evaluation.run.recording import Recorder
-
-
-@dataclass(frozen=True)
-class Job:
-    """Systems that share one loaded model, and how to run them."""
-
-    weights: Weights
-    systems: list[System]
-    conditions: Conditions
-    cache: TraceCache
-    device: str | None
-    threads: int | None
 
 
 @dataclass
@@ -98,9 +84,7 @@ def _end_with_parent() -> None:
 
 
 @cache
-def _recorder() -> "Recorder":
-    from ced.evaluation.run.recording import Recorder  # only the workers import torch
-
+def _recorder() -> Recorder:
     return Recorder(_job)
 
 

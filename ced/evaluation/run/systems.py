@@ -1,22 +1,22 @@
 """The systems of an evaluation: each point of a sweep, the offline baselines and saved runs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 from ced.errors import SettingsError
 from ced.evaluation.run.traces import SavedRun
-from ced.settings import StreamSettings
+from ced.settings import SETTINGS, StreamSettings
 
 MAX_SYSTEMS = 500
 PRECISIONS = ("int8", "fp16", "fp32")
+PER_CLIP = ("sample_rate", "language")
 DEFAULT = "default"  # in a sweep of adapters or precisions, what `ced.load` would choose
 
 
-@dataclass(frozen=True)
-class Weights:
+class Weights(NamedTuple):
     """Arguments for `ced.load`."""
 
     model: str
@@ -37,9 +37,9 @@ class System:
 
     @classmethod
     def from_saved(cls, run: SavedRun) -> "System":
-        name, header = run.header.get("name") or run.path.stem, run.header
-        description = {"events": run.path.name, "chunk_ms": header.get("chunk_ms")}
-        return cls(name, bool(header.get("offline")), header.get("model"), name, description=description)
+        name = run.header.name or run.path.stem
+        description = {"events": run.path.name, "chunk_ms": run.header.chunk_ms}
+        return cls(name, bool(run.header.offline), run.header.model, name, description=description)
 
 
 @dataclass(frozen=True)
@@ -52,9 +52,7 @@ class Sweep:
     latencies: Sequence[str] = ()
     chunks_ms: Sequence[int] = ()
     look_aheads_ms: Sequence[int] = ()
-    prompt: str | None = None
-    endpoint_ms: int | None = None
-    vad: bool = True
+    fixed: Mapping[str, Any] = field(default_factory=dict)  # the other keywords of `Model.stream`
 
     def streaming_systems(self) -> list[System]:
         for precision in self.precisions:
@@ -72,15 +70,14 @@ class Sweep:
         systems = []
         for model in dict.fromkeys(self.models):
             name = f"{model} offline" + (f", beam {beam_size}" if beam_size > 1 else "")
-            arguments = {"beam_size": beam_size, "prompt": self.prompt}
+            arguments = {"beam_size": beam_size, "prompt": self.fixed.get("prompt")}
             weights = Weights(model, "none", "fp32")
             systems.append(System(name, True, model, name, "", weights, arguments, {"beam_size": beam_size}))
         return systems
 
     def _system(self, values: tuple[Any, ...], along: int | None) -> System:
         model, adapter, precision, latency, chunk_ms, look_ahead_ms = values
-        arguments = {"latency": latency, "chunk_ms": chunk_ms, "look_ahead_ms": look_ahead_ms}
-        arguments |= {"prompt": self.prompt, "endpoint_ms": self.endpoint_ms, "vad": self.vad}
+        arguments = {"latency": latency, "chunk_ms": chunk_ms, "look_ahead_ms": look_ahead_ms, **self.fixed}
         settings = StreamSettings.resolve(**arguments)
         parts = [
             model,
@@ -101,15 +98,13 @@ class Sweep:
             point="" if along is None else str(values[along]),
             weights=Weights(model, *(None if value == DEFAULT else value for value in (adapter, precision))),
             arguments=arguments,
-            description={
-                "preset": settings.latency,
-                "chunk_ms": settings.chunk_ms,
-                "look_ahead_ms": settings.look_ahead_ms,
-                "endpoint_ms": settings.endpoint_ms,
-                "vad": settings.vad,
-                "prompt": settings.prompt or None,
-            },
+            description=_describe(settings),
         )
+
+
+def _describe(settings: StreamSettings) -> dict[str, Any]:
+    values = {name: getattr(settings, name) for name in SETTINGS if name not in PER_CLIP}
+    return {"preset": values.pop("latency")} | {name: value for name, value in values.items() if value != ""}
 
 
 def _join(parts: Sequence[str | None]) -> str:
