@@ -8,7 +8,7 @@ from as_a_user import SAMPLES
 import ced
 
 # The only internal name that the tests here use. If the function moves, change this line.
-from ced.decoding.evidence import evidence as commit_features
+from ced.decoding.commit.features import commit_features
 
 
 def stream_with_features(checkpoint, adapter, sample):

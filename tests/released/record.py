@@ -29,9 +29,9 @@ from random_checkpoint import write_checkpoint
 from safetensors.torch import load_file
 
 import ced
-from ced.nn.adapter import Adapter
-from ced.nn.checkpoint import Checkpoint
-from ced.nn.silence import encode_silence
+from ced.whisper.adapter import Adapter
+from ced.whisper.checkpoint import Checkpoint
+from ced.whisper.silence import encode_silence
 
 CHECKOUT = Path(ced.__file__).parents[1]
 
@@ -94,7 +94,7 @@ def record_commit_head(out):
     """The shipped head with just enough silence memory to stream, so that it outlives the shipped file."""
     silence = encode_silence(Checkpoint.open("tiny").load_network()).shortened(150, 150)
     shipped = Adapter.read(CHECKOUT / "models" / "whisper-tiny.safetensors")
-    Path("tiny-head.safetensors").write_bytes(replace(shipped, low_rank={}, silence=silence).to_bytes())
+    Path("tiny-head.safetensors").write_bytes(replace(shipped, lora={}, silence=silence).to_bytes())
     shutil.copy("tiny-head.safetensors", out)
     transcript, vectors = stream_with_features("tiny", out / "tiny-head.safetensors", "demo")
     write_lines(out / "tiny-head-features.jsonl", vectors)
