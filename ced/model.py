@@ -13,7 +13,6 @@ import numpy as np
 from ced.audio.arrays import as_frames
 from ced.audio.downmix import Downmix
 from ced.audio.io.files import AudioReader
-from ced.audio.io.pacing import gathered
 from ced.audio.units import SAMPLE_RATE
 from ced.decoding.recogniser import Recogniser
 from ced.engine.loading import Hardware, load_live, load_stock
@@ -101,10 +100,8 @@ class Model:
                 blocks = [source]
             elif isinstance(source, str | os.PathLike) or hasattr(source, "read"):
                 opened: Any = Path(source) if isinstance(source, os.PathLike) else source
-                blocks = reader = stack.enter_context(AudioReader(opened))
-                if isinstance(opened, str | Path) and Path(opened).is_file():  # a pipe may be live
-                    blocks = gathered(reader, reader.sample_rate)
-                settings["sample_rate"] = reader.sample_rate
+                reader = stack.enter_context(AudioReader(opened))
+                blocks, settings["sample_rate"] = reader.large_blocks(), reader.sample_rate
             else:
                 blocks = source
             state = self.stream_state(**settings)

@@ -1,7 +1,6 @@
 """The parts of `ced bench`, run in an order in which none disturbs another."""
 
 import asyncio
-import os
 import platform
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,18 +12,11 @@ import ced
 from ced.benchmark.load import HELD_P95_MS, Load, search_capacity
 from ced.benchmark.server import child_server, help_seconds
 from ced.benchmark.speech import Speech
+from ced.support.machine import usable_cores
 
 JSON_VERSION = 1
 MAX_STREAMS = 512
-DEFAULT_SECONDS = {
-    "memory": 30.0,
-    "flush": 30.0,
-    "paced": 30.0,
-    "capacity": 30.0,
-    "overload": 30.0,
-    "cost": 30.0,
-    "matrix": 10.0,
-}
+DEFAULT_SECONDS, MATRIX_SECONDS = 30.0, 10.0
 SERVER_PARTS = ("startup", "memory", "flush", "paced", "capacity", "overload")
 PARTS = (*SERVER_PARTS, "cost", "matrix")
 
@@ -74,7 +66,7 @@ class Suite:
                     yield part, {"device": str(model.device), "precision": model.precision, **result}
 
     def _seconds(self, part: str) -> float:
-        return self.seconds or DEFAULT_SECONDS[part]
+        return self.seconds or (MATRIX_SECONDS if part == "matrix" else DEFAULT_SECONDS)
 
     async def _run_on(self, load: Load, part: str, earlier: Mapping[str, Any]) -> dict[str, Any]:
         match part:
@@ -110,7 +102,7 @@ def _machine() -> dict[str, Any]:
     name = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
     return {
         "processor": name[1] if name else platform.processor(),
-        "cores": len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count(),
+        "cores": usable_cores(),
         "system": f"{platform.system()} {platform.machine()}",
         "python": platform.python_version(),
     }

@@ -18,15 +18,12 @@ _SUFFIXES = {name: ".txt" if name == "text" else f".{name}" for name in FORMATS}
 _RECORDING_SUFFIXES = ".wav .flac .mp3 .ogg .opus .m4a .aac .aiff .wma .mp4 .mov .mkv .webm .avi"
 
 
-def choose_format(name: str | None, output: Path | None) -> str:
-    if name is not None:
-        return name
+def plan(
+    files: Sequence[str], format: str | None, output: Path | None, folder: Path | None = None
+) -> tuple[str, list[Path | None]]:
+    """The format, and a path for each file, where None is standard output."""
     suffix = output.suffix.lower() if output else ""
-    return next((name for name in FORMATS if _SUFFIXES[name] == suffix), "text")
-
-
-def plan(files: Sequence[str], format: str, output: Path | None, folder: Path | None) -> list[Path | None]:
-    """A path for each file, where None is standard output."""
+    format = format or next((name for name in FORMATS if _SUFFIXES[name] == suffix), "text")
     if output and folder:
         raise SettingsError("give --output or --output-dir, not both")
     if files.count(STANDARD_INPUT) > 1:
@@ -42,7 +39,7 @@ def plan(files: Sequence[str], format: str, output: Path | None, folder: Path | 
         if os.path.realpath(target) in inputs:
             raise SettingsError(f"{target} is an input, and would be overwritten: choose another output")
         check_target(target)
-    return targets
+    return format, targets
 
 
 def check_target(target: Path) -> None:

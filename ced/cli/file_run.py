@@ -2,15 +2,16 @@
 
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from threading import Event
 from typing import TYPE_CHECKING, Any, TextIO
 
 from ced.audio.io.files import AudioReader
-from ced.audio.io.pacing import gathered, paced
+from ced.audio.io.pacing import paced
 from ced.audio.units import Samples
 from ced.cli.destinations import STANDARD_INPUT, open_target
 from ced.cli.interrupt import INTERRUPTED_EXIT_CODE, stop_request
@@ -19,6 +20,7 @@ from ced.cli.output import Output
 from ced.cli.progress import Progress, clock
 from ced.errors import AudioError
 from ced.events import Done
+from ced.support.faults import UntilFault
 
 if TYPE_CHECKING:
     from ced.model import Model
@@ -34,9 +36,7 @@ class _Fault(Exception):
 
 @dataclass
 class FileRun:
-    load_model: Callable[
-        [], "Model"
-    ]  # first called once a file has opened, so that a wrong name fails at once
+    load_model: Callable[[], "Model"]  # first called once a file has opened, so a wrong name fails at once
     settings: dict[str, Any]  # for Model.events
     format: str
     realtime: bool
@@ -93,49 +93,30 @@ class FileRun:
             model = self.load_model()
             progress = Progress(title, reader.duration)
             with open_output(progress) as output, stop_request() as stop:
-                fault = self._recognise(model, reader, self._pace(file, reader), output, progress, stop)
+                fault = self._recognise(model, reader, output, progress, stop)
             if fault:
                 raise fault
         if stop.is_set():  # too late to cut this recording short
             raise _Fault(f"interrupted after {reader.name}", "interrupted")
 
-    def _pace(self, file: str, reader: AudioReader) -> Iterable[Samples]:
-        if self.realtime:
-            return paced(reader, reader.sample_rate)
-        is_on_disk = file != STANDARD_INPUT and Path(file).is_file()  # a pipe may be live
-        return gathered(reader, reader.sample_rate) if is_on_disk else reader
-
     def _recognise(
-        self,
-        model: "Model",
-        reader: AudioReader,
-        source: Iterable[Samples],
-        output: Output,
-        progress: Progress,
-        stop: Event,
+        self, model: "Model", reader: AudioReader, output: Output, progress: Progress, stop: Event
     ) -> _Fault | None:
+        audio = UntilFault(paced(reader, reader.sample_rate) if self.realtime else reader.large_blocks())
         fault: _Fault | None = None
 
-        def show_progress(seconds: float) -> None:
-            progress.seconds = seconds
-            if not self.quiet and not output.is_drawn:
-                progress.log_if_due()
-
         def blocks() -> Iterator[Samples]:
-            # A fault ends the audio instead of the stream, which then commits the words that it holds.
+            # Ctrl-C too ends the audio instead of the stream, which then commits the words that it holds.
             nonlocal fault
-            seconds = 0.0
-            try:
-                for block in source:
-                    if stop.is_set():
-                        break
-                    yield block
-                    seconds += len(block) / reader.sample_rate
-                    show_progress(seconds)
-            except AudioError as error:
-                fault = _Fault(str(error))
+            for block in takewhile(lambda _: not stop.is_set(), audio):
+                yield block
+                progress.seconds += len(block) / reader.sample_rate
+                if not self.quiet and not output.is_drawn:
+                    progress.log_if_due()
             if stop.is_set():
-                fault = _Fault(f"{reader.name}: interrupted at {clock(seconds)}", "interrupted")
+                fault = _Fault(f"{reader.name}: interrupted at {clock(progress.seconds)}", "interrupted")
+            elif audio.fault:
+                fault = _Fault(str(audio.fault))
 
         for event in model.events(blocks(), sample_rate=reader.sample_rate, **self.settings):
             if isinstance(event, Done) and fault:

@@ -3,16 +3,29 @@
 import os
 import sys
 from importlib import import_module
-from importlib.util import find_spec
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
 import ced
 from ced.cli.messages import print_error
 from ced.errors import CedError
 
 COMMANDS = ("transcribe", "listen", "serve", "send", "eval", "align", "train", "bench")
+
+
+class _Command(TyperCommand):
+    def get_params(self, ctx: Any) -> list[Any]:
+        """In the help, `<bool>` beside a switch would suggest that it takes a value."""
+        parameters = super().get_params(ctx)
+        for switch in (each for each in parameters if getattr(each, "is_flag", False)):
+            switch.metavar = ""
+        return parameters
+
+
+class _Group(TyperGroup, _Command):
+    pass
 
 
 def _print_version(asked: bool) -> None:
@@ -32,6 +45,7 @@ def _root(
 
 def build_app(names: tuple[str, ...] = COMMANDS) -> typer.Typer:
     app = typer.Typer(
+        cls=_Group,
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,
@@ -39,8 +53,7 @@ def build_app(names: tuple[str, ...] = COMMANDS) -> typer.Typer:
     )
     app.callback()(_root)
     for name in names:
-        if find_spec(f"ced.cli.commands.{name}"):
-            app.command(name)(import_module(f"ced.cli.commands.{name}").command)
+        app.command(name, cls=_Command)(import_module(f"ced.cli.commands.{name}").command)
     return app
 
 

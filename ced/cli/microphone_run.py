@@ -19,8 +19,8 @@ from ced.cli.interrupt import stop_request
 from ced.cli.messages import printable
 from ced.cli.output import Output
 from ced.cli.progress import clock
-from ced.errors import AudioError
 from ced.events import Done, Event
+from ced.support.faults import UntilFault
 
 if TYPE_CHECKING:
     from ced.model import Model
@@ -45,14 +45,14 @@ class MicrophoneRun:
         self._format = format
         self._target = target
         self._stop = threading.Event()
-        self._fault: AudioError | None = None
+        self._audio: UntilFault[Samples] = UntilFault(())
         self._server_notice = ""
 
     def listen_with(self, model: "Model", settings: dict[str, Any]) -> None:
         stream = model.stream(sample_rate=self._microphone.device.sample_rate, **settings)
         model.warm_up()
         with self._recording() as output:
-            for block in self._blocks():
+            for block in self._audio:
                 for event in stream.feed(block):
                     self._write(output, event)
             for event in stream.finish():
@@ -64,7 +64,7 @@ class MicrophoneRun:
         async def converse(output: Output) -> None:
             rate = self._microphone.device.sample_rate
             events = stream_events(
-                url, self._blocks(), sample_rate=rate, api_key=api_key, on_notice=self._note, **settings
+                url, self._audio, sample_rate=rate, api_key=api_key, on_notice=self._note, **settings
             )
             try:
                 async for event in events:
@@ -82,6 +82,7 @@ class MicrophoneRun:
         with ExitStack() as resources:
             self._stop = resources.enter_context(stop_request())
             device = resources.enter_context(self._microphone).device
+            self._audio = UntilFault(self._microphone.blocks(self._stop))
             destination = resources.enter_context(open_target(self._target)) if self._target else None
             print(
                 f"Listening to {printable(device.name)} at {device.sample_rate} Hz. Ctrl-C stops.",
@@ -94,19 +95,11 @@ class MicrophoneRun:
                 yield output
             if times := self._microphone.overflows:
                 print(f"ced: warning: the sound system dropped audio {times} time(s)", file=sys.stderr)
-            if self._fault:
-                raise self._fault
-
-    def _blocks(self) -> Iterator[Samples]:
-        # A fault ends the audio instead of the stream, which then commits the words that it holds.
-        try:
-            yield from self._microphone.blocks(self._stop)
-        except AudioError as error:
-            self._fault = error
+            self._audio.raise_fault()
 
     def _write(self, output: Output, event: Event) -> None:
-        if isinstance(event, Done) and self._fault:
-            output.fail(str(self._fault))
+        if isinstance(event, Done) and self._audio.fault:
+            output.fail(str(self._audio.fault))
         else:
             output.write(event)
 

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from dataclasses import fields
 from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -29,12 +30,12 @@ def with_flags(**groups: Flags) -> Callable[[Callable[..., None]], Callable[...,
             values = {group: {name: given.pop(name) for name in flags} for group, flags in groups.items()}
             command(**given, **values)
 
+        expanded: Flags = {}
+        for own in inspect.signature(command).parameters.values():
+            expanded |= groups.get(own.name, {own.name: (own.annotation, own.default)})
         parameters = [
             inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, annotation=annotation, default=default)
-            for own in inspect.signature(command).parameters.values()
-            for name, (annotation, default) in groups.get(
-                own.name, {own.name: (own.annotation, own.default)}
-            ).items()
+            for name, (annotation, default) in expanded.items()
         ]
         run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         run.__annotations__ = {each.name: each.annotation for each in parameters}
@@ -47,7 +48,18 @@ def flag_of(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def option(flag: str, text: str, panel: str, metavar: str | None = None, **extra: Any) -> Any:
+def field_flags(record: Any, options: dict[str, Any]) -> Flags:
+    """For the fields of a dataclass that `options` names. Their types and defaults are the fields' own."""
+    known = {each.name: each for each in fields(record)}
+    return {name: (Annotated[known[name].type, each], known[name].default) for name, each in options.items()}
+
+
+def plain(text: str, metavar: str | None = None, *spellings: str, **extra: Any) -> Any:
+    """A flag that reads no variable. With no `spellings`, it is named after its parameter."""
+    return typer.Option(*spellings, help=text, metavar=metavar, **extra)
+
+
+def option(flag: str, text: str, panel: str | None, metavar: str | None = None, **extra: Any) -> Any:
     """A flag that also reads the CED_* variable of its name."""
     variable = "CED_" + flag.split("/")[0].removeprefix("--").replace("-", "_").upper()
     return typer.Option(
@@ -67,19 +79,16 @@ Precision = Annotated[
     option("--precision", "int8, fp16 or fp32. Default: int8 on CPU, fp16 on CUDA.", "Model", "TYPE"),
 ]
 Threads = Annotated[int | None, option("--threads", "CPU threads for each operation.", "Model", "N", min=1)]
+_WORKERS_HELP = "Threads for each stage. Default: half of the cores, up to 2."
+Workers = Annotated[int | None, option("--workers", _WORKERS_HELP, "Model", "N", min=1, max=64)]
+
+ApiKey = Annotated[str | None, option("--api-key", "The server's key. Also CED_API_KEY.", None, "KEY")]
+_FORMAT_HELP = "text, json, jsonl, srt or vtt. Default: by the name of --output, else text."
 Format = Annotated[
     Literal["text", "json", "jsonl", "srt", "vtt"] | None,
-    typer.Option(
-        "--format",
-        "-f",
-        metavar="NAME",
-        case_sensitive=False,
-        help="text, json, jsonl, srt or vtt. Default: by the name of --output, else text.",
-    ),
+    plain(_FORMAT_HELP, "NAME", "--format", "-f", case_sensitive=False),
 ]
-OutputFile = Annotated[
-    Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write here instead of standard output.")
-]
+OutputFile = Annotated[Path | None, plain("Write here instead of standard output.", "FILE", "--output", "-o")]
 
 
 def model_flags(threads: int | None = None) -> Flags:
@@ -110,9 +119,8 @@ def _recognition_flag(setting: Setting, remote: bool) -> tuple[Any, Any]:
     flag, default = flag_of(setting.name), None
     if setting.kind is bool:
         flag, default = f"{flag}/--no-{flag[2:]}", None if remote else setting.default
-    return Annotated[
-        setting.kind | None, option(flag, _help(setting), "Recognition", setting.metavar)
-    ], default
+    declared = option(flag, _help(setting), "Recognition", setting.metavar)
+    return Annotated[setting.kind | None, declared], default
 
 
 def _help(setting: Setting) -> str:

@@ -25,8 +25,6 @@ from ced.errors import StreamClosedError
 from ced.events import Configured, Done, Event, Flushed, event_from_dict
 from ced.settings import check_changes
 
-__all__ = ["RemoteStream", "ServingError", "connect", "stream_events"]
-
 IN_FLIGHT_SECONDS = 20  # so little that pings never queue behind audio, and enough to keep a GPU busy
 MAX_AHEAD_SECONDS = 120  # `send` waits beyond this; within it, a microphone is read through an outage
 MESSAGE_BYTES = 32_768
@@ -54,9 +52,7 @@ class RemoteStream:
         self._outgoing, self._splicer = Outgoing(), Splicer()
         self._events: asyncio.Queue[Event | Exception] = asyncio.Queue()
         self._changed = asyncio.Event()
-        self._offset = self._decoded = (
-            0  # samples: the connection's start, and what the server has dealt with
-        )
+        self._offset = self._decoded = 0  # samples: the connection's start, and what the server has done
         self._ended = self._over = False
 
     async def send(self, samples: NDArray) -> None:
@@ -138,9 +134,7 @@ class RemoteStream:
         self._notify({"type": "reconnecting", "reason": lost.message})
         wait_seconds = 0.1
         while time.monotonic() < deadline:
-            await asyncio.sleep(
-                random.uniform(0.5, 1) * wait_seconds
-            )  # a server's clients do not return as one
+            await asyncio.sleep(random.uniform(0.5, 1) * wait_seconds)  # so clients do not return as one
             wait_seconds = min(2 * wait_seconds, LONGEST_RETRY_SECONDS)
             try:
                 connection = await self._open()

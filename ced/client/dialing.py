@@ -12,7 +12,7 @@ from websockets.exceptions import InvalidStatus, WebSocketException
 
 from ced.client.faults import ServingError
 from ced.errors import SettingsError
-from ced.serving.config import is_loopback
+from ced.support.machine import is_loopback
 
 STREAM_PATH = "/v1/stream"
 OPEN_SECONDS = 30.0

@@ -56,9 +56,5 @@ class Outgoing:
                 return json.dumps(command)
             stop = min(stop, position)
         start, self.sent = self.sent, max(self.sent, min(stop, self.total))
-        return (
-            bytes(
-                self._audio[(start - self._first) * SAMPLE_BYTES : (self.sent - self._first) * SAMPLE_BYTES]
-            )
-            or None
-        )
+        begin, end = ((position - self._first) * SAMPLE_BYTES for position in (start, self.sent))
+        return bytes(self._audio[begin:end]) or None

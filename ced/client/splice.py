@@ -8,27 +8,15 @@ import re
 from dataclasses import replace
 from itertools import accumulate
 
-from ced.events import (
-    MAX_DONE_CHARACTERS,
-    Commit,
-    Done,
-    Event,
-    Flushed,
-    Partial,
-    Segment,
-    SpeechStart,
-    Word,
-)
+from ced.events import MAX_DONE_CHARACTERS, Commit, Done, Event, Flushed, Partial, Segment, SpeechStart, Word
+from ced.text.scripts import is_unspaced
 
 LEAD_IN_SECONDS = 2.0  # speech may turn out to have started this long before the server said so
 OVERLAP_WORDS = 4  # sent again across a cut in unbroken speech
 CLEARLY_PAST_SECONDS = 1.0
 EDITS_PER_SECOND = 6  # how wrong letters weigh against a wrong time
 
-# Scripts without spaces, and their punctuation.
-_TAKES_NO_SPACE = re.compile(
-    "[\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff\u3000-\u30ff\u3400-\u9fff\uff00-\uffef]"
-)
+_WIDE_PUNCTUATION = re.compile("[\u3000-\u303f\u30fb\uff00-\uffef]")  # it holds its own space
 
 
 class Splicer:
@@ -118,7 +106,8 @@ class Splicer:
         if isinstance(event, Commit | Partial) and self._needs_space and event.text:
             self._needs_space = isinstance(event, Partial)
             edge = self._text[-1:] + event.text[0]
-            if self._text and not event.text[0].isspace() and not _TAKES_NO_SPACE.search(edge):
+            takes_none = any(map(is_unspaced, edge)) or _WIDE_PUNCTUATION.search(edge)
+            if self._text and not event.text[0].isspace() and not takes_none:
                 return replace(event, text=" " + event.text)
         if isinstance(event, Segment):
             start = event.start if self._speech_start is None else min(event.start, self._speech_start)

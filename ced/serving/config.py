@@ -1,12 +1,12 @@
 """How a server is set up, apart from its model and its address."""
 
-import ipaddress
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from ced.serving.access.keys import read_api_keys as read_api_keys
 from ced.serving.limits import Limits
+from ced.support.machine import is_loopback as is_loopback
 
 DEFAULT_HOST = "127.0.0.1"
 DEFAULT_PORT = 8000
@@ -19,13 +19,6 @@ class ServerConfig:
     allowed_origins: tuple[str, ...] = ()
     workers: int = 1  # threads for each of the two stages
     stream_defaults: Mapping[str, Any] = field(default_factory=dict)  # keywords of `Model.stream`
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost" or host.endswith(".localhost")
 
 
 def split_list(values: Iterable[str] | None) -> tuple[str, ...]:

@@ -243,6 +243,13 @@ def test_help_and_a_missing_file_do_not_wait_for_torch():
         assert b"typer" in result.stderr and b"torch" not in result.stderr
 
 
+@pytest.mark.parametrize("command", [[], ["transcribe"]])
+def test_the_help_gives_a_switch_no_value(command, capsys):
+    with pytest.raises(SystemExit):
+        main([*command, "--help"])
+    assert "bool" not in capsys.readouterr().out.lower()
+
+
 def test_pacing_gives_no_sample_before_its_time(monkeypatch):
     now = [100.0]
     monkeypatch.setattr(

@@ -49,7 +49,7 @@ def cluster(tiny, clips):
         pytest.skip("needs the ray extra")
     if not shutil.which("unshare") or subprocess.run([*ISOLATED, "true"], capture_output=True).returncode:
         pytest.skip("needs unshare and ip, to give Ray a network of its own")
-    clip, script = clips["weather"], Path(__file__).with_name("ray_cluster.py")
+    clip, script = clips["weather"], Path(__file__).parents[1] / "ray_cluster.py"
     with tempfile.TemporaryDirectory() as name:  # short, since Ray puts Unix sockets in it
         command = [*ISOLATED, sys.executable, script, name, clip.path]
         run = subprocess.run(

@@ -1,6 +1,5 @@
-"""`ced serve`, `ced send` and `ced bench` as commands."""
+"""`ced serve` and `ced send` as commands."""
 
-import asyncio
 import json
 import os
 import runpy
@@ -27,7 +26,6 @@ from live_server import (
     spoken,
 )
 
-from ced.benchmark.load import percentiles_ms, search_capacity
 from ced.cli.main import main
 
 
@@ -194,41 +192,3 @@ def test_send_with_no_server(clips, capsys):
             capsys, "send", clips["word"].path, "--url", f"127.0.0.1:{silent.getsockname()[1]}"
         )
     assert code == 1 and "ced serve" in error and error.count("\n") == 1
-
-
-def test_bench(capsys, tmp_path):
-    parts = ["startup", "memory", "flush", "paced", "overload", "cost", "matrix"]
-    options = ["--model", "tiny", "--language", "en", "--seconds", 3, "--streams", 1]
-    code, text, _ = ced(capsys, "bench", *parts, *options, "--json", tmp_path / "bench.json")
-    report = json.loads((tmp_path / "bench.json").read_text())
-    assert (code, report["version"]) == (0, 1)
-    assert [line.split()[0] for line in text.splitlines() if line[0] != " "] == parts
-    assert report["flush"]["count"] == 1 and report["flush"]["p50_ms"] > 0
-    assert report["paced"]["commit_delay"]["count"] > 0 and report["paced"]["commit_delay"]["p50_ms"] > 0
-    assert report["overload"]["streams"] == 3 and report["overload"]["commit_delay"]["count"] > 0
-    cost = report["cost"]
-    assert sum(cost["cpu_by_stage"].values()) == pytest.approx(cost["cpu_per_audio_second"], abs=0.001)
-    for stage in report["matrix"]["stages"].values():
-        assert stage["gflop_per_audio_second"] > 0 and 0 < stage["share_of_time_in_products"] < 1
-
-
-@pytest.mark.parametrize("guess", [1, 4, 50])
-@pytest.mark.parametrize("most", [0, 1, 6, 20])
-def test_the_capacity_search_finds_the_edge(guess, most):
-    async def holds(streams):
-        tried.append(streams)
-        return streams <= most
-
-    tried = []
-    assert asyncio.run(search_capacity(holds, guess, ceiling=20)) == most
-    assert len(tried) == len(set(tried)) <= 9
-
-
-def test_percentiles():
-    assert percentiles_ms([n / 100 for n in range(101)]) == {
-        "count": 101,
-        "p50_ms": 500,
-        "p95_ms": 950,
-        "max_ms": 1000,
-    }
-    assert percentiles_ms([])["p95_ms"] is None

@@ -13,6 +13,7 @@ import soxr
 
 from ced.audio.io import demuxing
 from ced.audio.io.ogg import OggPages
+from ced.audio.io.pacing import gathered
 from ced.audio.io.sources import ByteSource
 from ced.audio.io.track import TOLERATED_LOSS_SECONDS, Track, check_shape, holds_floats
 from ced.audio.levels import MAX_LEVEL, rescaled, why_too_loud
@@ -45,6 +46,7 @@ class AudioReader:
                 raise self._error("not a valid path") from error
             if isinstance(file, io.TextIOBase):
                 raise self._error("opened as text, but audio needs binary mode")
+            self._is_on_disk = isinstance(source, str | os.PathLike) and Path(source).is_file()
             self._source = ByteSource(cast(BinaryIO, file))
             self._recording = resources.enter_context(ExitStack())
             try:
@@ -107,6 +109,10 @@ class AudioReader:
                     raise self._error(f"has NaN or infinite samples {when}")
                 raise self._error(f"{when} it has {why_too_loud(abs(float(block[usable])))}")
         self._check_whole()
+
+    def large_blocks(self) -> Iterator[Samples]:
+        """For a caller in no hurry for the first words. A pipe may be live, so its blocks stay small."""
+        return gathered(self, self.sample_rate) if self._is_on_disk else iter(self)
 
     @property
     def _seconds_given(self) -> float:

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from ced.cli import options
-from ced.cli.commands.serve import Workers
+from ced.cli.options import plain
 from ced.errors import SettingsError
 from ced.settings import StreamSettings
 
@@ -20,32 +20,14 @@ Parts = Annotated[
     ),
 ]
 Audio = Annotated[
-    list[Path] | None,
-    typer.Option(
-        "--audio", help="A recording to play. Repeatable. Default: a synthetic sample.", metavar="FILE"
-    ),
+    list[Path] | None, plain("A recording to play. Repeatable. Default: a synthetic sample.", "FILE")
 ]
 Seconds = Annotated[
-    float | None,
-    typer.Option(
-        "--seconds",
-        help="Audio for each stream of each part. Default: up to 30.",
-        min=1,
-        max=86_400,
-        metavar="S",
-    ),
+    float | None, plain("Audio for each stream of each part. Default: up to 30.", "S", min=1, max=86_400)
 ]
-Streams = Annotated[
-    int | None,
-    typer.Option(
-        "--streams",
-        help="Streams for paced and memory; where capacity starts; the capacity that overload triples.",
-        min=1,
-        max=512,
-        metavar="N",
-    ),
-]
-Json = Annotated[Path | None, typer.Option("--json", help="Also write the results here.", metavar="FILE")]
+_STREAMS_HELP = "Streams for paced and memory; where capacity starts; the capacity that overload triples."
+Streams = Annotated[int | None, plain(_STREAMS_HELP, "N", min=1, max=512)]
+Json = Annotated[Path | None, plain("Also write the results here.", "FILE", "--json")]
 
 
 @options.with_flags(
@@ -60,7 +42,7 @@ def command(
     streams: Streams = None,
     json_file: Json = None,
     loading: options.Values,
-    workers: Workers = None,
+    workers: options.Workers = None,
     settings: options.Values,
 ) -> None:
     """Measure CPU, memory and delay, partly against a server that this starts on loopback."""

@@ -2,36 +2,26 @@
 
 from typing import Annotated
 
-import typer
-
 from ced.cli import options
+from ced.cli.options import plain
 from ced.settings import SETTINGS, StreamSettings
+
+_MICROPHONE_HELP = "A device's number, or part of its name. Default: the system's."
+Microphone = Annotated[
+    str | None,
+    plain(_MICROPHONE_HELP, "NAME", "--microphone", "--mic", envvar="CED_MICROPHONE", show_envvar=False),
+]
 
 
 @options.with_flags(loading=options.model_flags(), settings=options.recognition_flags())
 def command(
     *,
-    microphone: Annotated[
-        str | None,
-        typer.Option(
-            "--microphone",
-            "--mic",
-            envvar="CED_MICROPHONE",
-            show_envvar=False,
-            metavar="NAME",
-            help="A device's number, or part of its name. Default: the system's.",
-        ),
-    ] = None,
-    list_devices: Annotated[
-        bool, typer.Option("--list-devices", help="List the microphones and exit.")
-    ] = False,
+    microphone: Microphone = None,
+    list_devices: Annotated[bool, plain("List the microphones and exit.", None, "--list-devices")] = False,
     url: Annotated[
-        str | None,
-        typer.Option("--url", metavar="URL", help="Send the audio to this `ced serve`, and load no model."),
+        str | None, plain("Send the audio to this `ced serve`, and load no model.", "URL", "--url")
     ] = None,
-    api_key: Annotated[
-        str | None, typer.Option(envvar="CED_API_KEY", metavar="KEY", help="The key for --url.")
-    ] = None,
+    api_key: options.ApiKey = None,
     format: options.Format = None,
     output: options.OutputFile = None,
     loading: options.Values,
@@ -45,15 +35,15 @@ def command(
         microphone_run.print_devices(input_devices())
         return
     StreamSettings.resolve(**settings)  # a slip in a flag does not wait for the model
-    chosen_format = destinations.choose_format(format, output)
-    [target] = destinations.plan([destinations.STANDARD_INPUT], chosen_format, output, None)
+    chosen_format, [target] = destinations.plan([destinations.STANDARD_INPUT], format, output)
     run = microphone_run.MicrophoneRun(choose_device(input_devices(), microphone), chosen_format, target)
     if url:
-        untouched = [
+        # A switch that is left at its default is the server's to choose.
+        left = [
             name
-            for name, each in SETTINGS.items()
-            if each.kind is bool and settings.get(name) == each.default
+            for name, value in settings.items()
+            if isinstance(value, bool) and value == SETTINGS[name].default
         ]
-        run.listen_through(url, api_key, settings | dict.fromkeys(untouched))  # the server's switches hold
+        run.listen_through(url, api_key, settings | dict.fromkeys(left))
     else:
         run.listen_with(options.load_model(**loading), settings)

@@ -10,6 +10,7 @@ import typer
 
 from ced.cli import options
 from ced.cli.messages import printable
+from ced.cli.options import option, plain
 from ced.serving.config import DEFAULT_HOST, DEFAULT_PORT
 
 if TYPE_CHECKING:
@@ -17,23 +18,11 @@ if TYPE_CHECKING:
     from ced.cli.output import Output
 
 File = Annotated[str, typer.Argument(help="An audio or video file, or - for standard input.", metavar="FILE")]
-Url = Annotated[
-    str, typer.Option("--url", help="The server.", envvar="CED_URL", show_envvar=False, metavar="URL")
-]
-Key = Annotated[
-    str | None,
-    typer.Option(
-        "--api-key", help="The server's key.", envvar="CED_API_KEY", show_envvar=False, metavar="KEY"
-    ),
-]
+Url = Annotated[str, option("--url", "The server.", None, "URL")]
 Fast = Annotated[
-    bool,
-    typer.Option("--fast/--realtime", help="Send as fast as the server takes it, or at the pace of speech."),
+    bool, plain("Send as fast as the server takes it, or at the pace of speech.", None, "--fast/--realtime")
 ]
-Reconnect = Annotated[
-    float,
-    typer.Option("--reconnect-seconds", help="How long to retry a lost connection.", min=0, metavar="S"),
-]
+Reconnect = Annotated[float, plain("How long to retry a lost connection.", "S", min=0)]
 
 
 @options.with_flags(settings=options.recognition_flags(remote=True))
@@ -41,7 +30,7 @@ def command(
     *,
     file: File,
     url: Url = f"ws://{DEFAULT_HOST}:{DEFAULT_PORT}",
-    api_key: Key = None,
+    api_key: options.ApiKey = None,
     fast: Fast = False,
     format: options.Format = None,
     output: options.OutputFile = None,
@@ -57,8 +46,7 @@ def command(
     from ced.cli.interrupt import stop_request
     from ced.cli.output import Output
 
-    chosen_format = destinations.choose_format(format, output)
-    [target] = destinations.plan([file], chosen_format, output, None)
+    chosen_format, [target] = destinations.plan([file], format, output)
     with ExitStack() as resources:
         reader = resources.enter_context(AudioReader(sys.stdin.buffer if file == "-" else file))
         destination = resources.enter_context(destinations.open_target(target)) if target else None

@@ -1,34 +1,30 @@
 """`ced serve`: the websocket server and its page."""
 
 import logging
-import os
-from dataclasses import fields
+from dataclasses import Field, fields
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
-
 from ced.cli import options
-from ced.cli.options import option
+from ced.cli.options import option, plain
 from ced.errors import SettingsError
 from ced.serving.access.keys import read_api_keys
-from ced.serving.config import DEFAULT_HOST, DEFAULT_PORT, ServerConfig, is_loopback, split_list
+from ced.serving.config import DEFAULT_HOST, DEFAULT_PORT, ServerConfig, split_list
 from ced.serving.limits import Limits
 from ced.settings import StreamSettings
+from ced.support.machine import is_loopback, usable_cores
 
 log = logging.getLogger("ced.serving")
 
+_PORTS = {"min": 0, "max": 65535}
 
 Host = Annotated[str, option("--host", "0.0.0.0 lets other machines in.", "Access", "ADDRESS")]
-Port = Annotated[int, option("--port", "0 takes any free port.", "Access", "N", min=0, max=65535)]
+Port = Annotated[int, option("--port", "0 takes any free port.", "Access", "N", **_PORTS)]
+# `read_api_keys` reads the variable, which typer would cut into a key for each word.
 Keys = Annotated[
-    list[str] | None,
-    # `read_api_keys` reads the variable, which typer would cut into a key for each word.
-    typer.Option(
-        "--api-key", help="A key that clients must give. Repeatable.", metavar="KEY", rich_help_panel="Access"
-    ),
+    list[str] | None, plain("A key that clients must give. Repeatable.", "KEY", rich_help_panel="Access")
 ]
 KeyFile = Annotated[Path | None, option("--api-key-file", "A file with one key a line.", "Access", "PATH")]
 Origins = Annotated[
@@ -39,47 +35,25 @@ TlsCert = Annotated[
     Path | None, option("--tls-cert", "A PEM certificate chain, for https and wss.", "Access", "PATH")
 ]
 TlsKey = Annotated[Path | None, option("--tls-key", "The certificate's private key.", "Access", "PATH")]
-Workers = Annotated[
-    int | None,
-    option(
-        "--workers",
-        "Threads for each stage. Default: half of the cores, up to 2.",
-        "Model",
-        "N",
-        min=1,
-        max=64,
-    ),
-]
 WyomingPort = Annotated[
     int | None,
     option(
-        "--wyoming-port",
-        "Serve Home Assistant here, with no key. Default: off.",
-        "Access",
-        "N",
-        min=0,
-        max=65535,
+        "--wyoming-port", "Serve Home Assistant here, with no key. Default: off.", "Access", "N", **_PORTS
     ),
 ]
 WyomingHost = Annotated[str | None, option("--wyoming-host", "Default: that of --host.", "Access", "ADDRESS")]
 
 
-LIMIT_FLAGS: options.Flags = {
-    each.name: (
-        Annotated[
-            each.type,
-            option(
-                options.flag_of(each.name), each.metadata["help"], "Limits", "N" if each.type is int else "S"
-            ),
-        ],
-        each.default,
+def _limit_flag(limit: Field) -> Any:
+    return option(
+        options.flag_of(limit.name), limit.metadata["help"], "Limits", "N" if limit.type is int else "S"
     )
-    for each in fields(Limits)
-}
 
 
 @options.with_flags(
-    loading=options.model_flags(threads=1), defaults=options.recognition_flags(), limit_values=LIMIT_FLAGS
+    loading=options.model_flags(threads=1),
+    defaults=options.recognition_flags(),
+    limit_values=options.field_flags(Limits, {limit.name: _limit_flag(limit) for limit in fields(Limits)}),
 )
 def command(
     *,
@@ -93,7 +67,7 @@ def command(
     wyoming_port: WyomingPort = None,
     wyoming_host: WyomingHost = None,
     loading: options.Values,
-    workers: Workers = None,
+    workers: options.Workers = None,
     defaults: options.Values,
     limit_values: options.Values,
 ) -> None:
@@ -144,8 +118,7 @@ def _wyoming_listener(host: str, port: int) -> Any:
 
 def _default_workers(device: str, threads: int) -> int:
     # Python runs one thread at a time between operations, so beyond a few threads more processes do better.
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, min(2, cores // (2 * threads))) if device == "cpu" else 1
+    return max(1, min(2, usable_cores() // (2 * threads))) if device == "cpu" else 1
 
 
 def _start_logging() -> None:

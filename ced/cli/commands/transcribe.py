@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ced.cli import options
+from ced.cli.options import plain
 from ced.errors import SettingsError
 from ced.settings import StreamSettings
+from ced.streaming.baseline import MAX_BEAM_SIZE
 
 if TYPE_CHECKING:
     from ced.model import Model
-
-MAX_BEAM_SIZE = 16
 
 
 @options.with_flags(loading=options.model_flags(), settings=options.recognition_flags())
@@ -24,15 +24,11 @@ def command(
     ],
     format: options.Format = None,
     output: options.OutputFile = None,
-    output_dir: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Write a file for each input into this folder.")
-    ] = None,
-    realtime: Annotated[bool, typer.Option("--realtime", help="Read at the pace of speech.")] = False,
-    offline: Annotated[bool, typer.Option("--offline", help="Use stock Whisper on 30 s windows.")] = False,
-    beam_size: Annotated[
-        int, typer.Option(metavar="N", min=1, max=MAX_BEAM_SIZE, help="Hypotheses kept by --offline.")
-    ] = 1,
-    quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress.")] = False,
+    output_dir: Annotated[Path | None, plain("Write a file for each input into this folder.", "DIR")] = None,
+    realtime: Annotated[bool, plain("Read at the pace of speech.", None, "--realtime")] = False,
+    offline: Annotated[bool, plain("Use stock Whisper on 30 s windows.", None, "--offline")] = False,
+    beam_size: Annotated[int, plain("Hypotheses kept by --offline.", "N", min=1, max=MAX_BEAM_SIZE)] = 1,
+    quiet: Annotated[bool, plain("Show no progress.", None, "--quiet", "-q")] = False,
     loading: options.Values,
     settings: options.Values,
 ) -> None:
@@ -45,8 +41,7 @@ def command(
     if realtime and offline:
         raise SettingsError("--realtime and --offline do not go together: offline Whisper is not live")
     StreamSettings.resolve(**settings)  # a slip in a flag does not wait for the model
-    chosen_format = destinations.choose_format(format, output)
-    targets = destinations.plan(files, chosen_format, output, output_dir)
+    chosen_format, targets = destinations.plan(files, format, output, output_dir)
 
     @cache
     def load_model() -> "Model":
@@ -56,11 +51,6 @@ def command(
             loaded.warm_up()
         return loaded
 
-    run = FileRun(
-        load_model,
-        settings | {"offline": offline, "beam_size": beam_size},
-        format=chosen_format,
-        realtime=realtime,
-        quiet=quiet,
-    )
+    keywords = settings | {"offline": offline, "beam_size": beam_size}
+    run = FileRun(load_model, keywords, format=chosen_format, realtime=realtime, quiet=quiet)
     raise typer.Exit(run.transcribe_all(files, targets))
