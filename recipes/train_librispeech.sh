@@ -9,7 +9,7 @@ shift
 data=(librispeech:train-clean-100 librispeech:train-clean-360 librispeech:train-other-500)
 
 # Download first, so that the training processes do not each try to.
-python -c 'import sys; from ced.evaluation.corpora import load_corpus; [*map(load_corpus, sys.argv[1:])]' \
+python -c 'import sys; from ced.data.corpora import load_corpus; [*map(load_corpus, sys.argv[1:])]' \
     "${data[@]}" librispeech:dev-other
 torchrun --standalone --nproc-per-node gpu -m ced train "${data[@]}" --dev librispeech:dev-other \
     --model "$model" --out "runs/${model##*/}" --minutes 360 --calibration-minutes 120 "$@"

@@ -135,6 +135,3 @@ def _help(setting: Setting) -> str:
     if setting.kind is not bool and setting.default not in (None, ""):
         sentences.append(f"Default: {setting.default}.")
     return " ".join(sentences)
-
-
-Prompt, EndpointMs, Vad = (recognition_flags()[name][0] for name in ("prompt", "endpoint_ms", "vad"))
