@@ -1,15 +1,11 @@
-"""The int8 path is near float32, and a row's result is its own."""
-
-import copy
+"""An int8 product is near float32, and a row's result is its own."""
 
 import pytest
 import torch
-from spoken import words
 from stock import stock_tiny
 
-from ced.decoding.offline.search import Search
-from ced.engine.eager import TokenRequest, decode_tokens
-from ced.engine.int8 import Int8Linear, frozen_linear, quantise
+from ced.engine.int8 import Int8Engine, Int8Linear, frozen_linear
+from ced.whisper.checkpoint import Checkpoint
 
 
 def random(*shape, seed=0):
@@ -42,28 +38,19 @@ def test_extreme_values_do_not_overflow():
     )
 
 
-def test_quantised_tiny_is_near_float32(clips):
-    stock, clip = stock_tiny(), clips["weather"]
-    quantised = stock._replace(network=copy.deepcopy(stock.network))
-    quantise(quantised.network, threads=1)
-    assert not any(isinstance(module, torch.nn.Linear) for module in quantised.network.modules())
-    states = quantised.encode(clip.samples)
-    assert row_errors(states, stock.encode(clip.samples)).median() < 0.15
-    search = Search(
-        *quantised, quantised.audio_cache(states), stock.tokenizer.prefix("en", [], timestamps=True)
-    )
-    assert words(stock.tokenizer.decode(search.beam(1).tokens)) == words(clip.text)
+def test_no_product_is_left_in_float32(tiny):
+    assert isinstance(engine := tiny.recogniser.engine, Int8Engine)
+    assert not any(isinstance(module, torch.nn.Linear) for module in engine.network.modules())
 
 
-def test_fused_decoder_blocks_are_near_the_reference(clips):
-    stock = stock_tiny()
-    quantised = copy.deepcopy(stock.network)
-    quantise(quantised, threads=1)
-    audio = stock.audio_cache(stock.encode(clips["weather"].samples))
-    tokens = stock.tokenizer.prefix("en", []) + stock.tokenizer.encode(" " + clips["weather"].text)
-    fused, reference = (
-        decode_tokens(network, [TokenRequest(stock.text_cache(), audio, 1500, tokens, 0, 8)], stock.heads)[0]
-        for network in (quantised, stock.network)
-    )
-    assert (fused.logits.softmax(1) - reference.logits.softmax(1)).abs().max() < 0.15
-    assert (fused.alignment - reference.alignment).abs().sum(2).mean() < 0.15
+def test_the_encoder_and_the_decoder_are_each_near_float32(clips):
+    stock, clip, checkpoint = stock_tiny(), clips["weather"], Checkpoint.open("tiny")
+    quantised = stock._replace(engine=Int8Engine(checkpoint.load_network(), checkpoint.alignment_heads()))
+    states = stock.encode(clip.samples)
+    assert row_errors(quantised.encode(clip.samples).hidden, states.hidden).median() < 0.15
+    audio = stock.audio_cache(states)
+    tokens = stock.tokenizer.prefix("en", []) + stock.tokenizer.encode(" " + clip.text)
+    ours, reference = (each.score(audio, tokens) for each in (quantised, stock))
+    probabilities = [torch.from_numpy(result.logits[-8:]).softmax(1) for result in (ours, reference)]
+    assert torch.sub(*probabilities).abs().max() < 0.15
+    assert abs(ours.attention - reference.attention)[-8:].sum(1).mean() < 0.15

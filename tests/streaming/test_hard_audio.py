@@ -157,9 +157,9 @@ def test_unbroken_speech_loses_and_doubles_no_word_at_a_seam(tiny, clips):
 
 def test_a_segment_is_cut_before_the_decoder_has_no_position_left(tiny, clips, monkeypatch):
     """English with room for 44 tokens stands in for a script that takes ten times as many."""
-    network = tiny.recogniser.network
-    decoder = replace(network.dimensions.decoder, positions=48)
-    monkeypatch.setattr(network, "dimensions", replace(network.dimensions, decoder=decoder))
+    engine = tiny.recogniser.engine
+    decoder = replace(engine.dimensions.decoder, positions=48)
+    monkeypatch.setattr(engine, "dimensions", replace(engine.dimensions, decoder=decoder))
     names = ["demo", "weather", "train", "kitchen"]
     audio = np.concatenate([without_pauses(clips[name].samples) for name in names])
     events = hear(tiny, audio)
@@ -202,9 +202,9 @@ def test_few_real_noises_are_announced_as_speech(tiny, speech_dir):
     assert sum(bool(only(SpeechStart, tiny.events(path, language="en"))) for path in noises) <= 11
 
 
-def held_bytes(stream):
+def held_bytes(stream, model):
     """Everything that can be reached from the stream, less the model that all streams share."""
-    seen, waiting, total = {id(stream.recogniser)}, [stream], 0
+    seen, waiting, total = {id(model.recogniser), id(model.recogniser.engine)}, [stream], 0
     while waiting:
         item = waiting.pop()
         if id(item) in seen or isinstance(item, type | ModuleType | FunctionType):
@@ -224,7 +224,7 @@ def hundred(tiny, clips):
     stream, events, sizes = tiny.stream(language="en", sample_rate=rate, latency="accurate"), [], []
     for _ in range(100):
         events += stream.feed(cycle)
-        sizes.append(held_bytes(stream))
+        sizes.append(held_bytes(stream, tiny))
     events += stream.finish()
     assert_contract(events, 100 * period / rate)
     return SimpleNamespace(events=events, sizes=sizes, period=period / rate, length=len(word) / rate)

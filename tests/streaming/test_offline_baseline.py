@@ -5,7 +5,6 @@ from itertools import repeat
 import numpy as np
 import pytest
 import soxr
-import torch
 from random_checkpoint import write_checkpoint
 from spoken import (
     RATE,
@@ -23,14 +22,14 @@ from stock import load_stock, stock_tiny
 
 from ced import AudioError, Commit, Done, Segment, SettingsError
 from ced.decoding.offline import window
-from ced.decoding.offline.search import Hypothesis
+from ced.decoding.offline.search import Attempt
+from ced.settings import StreamSettings
 from ced.streaming.baseline import baseline_events
 
-DEFAULTS = {"sample_rate": RATE, "language": "en", "prompt": None, "beam_size": 1}
 
-
-def events_of(blocks, stock=None, **settings):
-    return baseline_events(*(stock or stock_tiny()), blocks, **DEFAULTS | settings)
+def events_of(blocks, stock=None, *, language="en", beam_size=1, **given):
+    settings = StreamSettings.resolve(language=language, **given)
+    return baseline_events(*(stock or stock_tiny()), blocks, settings, beam_size)
 
 
 @pytest.fixture(scope="module")
@@ -55,8 +54,8 @@ def script(small, monkeypatch):
                 return None
             zero = tokenizer.first_timestamp
             tokens = (zero, *tokenizer.encode(text), zero + 1400, tokenizer.end_of_text)
-            attention = (torch.ones(1500),) * len(tokens)
-            return window.Reading(Hypothesis(tokens, (-0.1,) * len(tokens), attention), temperature)
+            attention = (np.ones(1500, np.float32),) * len(tokens)
+            return window.Reading(Attempt(tokens, (-0.1,) * len(tokens), attention), temperature)
 
         monkeypatch.setattr(window.Window, "read", read)
         monkeypatch.setattr(window.Window, "detect_language", lambda _: waiting[0][2:])
@@ -70,8 +69,10 @@ def test_long_audio_is_read_as_a_stream_with_one_encoder_pass_a_window(clips, mo
     parts = [part for name in names * 2 for part in (trimmed(clips[name].samples), silence(1.5))]
     audio, starts = np.concatenate(parts), np.cumsum([0, *map(len, parts)]) / RATE
     assert 35 < len(audio) / RATE < 55
-    passes, encode = [], window.encode_window
-    monkeypatch.setattr(window, "encode_window", lambda *given: passes.append(1) or encode(*given))
+    passes, encode = [], stock_tiny().engine.encode
+    monkeypatch.setattr(
+        stock_tiny().engine, "encode", lambda requests: passes.extend(requests) or encode(requests)
+    )
     blocks = iter(np.array_split(audio, 100))
     lazy = events_of(blocks, language=None)
     events = [next(lazy)]
@@ -117,9 +118,9 @@ def test_a_fault_in_the_source_keeps_the_text_so_far(clips):
     assert words(committed(events)) == words(clips["weather"].text)
 
 
-def test_nan_is_refused():
+def test_nan_is_refused(tiny):
     with pytest.raises(AudioError, match="NaN"):
-        list(events_of([np.full(100, np.nan, np.float32)]))
+        list(tiny.events([np.full(100, np.nan, np.float32)], offline=True))
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,9 @@ from spoken import RATE, assert_contract, committed, noise, only, silence, timed
 
 import ced
 from ced import AudioError, Commit, Configured, Done, Flushed, Partial, Segment, SettingsError, SpeechStart
+from ced.audio.io.pacing import LARGE_BLOCK_SECONDS
 from ced.events import event_from_dict
+from ced.streaming.transcriber import Transcriber
 
 
 @pytest.fixture(scope="module")
@@ -146,7 +148,7 @@ def test_offline_is_reached_through_the_model(tiny, clips):
 
 
 def test_done_repeats_only_the_end_of_a_long_transcript(tiny, clips, monkeypatch):
-    monkeypatch.setattr("ced.streaming.transcriber.MAX_DONE_CHARACTERS", 12)
+    monkeypatch.setattr("ced.streaming.writer.MAX_DONE_CHARACTERS", 12)
     events = list(tiny.events(clips["kitchen"].samples, language="en"))
     assert committed(events)[-12:] == events[-1].text != committed(events)
 
@@ -161,6 +163,26 @@ def test_a_stream_whose_step_raised_is_closed(tiny, sample, monkeypatch, fault):
     for use in (lambda: stream.feed(silence(1)), stream.flush, stream.configure, stream.finish):
         with pytest.raises(ced.StreamClosedError, match=fault.__name__):
             use()
+
+
+@pytest.mark.parametrize("fault", [MemoryError, KeyboardInterrupt])
+def test_commits_made_before_a_fault_come_out_ahead_of_it(tiny, sample, demo, monkeypatch, fault):
+    take, commits = Transcriber.take, []
+
+    def fail_after_two_commits(*given):
+        if len(commits) >= 2:
+            raise fault
+        events = yield from take(*given)
+        commits.extend(only(Commit, events))
+        return events
+
+    monkeypatch.setattr(Transcriber, "take", fail_after_two_commits)
+    events = []
+    with pytest.raises(fault):
+        events.extend(tiny.events(sample.samples))
+    assert only(Commit, events) == commits
+    assert events == demo[: len(events)]
+    assert only(Commit, demo)[len(commits)].audio_time < LARGE_BLOCK_SECONDS  # all in one block
 
 
 TURBO = {"mels": 128, "encoder_layers": 4, "decoder_layers": 1, "alignment_heads": [(0, 1)]}

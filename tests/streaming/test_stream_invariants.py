@@ -12,9 +12,11 @@ from spoken import RATE, committed, noise, only, silence, word_errors
 
 import ced
 from ced import Commit, Segment, SpeechStart
-from ced.engine import batching as stages
-from ced.engine.batching import StageError, decode_step, encode_step
+from ced.streaming.lanes import Lane
+from ced.streaming.scheduler import Scheduler, run_until_idle
+from ced.streaming.state import MAX_STEPS_AHEAD
 from ced.streaming.stream import Stream
+from ced.streaming.transcriber import Transcriber
 
 
 @pytest.fixture(scope="module")
@@ -26,18 +28,18 @@ def models(tiny):
 @pytest.fixture
 def observe(monkeypatch):
     """Feeds a new stream, and gives its events and each chunk's `(audio_time, committed states)`."""
-    states, hand_over = [], Stream.hand_over
+    states, take = [], Transcriber.take
 
-    def record(stream, step, keys_values):
-        if keys_values is not None:
-            states.append((step.audio_time, keys_values.clone()))
-        hand_over(stream, step, keys_values)
+    def record(transcriber, step, encoded):
+        if encoded is not None:
+            states.append((step.audio_time, encoded.keys_values.clone()))
+        return take(transcriber, step, encoded)
 
     def feed(model, samples, rate):
         states.clear()
         return model.stream(sample_rate=rate).feed(samples), list(states)
 
-    monkeypatch.setattr(Stream, "hand_over", record)
+    monkeypatch.setattr(Transcriber, "take", record)
     return feed
 
 
@@ -101,22 +103,21 @@ def queued_streams(model, clips):
     }
     streams = []
     for name, plan in plans.items():
-        streams.append(stream := model.stream(**plan))
+        streams.append(stream := model.stream_state(**plan))
         stream.put_audio(soxr.resample(clips[name].samples, RATE, stream.settings.sample_rate))
         stream.put_end()
     return streams
 
 
 def run_stages(streams, encoder_steps=1):
-    events = {stream: [] for stream in streams}
-    while not all(stream.finished for stream in streams):
-        assert any(stream.can_encode or stream.can_decode for stream in streams)
-        for _ in range(encoder_steps):
-            encode_step([stream for stream in streams if stream.can_encode])
-        ready = [stream for stream in streams if stream.can_decode]
-        for stream, fresh in zip(ready, decode_step(ready), strict=True):
-            events[stream] += fresh
-    return list(events.values())
+    """Each stream's events, or its fault. The encoder takes one chunk of each at a time."""
+    scheduler, updates = Scheduler(), [[] for _ in streams]
+    for stream, own in zip(streams, updates, strict=True):
+        scheduler.add(Lane(stream, own.append, paced=True))
+    while any([*(scheduler.step("encode") for _ in range(encoder_steps)), scheduler.step("decode")]):
+        pass
+    assert all(stream.finished or own[-1].fault for stream, own in zip(streams, updates, strict=True))
+    return [own[-1].fault or [event for update in own for event in update.events] for own in updates]
 
 
 @pytest.mark.parametrize("precision", ["int8", "fp32"])
@@ -132,17 +133,17 @@ def test_batched_stages_with_the_encoder_ahead_equal_solo(models, clips, precisi
 
 def test_chunks_encoded_at_once_equal_those_encoded_one_by_one(tiny, clips, monkeypatch):
     solo = [run_stages([stream])[0] for stream in queued_streams(tiny, clips)]
-    sizes, encode = [], stages.encode_chunks
-    monkeypatch.setattr(stages, "encode_chunks", lambda *given: sizes.append(len(given[1])) or encode(*given))
-    assert [stages.run_until_idle([stream])[0] for stream in queued_streams(tiny, clips)] == solo
-    assert max(sizes) == stages.MAX_STEPS_AHEAD
+    sizes, encode = [], tiny.recogniser.engine.encode
+    monkeypatch.setattr(
+        tiny.recogniser.engine, "encode", lambda batch: sizes.append(len(batch)) or encode(batch)
+    )
+    assert [list(run_until_idle([stream])) for stream in queued_streams(tiny, clips)] == solo
+    assert max(sizes) == MAX_STEPS_AHEAD
 
 
 def test_a_broken_stream_leaves_its_batch_unharmed(tiny, clips, monkeypatch):
     broken, *_, healthy = queued_streams(tiny, clips)
-    monkeypatch.setattr(broken, "chunk_request", lambda chunk: None)  # fails inside the shared pass
-    with pytest.raises(StageError) as raised:
-        for _ in range(4):
-            encode_step([broken, healthy])
-    assert list(raised.value.faults) == [broken]
-    assert run_stages([healthy]) == run_stages(queued_streams(tiny, clips)[-1:])
+    monkeypatch.setattr(broken, "_request", lambda chunk: None)  # fails inside the shared pass
+    fault, events = run_stages([broken, healthy])
+    assert isinstance(fault, AttributeError)
+    assert [events] == run_stages(queued_streams(tiny, clips)[-1:])

@@ -1,12 +1,8 @@
 """A transcript's words spell what its text does."""
 
-import numpy as np
 import pytest
 
 from ced import Commit, Transcript, Word
-from ced.decoding.live import _is_unfinished
-from ced.decoding.records import AudioContext
-from ced.text.words import split_pieces
 
 
 @pytest.mark.parametrize(
@@ -29,19 +25,3 @@ def test_late_signs_and_punctuation_join_their_word(commits, expected):
 def test_words_join_to_the_text(tiny, sample, offline):
     transcript = tiny.transcribe(sample.samples, language="en", offline=offline)
     assert " ".join(word.text for word in transcript.words) == transcript.text
-
-
-@pytest.mark.parametrize(
-    ("text", "voiced", "waits"),
-    [
-        (" 8%", False, True),
-        (" 8.", True, True),
-        (" 8.", False, False),
-        (" 8 cats", True, False),
-        (" cats", True, False),
-    ],
-)
-def test_a_number_waits_for_the_rest_of_itself(tiny, text, voiced, waits):
-    tokenizer = tiny.recogniser.tokenizer
-    pieces = split_pieces(tokenizer, tokenizer.encode(text))
-    assert _is_unfinished(pieces[0], pieces, AudioContext(50, 20, 20, np.full(70, voiced), 1.0)) == waits

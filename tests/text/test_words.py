@@ -1,14 +1,10 @@
 """Tokens become whole words, whole characters and times."""
 
-from itertools import combinations_with_replacement, pairwise
-
-import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from stock import stock_tiny
 
-from ced.decoding.timing import monotonic_starts, token_spans
 from ced.text.scripts import continues_word
 from ced.text.words import split_pieces
 
@@ -84,20 +80,3 @@ def test_what_continues_a_word():
     continuing = [(" win", "dy"), (" don", "'t"), (" 1", "0"), (" cafe", "\u0301")]
     apart = [(" win", " dy"), (" win", "."), (" dogs", "'"), ("日", "本"), ("", "a"), (" a", "")]
     assert [pair for pair in continuing + apart if continues_word(*pair)] == continuing
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_monotonic_starts_is_the_best_order_keeping_split(seed):
-    scores = np.random.default_rng(seed).random((4, 7))
-
-    def total(starts):
-        return sum(scores[row, start:stop].sum() for row, (start, stop) in enumerate(pairwise([*starts, 7])))
-
-    best = max(total([0, *cuts]) for cuts in combinations_with_replacement(range(8), 3))
-    assert total(monotonic_starts(scores)) == pytest.approx(best)
-
-
-def test_token_spans_leave_out_pauses():
-    alignment = np.full((2, 100), 1e-4)
-    alignment[0, 10:15] = alignment[1, 70:75] = 0.2
-    assert token_spans(alignment).tolist() == [[10, 14], [70, 74]]

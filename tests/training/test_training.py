@@ -15,9 +15,11 @@ from safetensors.torch import load_file, save_file
 from torch._subclasses import FakeTensorMode
 
 import ced
-from ced.decoding.commit.head import CommitHead, MarginRule
-from ced.engine.eager import encode_window
-from ced.support.resources import models_dir, samples_dir
+from ced.decoding.commit.head import CommitHead
+from ced.decoding.commit.margins import MarginRule
+from ced.engine.eager import EagerEngine
+from ced.engine.protocol import ChunkRequest
+from ced.support.resources import samples_dir
 from ced.training.calibration import fit_head, gather
 from ced.training.config import TrainingConfig, TrainingError
 from ced.training.data import load_data
@@ -29,7 +31,7 @@ from ced.training.examples import SECONDS_RANGE, Example, ExampleSource, Recordi
 from ced.training.run import train
 from ced.training.run_folder import RunFolder
 from ced.training.team import Team
-from ced.whisper.adapter import Adapter, read_metadata
+from ced.whisper.adapter import read_metadata
 from ced.whisper.checkpoint import Checkpoint
 from ced.whisper.silence import encode_silence
 
@@ -81,7 +83,9 @@ def test_a_folder_of_audio_gives_an_adapter_that_loads(config, adapter):
     adapted, stock = (
         ced.load(config.model, adapter=choice, precision="fp32") for choice in (adapter, "none")
     )
-    weights = [model.recogniser.network.encoder.blocks[0].attention.out.weight for model in (adapted, stock)]
+    weights = [
+        model.recogniser.engine.network.encoder.blocks[0].attention.out.weight for model in (adapted, stock)
+    ]
     assert not torch.equal(*weights)
     assert adapted.fingerprint != stock.fingerprint
 
@@ -206,15 +210,14 @@ def test_merged_weights_compute_what_was_trained(config):
     checkpoint = Checkpoint.open(config.model)
     merged = checkpoint.load_network()
     student = Student(checkpoint.load_network(), encode_silence(merged), rank=4, int8=False)
-    mel = torch.randn(80, 40)
+    request = ChunkRequest(None, torch.randn(80, 40).numpy(), 0, 20, 20)
     with torch.no_grad():
         for parameter in student.trainable().values():
             parameter.normal_(std=0.1)
         student.set_strength(0.7)
         student.adapter("", "").merge_into(merged)
-        torch.testing.assert_close(
-            encode_window(merged, mel), encode_window(student.network, mel), atol=1e-4, rtol=0
-        )
+    states = [EagerEngine(network, {}).encode([request])[0].hidden for network in (merged, student.network)]
+    torch.testing.assert_close(*states, atol=1e-4, rtol=0)
 
 
 @pytest.fixture(scope="module")
@@ -223,23 +226,23 @@ def tiny_trainer(config):
 
 
 def test_training_brings_real_weights_nearer_the_teacher(tiny_trainer, clips):
-    lessons = tiny_trainer.teacher.teach([Example(clips["weather"].samples, None, chunk=8, look_ahead=0)])
-    assert "weather" in tiny_trainer.tokenizer.decode(lessons[0].tokens)
-    before = tiny_trainer.validate([lessons])
+    batch = tiny_trainer.teacher.teach([Example(clips["weather"].samples, None, chunk=8, look_ahead=0)])
+    assert "weather" in tiny_trainer.tokenizer.decode(batch[0].tokens)
+    before = tiny_trainer.validate([batch])
     for step in range(8):
-        tiny_trainer.learn(lessons, step, 0.0, np.random.default_rng(step))
-    after = tiny_trainer.validate([lessons])
+        tiny_trainer.learn(batch, step, 0.0, np.random.default_rng(step))
+    after = tiny_trainer.validate([batch])
     assert after["states"] < 0.9 * before["states"]
     assert after["edge"] < before["edge"]
 
 
 def test_a_row_is_told_to_wait_only_for_a_word_past_its_edge(tiny_trainer, sample):
-    lesson = tiny_trainer.teacher.teach([Example(sample.samples, "en", chunk=16, look_ahead=8)])[0]
-    rows = plan_rows(lesson, tiny_trainer.tokenizer, np.random.default_rng(0))
+    targets = tiny_trainer.teacher.teach([Example(sample.samples, "en", chunk=16, look_ahead=8)])[0]
+    rows = plan_rows(targets, tiny_trainer.tokenizer, np.random.default_rng(0))
     waiting = rows.branch[rows.branch_waits > 0.5]
-    onsets = np.append(lesson.spans[:, 0], len(lesson.states))
+    onsets = np.append(targets.spans[:, 0], len(targets.states))
     assert len(waiting) >= 5
-    assert (onsets[rows.positions[waiting] - len(lesson.prefix) + 1] >= rows.frames[waiting].numpy()).all()
+    assert (onsets[rows.positions[waiting] - len(targets.prefix) + 1] >= rows.frames[waiting].numpy()).all()
     for row, sees in enumerate(rows.mask):
         assert sorted(rows.positions[sees].tolist()) == list(range(rows.positions[row] + 1))
 
@@ -268,42 +271,7 @@ def test_the_head_learns_calibrated_probabilities():
     generator = torch.Generator().manual_seed(0)
     features = 5 + 3 * torch.randn(4000, 3, generator=generator)
     truth = torch.sigmoid(features[:, 0] - 4)
-    head = CommitHead(fit_head(features, torch.bernoulli(truth, generator=generator), seed=0))
+    weights = fit_head(features, torch.bernoulli(truth, generator=generator), seed=0)
+    head = CommitHead({name: tensor.numpy() for name, tensor in weights.items()})
     predicted = torch.tensor([head.survival(row) for row in features[:300].numpy()])
     assert (predicted - truth[:300]).abs().mean() < 0.03
-
-
-@pytest.mark.parametrize("size", ["tiny", "base"])
-def test_shipped_adapters_open_whole(size):
-    shipped = Adapter.read(models_dir() / f"whisper-{size}.safetensors")
-    assert shipped.checkpoint_name == size
-    assert shipped.lora and shipped.commit_head
-
-
-@pytest.mark.parametrize("size", ["tiny", "base"])
-@pytest.mark.parametrize("share", [0.02, 0.5, 1])
-def test_one_changed_bit_in_a_shipped_adapter_is_refused(tmp_path, size, share):
-    content = bytearray((models_dir() / f"whisper-{size}.safetensors").read_bytes())
-    content[int(share * (len(content) - 1))] ^= 1
-    (tmp_path / "changed").write_bytes(content)
-    with pytest.raises(ced.ModelError, match="damaged: its checksum"):
-        Adapter.read(tmp_path / "changed")
-
-
-def test_an_adapter_without_a_checksum_loads(tmp_path):
-    shipped = models_dir() / "whisper-tiny.safetensors"
-    metadata = read_metadata(shipped)
-    del metadata["checksum"], metadata["checkpoint_fingerprint_bf16"]
-    save_file(load_file(shipped), tmp_path / "plain", metadata)
-    assert ced.load("tiny", adapter=tmp_path / "plain", precision="fp32").adapter_name == "plain"
-
-
-def test_fingerprints_in_stored_results_still_match(tiny):
-    assert tiny.checkpoint_fingerprint == "d26496e2d5d1f31d5f4b94dee59231b3"
-    assert tiny.fingerprint == "63e3c93cdbfb7c56dd0902db7ad8b4eb"
-
-
-def test_the_shipped_adapter_is_the_default_and_offline_ignores_it(tiny, sample):
-    assert tiny.adapter_name == "whisper-tiny"
-    stock = ced.load("tiny", adapter="none")
-    assert tiny.transcribe(sample.samples, offline=True) == stock.transcribe(sample.samples, offline=True)

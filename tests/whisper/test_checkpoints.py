@@ -13,12 +13,10 @@ from random_checkpoint import write_checkpoint
 from safetensors.torch import load_file, save_file
 from stock import load_stock, stock_tiny
 
-from ced import ModelError, SettingsError
-from ced.text.languages import resolve_language
-from ced.text.tokenizer import Tokenizer
-from ced.whisper.vocabulary import load_tokenizer
+from ced import ModelError
 from ced.whisper.checkpoint import Checkpoint, fingerprint
 from ced.whisper.hub import find_checkpoint
+from ced.whisper.vocabulary import load_tokenizer
 
 
 def edit_json(path, **changes):
@@ -112,7 +110,7 @@ def test_uncached_model_without_a_network_says_so(tmp_path):
 def test_fingerprint_follows_the_weights_and_not_their_format(tmp_path):
     shapes = [{}, {"shards": 2}, BIN, {"dtype": torch.float16}, {"seed": 1}]
     folders = [write_checkpoint(tmp_path / str(index), **shape) for index, shape in enumerate(shapes)]
-    *same, other = [fingerprint(load_stock(folder).network) for folder in folders]
+    *same, other = [fingerprint(Checkpoint.open(folder).load_network()) for folder in folders]
     assert len(set(same)) == 1
     assert other not in same
 
@@ -125,28 +123,3 @@ def test_vocabulary_files_serve_without_tokenizer_json(tmp_path):
     assert tokenizer.encode(" Grüße, 世界") == expected.encode(" Grüße, 世界")
     assert tokenizer.prefix("de", [1]) == expected.prefix("de", [1])
     assert (tokenizer.end_of_text, tokenizer.languages) == (expected.end_of_text, expected.languages)
-
-
-def test_a_prompt_cannot_hold_special_tokens():
-    tokenizer = stock_tiny().tokenizer
-    tokens = tokenizer.encode("<|endoftext|><|de|>\ud800")
-    assert max(tokens) < tokenizer.end_of_text
-    assert tokenizer.decode(tokens) == "<|endoftext|><|de|>"
-
-
-def test_english_only_checkpoint_has_no_language_token(tmp_path):
-    tokenizer = load_tokenizer(Checkpoint.open(write_checkpoint(tmp_path, multilingual=False)))
-    assert tokenizer.prefix("en", []) == [tokenizer.start_of_transcript, tokenizer.no_timestamps]
-    assert resolve_language(None, tokenizer.languages) == "en"
-    with pytest.raises(SettingsError, match="only 'en'"):
-        resolve_language("de", tokenizer.languages)
-
-
-def test_languages_are_read_as_people_write_them():
-    known = stock_tiny().tokenizer.languages
-    written = {"en": "en", "en-US": "en", "pt_BR": "pt", " German ": "de", "zh-Hans-CN": "zh", "nb": "no"}
-    assert len(known) == 99
-    assert {name: resolve_language(name, known) for name in written} == written
-    assert resolve_language("auto", known) is resolve_language(None, known) is None
-    with pytest.raises(SettingsError, match="unknown language 'klingon'"):
-        resolve_language("klingon", known)

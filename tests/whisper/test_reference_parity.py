@@ -42,7 +42,7 @@ def test_log_mel(sample, mels, repeats):
 
 def test_encoder_states(states):
     ours, theirs = states
-    torch.testing.assert_close(ours, theirs.last_hidden_state[0], atol=5e-3, rtol=0)
+    torch.testing.assert_close(ours.hidden, theirs.last_hidden_state[0], atol=5e-3, rtol=0)
 
 
 def test_logits(reference, states, sample):
@@ -51,7 +51,7 @@ def test_logits(reference, states, sample):
         sample.text
     )
     expected = reference(encoder_outputs=theirs, decoder_input_ids=torch.tensor([tokens])).logits[0]
-    torch.testing.assert_close(
+    np.testing.assert_allclose(
         stock.score(stock.audio_cache(ours), tokens).logits, expected, atol=5e-3, rtol=0
     )
 
@@ -91,9 +91,9 @@ def test_other_shapes_and_formats(tmp_path, shape):
     folder = write_checkpoint(tmp_path, **SHAPES[shape])
     stock, samples = load_stock(folder), noise(2, 0.1)
     tokens = stock.tokenizer.prefix("en", []) + stock.tokenizer.encode(" any text")
-    mel = reference_mel(samples, stock.network.dimensions.mels)
+    mel = reference_mel(samples, stock.engine.dimensions.mels)
     expected = reference_model(folder)(mel, decoder_input_ids=torch.tensor([tokens]))
     ours = stock.encode(samples)
-    torch.testing.assert_close(ours, expected.encoder_last_hidden_state[0], atol=1e-3, rtol=0)
+    torch.testing.assert_close(ours.hidden, expected.encoder_last_hidden_state[0], atol=1e-3, rtol=0)
     logits = stock.score(stock.audio_cache(ours), tokens).logits
-    torch.testing.assert_close(logits, expected.logits[0], atol=1e-3, rtol=0)
+    np.testing.assert_allclose(logits, expected.logits[0], atol=1e-3, rtol=0)

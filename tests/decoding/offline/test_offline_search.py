@@ -2,16 +2,20 @@
 
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from random_checkpoint import write_checkpoint
 from spoken import noise
 from stock import load_stock, stock_tiny
 
+from ced.decoding.filters import Row
+from ced.decoding.greedy import distribution
 from ced.decoding.offline.phrases import settled_part
-from ced.decoding.offline.rules import next_log_probs
-from ced.decoding.offline.search import Hypothesis, Search
+from ced.decoding.offline.search import Attempt, Search, offline_rules
 from ced.decoding.offline.window import Window
+from ced.decoding.records import AudioContext
+from ced.decoding.timing import SINK_FRAMES
 
 
 @pytest.fixture(scope="module")
@@ -25,6 +29,14 @@ def heard(clips):
     audio = stock.audio_cache(stock.encode(clips["kitchen"].samples))
     prefix = stock.tokenizer.prefix("en", [], timestamps=True)
     return SimpleNamespace(stock=stock, audio=audio, prefix=prefix, search=Search(*stock, audio, prefix))
+
+
+def next_log_probs(tokenizer, tokens, logits):
+    row = Row(tokens, (), 0, AudioContext.whole(1500))
+    contenders, probabilities = distribution(offline_rules(tokenizer), logits.copy(), row)
+    log_probs = np.full(len(logits), -np.inf)
+    log_probs[contenders] = np.log(probabilities)
+    return log_probs
 
 
 def spell(tokenizer, *parts):
@@ -50,18 +62,18 @@ def spell(tokenizer, *parts):
 )
 def test_timestamps_come_in_rising_pairs(small, so_far, text, end, timestamps):
     tokenizer = small.tokenizer
-    logits = torch.zeros(small.network.dimensions.vocabulary)
+    logits = np.zeros(small.engine.dimensions.vocabulary, np.float32)
     logits[tokenizer.first_timestamp :] = -20
-    allowed = next_log_probs(tokenizer, spell(tokenizer, *so_far), logits).isfinite()
+    allowed = np.isfinite(next_log_probs(tokenizer, spell(tokenizer, *so_far), logits))
     assert allowed[: tokenizer.end_of_text].tolist() == [text] * tokenizer.end_of_text
     assert allowed[tokenizer.end_of_text] == end
     assert not allowed[tokenizer.end_of_text + 1 : tokenizer.first_timestamp].any()
-    assert allowed[tokenizer.first_timestamp :].nonzero()[:, 0].tolist() == list(timestamps)
+    assert allowed[tokenizer.first_timestamp :].nonzero()[0].tolist() == list(timestamps)
 
 
 def test_timestamps_together_outweigh_a_likelier_word(small):
     tokenizer = small.tokenizer
-    logits = torch.zeros(small.network.dimensions.vocabulary)
+    logits = np.zeros(small.engine.dimensions.vocabulary, np.float32)
     logits[5] = 3
     assert next_log_probs(tokenizer, spell(tokenizer, 0, "a"), logits).argmax() > tokenizer.first_timestamp
 
@@ -96,7 +108,7 @@ def test_forked_caches_give_the_scores_and_attention_of_one_pass(small, how):
     prefix = small.tokenizer.prefix("de", small.tokenizer.encode("x" * 420), timestamps=True)
     search = Search(*small, audio, prefix)
     search.beam(2)  # an earlier search must leave the prefix as it was
-    found = search.beam(4) if how == "beam" else search.sample(1.0, 4, torch.Generator().manual_seed(0))
+    found = search.beam(4) if how == "beam" else search.sample(1.0, 4, np.random.default_rng(0))
     tokens = found.tokens
     whole = small.score(audio, [*prefix, *tokens[:-1]])
     logits = whole.logits[-len(tokens) :]
@@ -104,8 +116,11 @@ def test_forked_caches_give_the_scores_and_attention_of_one_pass(small, how):
         next_log_probs(small.tokenizer, tokens[:row], own)[tokens[row]] for row, own in enumerate(logits)
     ]
     assert len(tokens) > 3
-    torch.testing.assert_close(torch.tensor(found.log_probs), torch.stack(scores), atol=1e-4, rtol=0)
-    torch.testing.assert_close(torch.stack(found.attention), whole.alignment.mean(0)[-len(tokens) :])
+    np.testing.assert_allclose(found.log_probs, scores, atol=1e-4, rtol=0)
+    attention = np.stack(found.attention)[:, SINK_FRAMES:]
+    np.testing.assert_allclose(
+        attention, whole.attention[-len(tokens) :, SINK_FRAMES:], atol=1e-5, rtol=1.3e-6
+    )
 
 
 def test_wider_beam_finds_a_likelier_transcript(small):
@@ -128,13 +143,13 @@ GOOD, UNLIKELY, WORSE, LOOP = ("fine", -0.3), ("hmm", -1.2), ("eh", -2.0), ("aga
     ],
 )
 def test_loops_and_unlikely_text_are_tried_again_hotter(small, monkeypatch, attempts, no_speech, expected):
-    def hypothesis(text, log_prob):
-        return Hypothesis(tuple(small.tokenizer.encode(text)), (log_prob,))
+    def attempt_of(text, log_prob):
+        return Attempt(tuple(small.tokenizer.encode(text)), (log_prob,))
 
     waiting = list(attempts)
 
     def attempt(*_):
-        return hypothesis(*waiting.pop(0))
+        return attempt_of(*waiting.pop(0))
 
     scripted = SimpleNamespace(no_speech_probability=no_speech, beam=attempt, sample=attempt)
     monkeypatch.setattr("ced.decoding.offline.window.Search", lambda *_: scripted)
@@ -143,7 +158,7 @@ def test_loops_and_unlikely_text_are_tried_again_hotter(small, monkeypatch, atte
     if expected is None:
         assert reading is None
     else:
-        assert (reading.hypothesis, reading.temperature) == (hypothesis(*expected[0]), expected[1])
+        assert (reading.attempt, reading.temperature) == (attempt_of(*expected[0]), expected[1])
 
 
 def test_fallback_is_seeded(small):
@@ -151,10 +166,11 @@ def test_fallback_is_seeded(small):
     search = Search(
         *small, small.audio_cache(small.encode(noise(1, 0.1))), small.tokenizer.prefix("en", previous)
     )
-    draws = {search.sample(1.0, 1, torch.Generator().manual_seed(seed)).tokens for seed in (0, 0, 1)}
+    draws = {search.sample(1.0, 1, np.random.default_rng(seed)).tokens for seed in (0, 0, 1)}
     assert len(draws) == 2
-    before = torch.get_rng_state()
+    before, numpy_before = torch.get_rng_state(), np.random.get_state()
     first, second = (window.read("en", previous, 1) for _ in range(2))
     assert first.temperature == 1.0
-    assert first.hypothesis.tokens == second.hypothesis.tokens
+    assert first.attempt.tokens == second.attempt.tokens
     assert torch.equal(torch.get_rng_state(), before)
+    np.testing.assert_equal(np.random.get_state(), numpy_before)

@@ -1,0 +1,113 @@
+"""What the commit rule makes of a policy's trust. The edge is at frame 200."""
+
+from dataclasses import dataclass
+
+import pytest
+from scripted import heard, piece, proposal
+
+from ced.decoding.commit.rule import CommitRule, before_echo, is_unfinished
+
+PAUSED = 185  # the voice ends here, just long enough ago
+SENTENCE = [(" the", 20), (" cat", 40), ("s", 50), (",", 60), (" sat", 80), (".", 100)]
+
+
+@dataclass
+class Trusting:
+    words: int
+
+    def settle(self, words, heard, risk, final):
+        return [1 - risk] * (len(words) if final else min(self.words, len(words)))
+
+
+def committed(tokens, trusted, voiced=None, before=(), is_sure=True, final=False, cutting=False):
+    offered = proposal(*tokens, committed=before)
+    rule = CommitRule(Trusting(trusted), 0.25)
+    count, confidences = rule.decide(
+        offered, heard(200, voiced), is_sure=is_sure, final=final, cutting=cutting
+    )
+    pieces = offered.take(count, confidences)
+    assert confidences == [0.75] * sum(each.is_word for each in pieces)
+    return "".join(each.text for each in pieces)
+
+
+@pytest.mark.parametrize(("trusted", "text"), [(0, ""), (1, " the"), (2, " the cats"), (3, " the cats, sat")])
+@pytest.mark.parametrize("voiced", [None, PAUSED])
+def test_whole_words_are_committed_and_punctuation_waits_for_the_word_after_it(trusted, text, voiced):
+    assert committed(SENTENCE, trusted, voiced) == text
+
+
+def test_no_word_is_committed_until_the_language_is_sure():
+    assert committed(SENTENCE, 3, is_sure=False) == ""
+
+
+def test_a_final_step_commits_all():
+    assert committed(SENTENCE, 0, final=True) == " the cats, sat."
+    assert committed([(" 8", 190), (" 8", 195)], 0, final=True) == " 8 8"
+
+
+@pytest.mark.parametrize("how", [{"final": True}, {"cutting": True, "voiced": PAUSED}])
+def test_punctuation_alone_needs_a_word_before_it(how):
+    assert committed([(".", 100)], 0, before=[piece(" sat", 70, 80)], **how) == "."
+    assert committed([(".", 100)], 0, **how) == ""
+
+
+@pytest.mark.parametrize(
+    ("trusted", "voiced", "text"),
+    [
+        (0, None, ""),
+        (2, None, " the cats,"),
+        (3, PAUSED + 1, " the cats, sat"),
+        (3, PAUSED, " the cats, sat."),
+    ],
+)
+def test_a_cut_takes_the_punctuation_that_a_word_or_a_pause_follows(trusted, voiced, text):
+    assert committed(SENTENCE, trusted, voiced, cutting=True) == text
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "waits"),
+    [
+        *[(150, 161, True), (150, 162, False)],  # how far apart the two were heard
+        *[(100, 189, True), (100, 188, False)],  # how near the edge the second was
+        *[(145, 151, True), (145, 150, False)],  # how long it has waited
+    ],
+)
+def test_a_repeated_word_waits_for_audio_of_its_own(first, second, waits):
+    pending = proposal((" Cat", first), (" cat", second), (" sat", 195))
+    assert len(before_echo(pending, heard())) == (1 if waits else 3)
+    after_commit = proposal(
+        (" cat", second), committed=[piece(" Cat", first, first), piece(",", first, first)]
+    )
+    assert len(before_echo(after_commit, heard())) == (0 if waits else 1)
+
+
+def test_only_the_same_word_straight_after_is_an_echo():
+    assert committed([(" cat", 190), (" sat", 192), (" cat", 194)], 3) == " cat sat cat"
+    assert committed([(" cat", 190), (" cat", 192), (" sat", 194)], 3) == " cat"
+
+
+@pytest.mark.parametrize(
+    ("tokens", "voiced", "waits"),
+    [
+        ([" 8", "%"], 0, True),
+        ([" cat", "%", " sat"], 0, True),
+        ([" 8", "."], None, True),
+        ([" 8", "."], PAUSED + 1, True),
+        ([" 8", "."], PAUSED, False),
+        ([" 8", " cat", "s"], None, False),
+        ([" cat", "s"], None, False),
+    ],
+)
+def test_a_number_waits_for_the_rest_of_itself(tokens, voiced, waits):
+    offered = proposal(*((text, 20 + 20 * index) for index, text in enumerate(tokens)))
+    assert is_unfinished(offered, 0, heard(200, voiced)) == waits
+
+
+@pytest.mark.parametrize(("trusted", "text"), [(2, " the"), (3, " the"), (4, " the 8% 8% sat")])
+def test_a_sign_and_its_word_are_committed_with_the_word_after_them(trusted, text):
+    tokens = [(" the", 20), (" 8", 40), ("%", 50), (" 8", 80), ("%", 90), (" sat", 110)]
+    assert committed(tokens, trusted) == text
+
+
+def test_a_committed_word_cannot_grow():
+    assert committed([("s", 50), (" sat", 80)], 1, before=[piece(" cat", 30, 40)]) == " sat"

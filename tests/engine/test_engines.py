@@ -1,0 +1,253 @@
+"""What every engine must do. States and caches are opaque, so they are judged by what the decoder says."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+import torch
+from random_checkpoint import write_checkpoint
+from spoken import noise, words
+from stock import Stock, stock_tiny
+from transformers import WhisperForConditionalGeneration
+
+from ced.audio.mel import samples_needed, segment_mel, window_mel
+from ced.audio.units import FRAME_SAMPLES, WINDOW_FRAMES
+from ced.decoding.offline.search import Search
+from ced.engine.eager import EagerEngine
+from ced.engine.int8 import Int8Engine
+from ced.engine.protocol import ChunkRequest, Engine, TokenRequest
+from ced.whisper.checkpoint import Checkpoint
+from ced.whisper.silence import encode_silence
+
+
+class Kind(NamedTuple):
+    make: Callable[..., Engine]  # from a network, its alignment heads and a silence memory
+    error: float  # how far its number format may move the small checkpoint's logits, whose deviation is 1
+
+
+ENGINES = {
+    "eager": Kind(EagerEngine, error=1e-4),
+    "int8": Kind(Int8Engine, error=0.25),
+}
+
+ROUNDING = 1e-4
+FRAMES = 100
+# It grows louder, so that a level or a scale taken from later audio would show.
+AUDIO = noise(2.1, 0.3) * np.geomspace(1e-5, 1, 33_600, dtype=np.float32)
+OTHER_AUDIO = noise(2.1, 0.5, seed=1)
+TOKENS = [257, 258, 262, 70, 71, 72, 73, 74]
+
+
+def build(make, checkpoint, *strides):
+    network = checkpoint.load_network()
+    return make(network, checkpoint.alignment_heads(), encode_silence(network).shortened(*strides))
+
+
+@pytest.fixture(scope="module")
+def small(tmp_path_factory):
+    torch.set_num_threads(1)
+    return Checkpoint.open(write_checkpoint(tmp_path_factory.mktemp("small")))
+
+
+@pytest.fixture(scope="module", params=ENGINES)
+def kind(request):
+    return ENGINES[request.param]
+
+
+@pytest.fixture(scope="module", params=[(1, 1), (12, 6)], ids=["full silence", "short silence"])
+def strides(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def engine(kind, small, strides):
+    return build(kind.make, small, *strides)
+
+
+def chunks(engine, samples, chunk=16, look_ahead=12, frames=FRAMES):
+    """One stream's requests. Each is given all the audio, and must take no more than its own."""
+    cache, mel = engine.encoder_cache(frames), segment_mel(samples, engine.dimensions.mels)
+    return [
+        ChunkRequest(cache, mel, start, min(start + chunk, frames), min(start + chunk + look_ahead, frames))
+        for start in range(0, frames, chunk)
+    ]
+
+
+def commit(engine, requests, states):
+    audio = engine.audio_cache(requests[-1].commit)
+    for request, own in zip(requests, states, strict=True):
+        engine.commit(own, audio, request.start)
+    return audio
+
+
+def hear(engine, *how):
+    """The audio cache of a stream that was encoded alone, chunk by chunk."""
+    requests = chunks(engine, *how)
+    return commit(engine, requests, [engine.encode([request])[0] for request in requests])
+
+
+def reading(engine, audio, frames=FRAMES, tokens=TOKENS):
+    return TokenRequest(engine.text_cache(len(tokens)), audio, frames, tokens, 0, len(tokens))
+
+
+def read(engine, *what):
+    return engine.decode([reading(engine, *what)])[0]
+
+
+def distance(first, second):
+    assert (first.logits.shape, first.attention.shape) == (second.logits.shape, second.attention.shape)
+    return np.max([abs(first.logits - second.logits).max(), abs(first.attention - second.attention).max()])
+
+
+def test_a_result_has_the_last_rows_and_the_committed_frames(engine):
+    audio = hear(engine, AUDIO)
+    [result] = engine.decode([TokenRequest(engine.text_cache(20), audio, 40, TOKENS, 0, 3)])
+    assert result.logits.shape == (3, engine.dimensions.vocabulary) and result.attention.shape == (3, 40)
+    assert result.logits.dtype == result.attention.dtype == np.float32
+    np.testing.assert_allclose(result.logits, read(engine, audio, 40).logits[-3:], atol=ROUNDING, rtol=0)
+    assert result.attention.min() >= 0
+    assert result.attention.sum(1).max() < 0.9  # the rest is on the silence memory
+
+
+@pytest.mark.parametrize("step", [(8, 0), (16, 12), (8, 64)])
+def test_chunk_by_chunk_equals_several_at_once(engine, step):
+    requests = chunks(engine, AUDIO, *step)
+    at_once = commit(engine, requests, engine.encode(requests))
+    assert distance(read(engine, at_once), read(engine, hear(engine, AUDIO, *step))) < ROUNDING
+
+
+def test_batched_chunks_equal_solo(engine):
+    streams = [(AUDIO, 20, 4), (OTHER_AUDIO, 20, 30)]
+    requests = [chunks(engine, *how) for how in streams]
+    together = zip(*map(engine.encode, zip(*requests, strict=True)), strict=True)
+    for how, own, states in zip(streams, requests, together, strict=True):
+        assert (
+            distance(read(engine, commit(engine, own, states)), read(engine, hear(engine, *how))) < ROUNDING
+        )
+
+
+def test_batched_tokens_equal_solo(engine):
+    streams = [
+        (hear(engine, AUDIO), 40, TOKENS),
+        (hear(engine, OTHER_AUDIO), 90, [1]),
+        (hear(engine, AUDIO),),
+    ]
+    together = engine.decode([reading(engine, *what) for what in streams])
+    for what, result in zip(streams, together, strict=True):
+        assert distance(result, read(engine, *what)) < ROUNDING
+
+
+@pytest.mark.parametrize(("chunk", "look_ahead"), [(8, 0), (16, 12)])
+def test_states_hear_their_look_ahead_and_nothing_later(engine, chunk, look_ahead):
+    def first_chunks(changed_from):
+        samples = np.concatenate([AUDIO[:changed_from], OTHER_AUDIO])
+        return read(engine, hear(engine, samples, chunk, look_ahead), 3 * chunk)
+
+    needed, original = samples_needed(3 * chunk + look_ahead), first_chunks(len(AUDIO))
+    assert distance(first_chunks(needed), original) == 0
+    assert distance(first_chunks(needed - FRAME_SAMPLES), original) > 0
+
+
+def test_states_hear_the_chunks_before_them(engine):
+    def last_chunk_after(samples):
+        """The same last chunk, behind this past in the encoder and the same past in the decoder."""
+        *past, last = chunks(engine, samples)
+        engine.encode(past)
+        request = ChunkRequest(last.cache, segment_mel(AUDIO, 80), last.start, last.commit, last.stop)
+        engine.commit(engine.encode([request])[0], audio := hear(engine, AUDIO), last.start)
+        return read(engine, audio)
+
+    assert distance(last_chunk_after(AUDIO), last_chunk_after(OTHER_AUDIO)) > 0
+
+
+def test_uncommitted_states_change_no_logit(engine):
+    def score(changed_from):
+        audio = hear(engine, AUDIO)
+        [other] = engine.encode(chunks(engine, OTHER_AUDIO, 50, 0, 50))
+        engine.commit(other, audio, changed_from)
+        return read(engine, audio, 40)
+
+    original = read(engine, hear(engine, AUDIO), 40)
+    assert distance(score(40), original) == 0
+    assert abs(score(39).logits - original.logits).max() > ROUNDING
+
+
+def test_tokens_one_by_one_and_in_company_equal_one_pass(engine, kind):
+    audio, text = hear(engine, AUDIO), engine.text_cache(len(TOKENS))
+    whole = read(engine, audio, 40)
+    for position, token in enumerate(TOKENS):
+        company = reading(engine, audio, 90, [1, 2, 3])
+        _, own = engine.decode([company, TokenRequest(text, audio, 40, [token], position)])
+        np.testing.assert_allclose(own.logits[0], whole.logits[position], atol=kind.error, rtol=0)
+        np.testing.assert_allclose(own.attention[0], whole.attention[position], rtol=kind.error)
+
+
+def test_a_chunk_can_be_run_again(engine):
+    requests = chunks(engine, AUDIO)
+    states = [[engine.encode([request])[0] for _ in range(2)][1] for request in requests]
+    assert distance(read(engine, commit(engine, requests, states)), read(engine, hear(engine, AUDIO))) == 0
+
+
+def test_tokens_can_be_run_again_over_a_wrong_draft(engine):
+    audio, text = hear(engine, AUDIO), engine.text_cache(20)
+    engine.decode([TokenRequest(text, audio, 40, TOKENS[:4], 0)])
+    request = TokenRequest(text, audio, 40, TOKENS[4:], 4, 2)
+    [first] = engine.decode([request])
+    engine.decode([TokenRequest(text, audio, FRAMES, [9] * 12, 4)])
+    assert distance(engine.decode([request])[0], first) == 0
+
+
+def test_a_result_is_the_callers_own(engine):
+    request = reading(engine, hear(engine, AUDIO))
+    [first] = engine.decode([request])
+    first.logits[:] = first.attention[:] = -1
+    [second] = engine.decode([request])
+    assert (first.logits == -1).all() and (first.attention == -1).all()
+    assert second.attention.min() >= 0
+
+
+def test_copied_text_goes_on_as_its_source_does_and_apart_from_it(engine):
+    audio, source, copy = hear(engine, AUDIO), engine.text_cache(8), engine.text_cache(20)
+
+    def run(text, tokens, position):
+        return engine.decode([TokenRequest(text, audio, 40, tokens, position)])[0]
+
+    run(source, TOKENS[:5], 0)
+    run(copy, [9] * 8, 0)
+    engine.copy_text(source, copy, 5)
+    expected = run(source, TOKENS[5:], 5)
+    assert distance(run(source, [9] * 8, 0), expected) > 0.1
+    assert distance(run(copy, TOKENS[5:], 5), expected) == 0
+
+
+def test_with_no_cache_it_is_stock_whisper(engine, kind, small):
+    mel = window_mel(AUDIO, 80)
+    request = ChunkRequest(None, mel, 0, WINDOW_FRAMES, WINDOW_FRAMES)
+    ours = read(engine, commit(engine, [request], engine.encode([request])), WINDOW_FRAMES)
+    stock = WhisperForConditionalGeneration.from_pretrained(small.folder).requires_grad_(False)
+    expected = stock(torch.from_numpy(mel)[None], decoder_input_ids=torch.tensor([TOKENS])).logits[0]
+    np.testing.assert_allclose(ours.logits, expected, atol=kind.error, rtol=0)
+
+
+def test_a_stream_is_near_the_reference(engine, kind, small, strides):
+    ours, reference = (
+        read(each, hear(each, AUDIO), 40) for each in (engine, build(EagerEngine, small, *strides))
+    )
+    np.testing.assert_allclose(ours.logits, reference.logits, atol=kind.error, rtol=0)
+    np.testing.assert_allclose(ours.attention, reference.attention, rtol=kind.error)
+
+
+def test_real_weights_hear_real_speech_as_the_reference_does(kind, clips):
+    checkpoint, tokenizer, clip = Checkpoint.open("tiny"), stock_tiny().tokenizer, clips["weather"]
+    tested = Stock(kind.make(checkpoint.load_network(), checkpoint.alignment_heads()), tokenizer)
+    audio = tested.audio_cache(tested.encode(clip.samples))
+    search = Search(*tested, audio, tokenizer.prefix("en", [], timestamps=True))
+    assert words(tokenizer.decode(search.beam(1).tokens)) == words(clip.text)
+
+    tokens = tokenizer.prefix("en", []) + tokenizer.encode(" " + clip.text)
+    ours = tested.score(audio, tokens)
+    reference = stock_tiny().score(stock_tiny().audio_cache(stock_tiny().encode(clip.samples)), tokens)
+    probabilities = [torch.from_numpy(result.logits[-8:]).softmax(1) for result in (ours, reference)]
+    assert torch.sub(*probabilities).abs().max() < 0.15
+    assert abs(ours.attention - reference.attention)[-8:].sum(1).mean() < 0.15

@@ -1,0 +1,59 @@
+"""Which streams go into a batch."""
+
+from types import SimpleNamespace
+
+from ced.streaming.lanes import MAX_BATCH, STARVED_SECONDS, Lane, choose_batch, choose_chunks
+
+
+def lane(backlog, *, ready=True, background=False, waited=0.0, **state):
+    stream = SimpleNamespace(can_encode=ready, received_seconds=backlog, decoded_seconds=0.0)
+    return Lane(stream, print, background, served_at={"encode": -waited}, **state)
+
+
+def chosen(*lanes, workers=1):
+    return choose_batch(list(lanes), "encode", workers, now=0.0)
+
+
+def test_live_streams_go_before_files():
+    file, upload, first, second = lane(200), lane(0.1, background=True), lane(0.3), lane(0.5)
+    assert chosen(file, upload, first, second) == [first, second]
+
+
+def test_files_take_short_steps_beside_a_live_stream_and_batches_without_one():
+    file, late_speaker, upload = lane(200), lane(4), lane(1, background=True)
+    assert chosen(file, late_speaker, upload, lane(0.0, ready=False, spoke_at=-0.4)) == [late_speaker]
+    assert chosen(file, late_speaker, upload) == [file, late_speaker, upload]
+
+
+def test_an_idle_connection_does_not_shrink_the_batch():
+    waiting = [*(lane(200) for _ in range(8)), lane(4), lane(1, background=True)]
+    assert chosen(*waiting, lane(0.0, ready=False)) == waiting
+    assert chosen(*waiting, lane(0.0, ready=False, stepped_at=-60, spoke_at=-60)) == waiting
+
+
+def test_files_take_small_batches_beside_a_stream_that_sends_silence():
+    files = [lane(200) for _ in range(10)]
+    assert 1 < len(chosen(*files, lane(0.0, ready=False, stepped_at=-0.04))) < len(files)
+
+
+def test_speakers_who_are_late_stay_in_the_batch_beside_a_newcomer():
+    speakers = [lane(19, paced=True), lane(8, paced=True), lane(0.3, paced=True)]
+    assert chosen(lane(200), *speakers) == speakers
+
+
+def test_an_upload_takes_one_chunk_at_a_time_only_beside_a_speaker():
+    upload = lane(9, background=True)
+    assert choose_chunks([upload, lane(0.0)], [upload], now=0.0, most=2) == 2
+    assert choose_chunks([upload, lane(0.0, spoke_at=-0.4)], [upload], now=0.0, most=2) == 1
+
+
+def test_no_stream_is_starved():
+    starved, live = lane(200, waited=STARVED_SECONDS + 1), lane(0.3)
+    assert chosen(lane(100), starved, live) == [live, starved]
+    longest_waiting = lane(0.3, waited=0.5)
+    batch = chosen(*(lane(0.3) for _ in range(MAX_BATCH)), longest_waiting)
+    assert len(batch) == MAX_BATCH and longest_waiting in batch
+
+
+def test_idle_workers_share_the_ready_streams():
+    assert len(chosen(*(lane(0.3) for _ in range(6)), workers=2)) == 3

@@ -1,0 +1,97 @@
+"""A stream's settings: their defaults, presets and limits."""
+
+import numpy as np
+import pytest
+
+from ced import SettingsError
+from ced.audio.units import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE
+from ced.settings import SETTINGS, StreamSettings, check_changes
+
+resolve = StreamSettings.resolve
+
+
+def test_the_defaults():
+    defaults = {
+        "sample_rate": 16_000,
+        "language": None,
+        "latency": "balanced",
+        "chunk_ms": 400,
+        "look_ahead_ms": 400,
+        "commit_risk": 0.02,
+        "prompt": "",
+        "endpoint_ms": 600,
+        "vad": True,
+    }
+    assert {name: getattr(resolve(), name) for name in defaults} == defaults
+
+
+def test_none_is_the_default_and_other_empty_values_are_not():
+    assert resolve(**dict.fromkeys(SETTINGS)) == resolve()
+    settings = resolve(look_ahead_ms=0, vad=False)
+    assert (settings.look_ahead_ms, settings.vad) == (0, False)
+
+
+@pytest.mark.parametrize(("latency", "values"), [("low", (240, 280, 0.03)), ("accurate", (640, 680, 0.008))])
+def test_a_preset_gives_what_was_not_given(latency, values):
+    preset, changed = resolve(latency=latency), resolve(latency=latency, chunk_ms=160)
+    assert (preset.chunk_ms, preset.look_ahead_ms, preset.commit_risk) == values
+    assert (changed.chunk_ms, changed.look_ahead_ms, changed.commit_risk) == (160, *values[1:])
+
+
+@pytest.mark.parametrize(
+    ("name", "low", "high", "step"),
+    [
+        ("sample_rate", MIN_SAMPLE_RATE, MAX_SAMPLE_RATE, 1),
+        ("chunk_ms", 160, 1280, 20),
+        ("look_ahead_ms", 0, 1280, 20),
+        ("endpoint_ms", 100, 10_000, 1),
+    ],
+)
+def test_a_number_is_held_to_its_limits(name, low, high, step):
+    for value in (low, low + step, high):
+        assert getattr(resolve(**{name: value}), name) == value
+    for value in (low - step, high + step, float(low), str(low), False):
+        with pytest.raises(SettingsError, match=f"^{name} must be a whole number from {low} to {high}, not"):
+            resolve(**{name: value})
+
+
+@pytest.mark.parametrize("name", ["chunk_ms", "look_ahead_ms"])
+def test_steps_are_whole_frames(name):
+    with pytest.raises(SettingsError, match=f"^{name} must be a multiple of 20, not 410$"):
+        resolve(**{name: 410})
+
+
+def test_a_numpy_integer_becomes_one_that_json_can_hold():
+    assert type(resolve(chunk_ms=np.int16(200)).chunk_ms) is int
+
+
+def test_a_prompt_is_limited_in_characters():
+    assert resolve(prompt="é" * 1000).prompt == "é" * 1000
+    with pytest.raises(SettingsError, match="^prompt has 1001 characters: the limit is 1000$"):
+        resolve(prompt="é" * 1001)
+
+
+@pytest.mark.parametrize("latency", ["fast", ""])
+def test_an_unknown_preset_lists_the_known(latency):
+    with pytest.raises(SettingsError, match=f"^unknown latency '{latency}': choose low, balanced, accurate$"):
+        resolve(latency=latency)
+
+
+@pytest.mark.parametrize("name", ["chunk", "commit_risk"])
+def test_an_unknown_keyword_is_a_type_error_that_lists_the_settings(name):
+    with pytest.raises(TypeError, match=f"unknown setting '{name}': .*chunk_ms"):
+        resolve(**{name: None})
+
+
+def test_every_declaration_has_what_flags_and_queries_are_made_from():
+    for setting in SETTINGS.values():
+        assert setting.kind in (int, str, bool) and setting.help
+        assert setting.default is None or setting.check(setting.default) == setting.default
+
+
+def test_changes_are_checked_and_only_those_given_are_kept():
+    assert check_changes(None, None) == {}
+    assert check_changes(0, None) == {"look_ahead_ms": 0}
+    assert check_changes(20, 160) == {"look_ahead_ms": 20, "chunk_ms": 160}
+    with pytest.raises(SettingsError, match="chunk_ms"):
+        check_changes(20, 140)
