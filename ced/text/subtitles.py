@@ -3,10 +3,12 @@
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import accumulate
 
 from ced.events import Commit, Done, Event, Segment
+from ced.text.scripts import continues_word
+from ced.text.transcript import find_words
 
 MAX_LINE_COLUMNS = 42  # a Chinese or Japanese character takes two
 MAX_CUE_SECONDS = 7.0
@@ -17,6 +19,7 @@ CUE_BREAK_PAUSE_SECONDS = 1.0
 _SENTENCE_END = re.compile(r"(?<!\bMr)(?<!\bMrs)(?<!\bMs)(?<!\bDr)(?<!\bSt)[.!?…。！？؟।][\"'”’»」』)）]*$")
 _CLAUSE_END = re.compile(r"[,;:—，、；：،][\"'”’»」』)）]*$")
 _NEVER_ENDS_LINE = "¿¡([{“‘«「『（《"
+_CLOSING = re.compile(rf"[^\s{re.escape(_NEVER_ENDS_LINE)}]*")
 _NEVER_STARTS_LINE = "、。，．！？：；」』）》ーぁぃぅぇぉっゃゅょァィゥェォッャュョ々"
 
 
@@ -27,7 +30,7 @@ class Cue:
     lines: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Piece:
     """Text that is never split, with its leading space if it has one."""
 
@@ -40,15 +43,14 @@ class CueCutter:
     """Events in, cues out, a segment at a time. Cues are in order, and never overlap or lose text."""
 
     def __init__(self) -> None:
-        self._pieces: list[_Piece] = []
-        self._opening = ""  # punctuation that waits for its word
+        self._commits: list[Commit] = []
         self._shown_until_ms = 0
         self._audio_time = 0.0
 
     def feed(self, event: Event) -> list[Cue]:
         self._audio_time = event.audio_time
         if isinstance(event, Commit):
-            self._add(event)
+            self._commits.append(event)
         elif isinstance(event, Segment):
             # Speech goes straight on after a cut for length, so the last cue must not linger.
             return self._cut(event.end if event.reason == "length" else event.audio_time)
@@ -59,38 +61,9 @@ class CueCutter:
     def drain(self) -> list[Cue]:
         return self._cut(self._audio_time)
 
-    def _add(self, commit: Commit) -> None:
-        rest = commit.text
-        for word in commit.words:
-            before, found, after = rest.partition(word.text) if word.text else ("", "", rest)
-            if not found:
-                continue
-            self._add_untimed(before)
-            self._add_word(self._opening + found, word.start, word.end)
-            self._opening, rest = "", after
-        self._add_untimed(rest)
-
-    def _add_untimed(self, text: str) -> None:
-        """Punctuation joins the word before it, unless a space or its kind ties it to the next."""
-        for character in text:
-            if self._opening or not self._pieces or character.isspace() or character in _NEVER_ENDS_LINE:
-                self._opening += character
-            else:
-                self._pieces[-1] = replace(self._pieces[-1], text=self._pieces[-1].text + character)
-
-    def _add_word(self, text: str, start: float, end: float) -> None:
-        text = _tidy(text)
-        if self._pieces and _is_tied(self._pieces[-1].text, text):
-            previous = self._pieces.pop()
-            text, start = previous.text + text, previous.start
-        self._pieces.append(_Piece(text, start, end))
-
     def _cut(self, latest_end: float) -> list[Cue]:
-        if self._opening.strip():
-            at = self._pieces[-1].end if self._pieces else self._audio_time
-            self._add_word(self._opening, at, at)
-        pieces = [part for piece in self._pieces for part in _within_line(piece) if part.text.strip()]
-        self._pieces, self._opening = [], ""
+        whole, self._commits = _pieces(self._commits, self._audio_time), []
+        pieces = [part for piece in whole for part in _within_line(piece) if part.text.strip()]
         runs = list(_split(pieces)) if pieces else []
         limits = [run[0].start for run in runs[1:]] + [latest_end]
         return [self._cue(run, limit) for run, limit in zip(runs, limits, strict=False)]
@@ -118,13 +91,32 @@ def _tidy(text: str) -> str:
     return re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", text)
 
 
+def _pieces(commits: Sequence[Commit], audio_time: float) -> list[_Piece]:
+    """Punctuation joins the word before it, unless a space or its kind ties it to the next."""
+    pieces: list[_Piece] = []
+    placed, rest = find_words(commits)
+    for between, word in [*placed, (rest, None)]:
+        if between is None:
+            continue
+        if pieces and (closing := _CLOSING.match(between)):
+            pieces[-1].text += closing[0]
+            between = between[closing.end() :]
+        if word is None and not between.strip():
+            break
+        at = pieces[-1].end if pieces else audio_time
+        text, start, end = (between + word.text, word.start, word.end) if word else (between, at, at)
+        if pieces and _is_tied(pieces[-1].text, _tidy(text)):
+            text, start = pieces[-1].text + text, pieces.pop().start
+        pieces.append(_Piece(text, start, end))
+    return pieces
+
+
 def _is_tied(previous: str, text: str) -> bool:
-    first = text[0]
     return (
         previous[-1] in _NEVER_ENDS_LINE
-        or first in _NEVER_STARTS_LINE
-        or unicodedata.category(first).startswith("M")
-        or (first.isascii() and not first.isspace() and previous[-1].isascii() and previous[-1].isalnum())
+        or text[0] in _NEVER_STARTS_LINE
+        or unicodedata.category(text[0]).startswith("M")
+        or continues_word(previous, text.lstrip("([{"))  # f(x) too
     )
 
 
@@ -182,9 +174,7 @@ def _best_break(run: Sequence[_Piece], places: Sequence[int]) -> int:
             0.8 if _SENTENCE_END.search(previous.text) else 0.5 * bool(_CLAUSE_END.search(previous.text))
         )
         pause = min(0.5, max(0.0, run[at].start - previous.end))
-        imbalance = abs(
-            2 * columns_before[at] / max(1, columns_before[-1]) - 1
-        )  # 0 in the middle, 1 at an end
+        imbalance = abs(2 * columns_before[at] / max(1, columns_before[-1]) - 1)  # 0 midway, 1 at an end
         return punctuation + pause - imbalance
 
     return max(places, key=score)

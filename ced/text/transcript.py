@@ -41,22 +41,29 @@ class Transcript:
         )
 
 
-def spelled_words(commits: Iterable[Commit]) -> tuple[Word, ...]:
-    """Each character but the spaces belongs to a word, though its commit may have come later."""
-    words: list[Word] = []
-    between = ""  # the text since the last word
+def find_words(commits: Iterable[Commit]) -> tuple[list[tuple[str | None, Word]], str]:
+    """Each word with the text since the word before (None if its commit lacks it), and the text left over."""
+    placed: list[tuple[str | None, Word]] = []
+    between = ""
     for commit in commits:
         rest = commit.text
         for word in commit.words:
             before, found, after = rest.partition(word.text) if word.text else ("", "", rest)
+            placed.append((between + before if found else None, word))
             if found:
-                _append(words, between + before, word)
                 between, rest = "", after
-            else:
-                words.append(word)
         between += rest
+    return placed, between
+
+
+def spelled_words(commits: Iterable[Commit]) -> tuple[Word, ...]:
+    """Each character but the spaces belongs to a word, though its commit may have come later."""
+    words: list[Word] = []
+    placed, rest = find_words(commits)
+    for between, word in placed:
+        _append(words, between or "", word)
     if words:
-        words[-1] = replace(words[-1], text=(words[-1].text + between).rstrip())
+        words[-1] = replace(words[-1], text=(words[-1].text + rest).rstrip())
     return tuple(words)
 
 
@@ -65,9 +72,7 @@ def _append(words: list[Word], between: str, word: Word) -> None:
         words.append(replace(word, text=between.lstrip() + word.text))
         return
     last = words[-1]
-    if (
-        len(between) == 1 and not between.isspace() and continues_word(last.text, word.text)
-    ):  # 3.5, well-known
+    if len(between) == 1 and not between.isspace() and continues_word(last.text, word.text):  # 3.5, x-ray
         confidence = min(last.confidence, word.confidence)
         words[-1] = replace(last, text=last.text + between + word.text, end=word.end, confidence=confidence)
         return

@@ -216,7 +216,7 @@ def translate(query, events):
 
 
 def said(text, start):
-    words = (Word(text.strip(), start, start + 0.25, 0.9),) if text.strip(",.。") else ()
+    words = (Word(text.strip(), start, start + 0.25, 0.9),) if text.strip(",.。-") else ()
     return Commit(text, words, start + 0.5)
 
 
@@ -239,6 +239,16 @@ def test_late_punctuation_stays_with_its_phrase():
     assert phrases(messages) == [("Yes,", True, False), ("go.", True, True)]
     assert messages[0]["channel"]["alternatives"][0]["words"][0]["punctuated_word"] == "Yes,"
     assert phrases(translate("endpointing=false", events)) == [("yes", True, False), ("go", True, False)]
+
+
+@pytest.mark.parametrize("parts", [("3", ".", "5"), ("кто", "-", "то")])
+def test_a_word_that_came_in_parts_is_spelled_as_in_the_text(parts):
+    events = [replace(said(part, at / 4), language="ru") for at, part in enumerate(parts)]
+    [message] = translate("language=multi", [*events, Segment("", 0, 1, "ru", "pause", 2)])
+    [result] = message["channel"]["alternatives"]
+    [word] = result["words"]
+    assert result["transcript"] == word["word"] == "".join(parts)
+    assert (word["start"], word["end"], word["language"]) == (0, 0.75, "ru")
 
 
 def test_unbroken_speech_turns_final_and_a_cut_for_length_ends_nothing():

@@ -14,7 +14,6 @@ import unicodedata
 import uuid
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
 from datetime import UTC, datetime
 from statistics import fmean
 from typing import Any
@@ -24,6 +23,8 @@ from ced.events import Commit, Done, Flushed, Partial, Segment, SpeechStart, Wor
 from ced.model import Model
 from ced.serving.protocols.deepgram.options import Options
 from ced.serving.sessions.notices import Progress
+from ced.text.scripts import is_unspaced
+from ced.text.transcript import spelled_words
 
 Message = dict[str, Any]
 
@@ -45,8 +46,7 @@ class Results:
             "model_uuid": str(uuid.uuid5(uuid.NAMESPACE_OID, model.fingerprint)),
         }
         self._punctuated = options.punctuate or options.smart_format
-        self._phrase = ""
-        self._words: list[Word] = []
+        self._commits: list[Commit] = []  # of the phrase
         self._partial = ""
         self._shown = ""  # the latest interim result
         self._final_until = 0.0
@@ -54,8 +54,11 @@ class Results:
         self._words_await_gap = False  # there are words since the last UtteranceEnd
         self._speaking = False
         self._owes_speech_final = self._owes_utterance_end = False
-        self._word_languages: list[str] = []
         self._latest_language = language
+
+    @property
+    def _phrase(self) -> str:
+        return "".join(commit.text for commit in self._commits)
 
     def render(self, item: object) -> Iterator[Message]:
         match item:
@@ -100,35 +103,25 @@ class Results:
     def _commit(self, commit: Commit) -> Iterator[Message]:
         if commit.words and _opens_word(commit.text):
             yield from self._end_utterance(commit.words[0].start)
-            if self._words and self._phrase_is_over():
-                yield self._final(self._words[-1].end)
+            if self._phrase_is_over():
+                yield self._final(self._last_word_end)
         if commit.words:
             yield from self._start_speech(commit.words[0].start)
-        # Punctuation that comes after its word belongs to that word.
-        late = commit.text.partition(commit.words[0].text)[0] if commit.words else commit.text
-        if self._words and late[:1].strip():
-            self._words[-1] = replace(self._words[-1], text=self._words[-1].text + late.split()[0])
-        self._phrase += commit.text
-        self._words += commit.words
-        if commit.language:
-            self._latest_language = commit.language
-            self._word_languages += [commit.language] * len(commit.words)
-        self._partial, self._owes_speech_final = "", True
-        if commit.words:
             self._last_word_end, self._words_await_gap = commit.words[-1].end, True
+        self._commits.append(commit)
+        self._latest_language = commit.language or self._latest_language
+        self._partial, self._owes_speech_final = "", True
         yield from self._interim(commit.audio_time)
 
     def _phrase_is_over(self) -> bool:
-        long = self._words[-1].end - self._words[0].start >= MAX_PHRASE_SECONDS
-        return long or _is_punctuation(self._phrase[-1])
+        if not (words := spelled_words(self._commits)):
+            return False
+        return words[-1].end - words[0].start >= MAX_PHRASE_SECONDS or _is_punctuation(self._phrase[-1])
 
     def _end_utterance(self, quiet_until: float) -> Iterator[Message]:
         gap_ms = self._options.utterance_gap_ms
-        if (
-            gap_ms is not None
-            and self._words_await_gap
-            and quiet_until - self._last_word_end >= gap_ms / 1000
-        ):
+        quiet_seconds = quiet_until - self._last_word_end
+        if gap_ms is not None and self._words_await_gap and quiet_seconds >= gap_ms / 1000:
             if self._phrase:
                 yield self._final(self._last_word_end)
             yield from self._utterance_end()
@@ -148,12 +141,11 @@ class Results:
             yield self._result(transcript, until, is_final=False)
 
     def _final(self, until: float, *, speech_final: bool = False, from_finalize: bool = False) -> Message:
-        until = max(until, self._final_until, *(word.end for word in self._words))
+        until = max(until, self._final_until, *(word.end for word in spelled_words(self._commits)))
         result = self._result(self._styled(self._phrase), until, is_final=True)
         result["speech_final"] = speech_final and self._options.endpointing is not False
         result["from_finalize"] = from_finalize
-        self._phrase, self._words, self._shown, self._final_until = "", [], "", until
-        self._word_languages = []
+        self._commits, self._shown, self._final_until = [], "", until
         return result
 
     def _result(self, transcript: str, until: float, *, is_final: bool) -> Message:
@@ -170,13 +162,14 @@ class Results:
         }
 
     def _alternative(self, transcript: str) -> Message:
-        confidence = round(fmean(word.confidence for word in self._words), 4) if self._words else 0.0
-        words = [self._word(word) for word in self._words]
+        words = [self._word(word) for word in spelled_words(self._commits)]
+        confidence = round(fmean(word["confidence"] for word in words), 4) if words else 0.0
         record = {"transcript": transcript, "confidence": confidence, "words": words}
         # With no language yet the field is left out: LiveKit reads its first item unchecked.
         if self._options.language == "multi" and (latest := self._latest_language):
-            for word, language in zip(words, self._word_languages, strict=True):
-                word["language"] = language
+            language_at = {word.start: commit.language for commit in self._commits for word in commit.words}
+            for word in words:
+                word["language"] = language_at[word["start"]]
             counts = Counter(word["language"] for word in words)
             record["languages"] = [language for language, _ in counts.most_common()] or [latest]
         return record
@@ -219,8 +212,7 @@ def bare(text: str) -> str:
 
 
 def _opens_word(text: str) -> bool:
-    """Scripts without spaces open a word with any letter."""
-    return text[0].isspace() or not (text[0].isascii() or _is_punctuation(text[0]))
+    return text[0].isspace() or (is_unspaced(text[0]) and not _is_punctuation(text[0]))
 
 
 def _is_punctuation(character: str) -> bool:
