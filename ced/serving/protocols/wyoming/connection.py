@@ -4,6 +4,7 @@ import asyncio
 import io
 import time
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from wyoming.asr import Transcribe, Transcript, TranscriptChunk, TranscriptStart, TranscriptStop
@@ -17,7 +18,7 @@ from ced import __version__
 from ced.client.faults import ServingError
 from ced.events import MAX_DONE_CHARACTERS, Commit, Partial, Segment
 from ced.serving.protocols.hints import prompt_from
-from ced.serving.protocols.wyoming.reading import EventReader, checked_audio, checked_request
+from ced.serving.protocols.wyoming.reading import checked_audio, checked_request, read_event
 from ced.serving.service import Service
 from ced.serving.sessions.session import Session
 
@@ -34,7 +35,9 @@ class Connection:
         self.heard_at = time.monotonic()
         self._service, self._reader, self._writer = service, reader, writer
         self._deadline_seconds = min(EVENT_SECONDS, service.limits.idle_seconds)
-        self._events = EventReader(reader, service.limits.max_message_bytes, self._deadline_seconds)
+        self._read_event = partial(
+            read_event, reader, service.limits.max_message_bytes, self._deadline_seconds
+        )
         self._request = Transcribe()
         self._session: Session | None = None
         self._format: tuple[int, int] | None = None
@@ -74,7 +77,7 @@ class Connection:
 
     async def _converse(self) -> None:
         try:
-            while (event := await self._events.read_event()) and not self._is_over:
+            while (event := await self._read_event()) and not self._is_over:
                 self.heard_at = time.monotonic()
                 await self._obey(event)
         except ServingError as error:

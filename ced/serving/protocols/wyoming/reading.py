@@ -1,57 +1,60 @@
 """A client's events, read under the server's limits and checked."""
 
 import asyncio
-from typing import cast
+import json
+from typing import Any
 
+from pydantic import BaseModel, NonNegativeInt
 from wyoming.asr import Transcribe
 from wyoming.audio import AudioChunk
-from wyoming.event import Event, async_read_event
+from wyoming.event import Event
 
 from ced.client.faults import ServingError
 
+_SHAPE = "a Wyoming event must be a line of JSON with a type, an object as its data, and lengths of 0 or more"
 
-class EventReader:
-    """Wyoming's own reader takes any length that an event declares, and bad JSON for the end of the input."""
 
-    def __init__(self, reader: asyncio.StreamReader, max_bytes: int, deadline_seconds: float) -> None:
-        self._reader, self._max_bytes, self._deadline_seconds = reader, max_bytes, deadline_seconds
-        self._ended = False
+class _Header(BaseModel, strict=True):
+    type: str
+    data: dict[str, Any] = {}
+    data_length: NonNegativeInt | None = None  # of more data, which follows the line
+    payload_length: NonNegativeInt | None = None
 
-    async def read_event(self) -> Event | None:
-        """None once the client has gone. The deadline is for the whole event, so a trickle misses it."""
-        try:
-            async with asyncio.timeout(self._deadline_seconds):
-                event = await async_read_event(cast(asyncio.StreamReader, self))
-        except TimeoutError:
-            raise ServingError(
-                "idle_timeout", f"no whole Wyoming event came for {self._deadline_seconds:g} s"
-            ) from None
-        except asyncio.IncompleteReadError:
-            raise ServingError(
-                "bad_message", "an event is shorter than the length that it declares"
-            ) from None
-        except (KeyError, TypeError, AttributeError, RecursionError):
-            event = None
-        if self._ended:
-            return None
-        if event is None or not isinstance(event.type, str) or not isinstance(event.data, dict):
-            raise ServingError(
-                "bad_message", "a Wyoming event must be a line of JSON with a type, and an object as its data"
-            )
-        return event
 
-    async def readline(self) -> bytes:
-        try:
-            line = await self._reader.readline()
-        except ValueError:  # asyncio's limit
-            raise ServingError("too_large", "an event's first line is over the limit of 64 KiB") from None
-        self._ended = not line
-        return line
+async def read_event(reader: asyncio.StreamReader, max_bytes: int, deadline_seconds: float) -> Event | None:
+    """None once the client has gone. The deadline is for the whole event, so a trickle misses it.
 
-    async def readexactly(self, size: int) -> bytes:
-        if size > self._max_bytes:
-            raise ServingError("too_large", f"a message has {size} bytes: the limit is {self._max_bytes}")
-        return await self._reader.readexactly(size)
+    Wyoming's own reader takes any length that an event declares, and bad JSON for the end of the input.
+    """
+    try:
+        async with asyncio.timeout(deadline_seconds):
+            if not (line := await _read_line(reader)):
+                return None
+            header = _Header.model_validate(json.loads(line))
+            more = await _read_bytes(reader, header.data_length or 0, max_bytes)
+            data = header.data | json.loads(more or "{}")
+            return Event(header.type, data, await _read_bytes(reader, header.payload_length or 0, max_bytes))
+    except TimeoutError:
+        raise ServingError(
+            "idle_timeout", f"no whole Wyoming event came for {deadline_seconds:g} s"
+        ) from None
+    except asyncio.IncompleteReadError:
+        raise ServingError("bad_message", "an event is shorter than the length that it declares") from None
+    except (ValueError, TypeError, RecursionError):
+        raise ServingError("bad_message", _SHAPE) from None
+
+
+async def _read_line(reader: asyncio.StreamReader) -> bytes:
+    try:
+        return await reader.readline()
+    except ValueError:  # asyncio's limit
+        raise ServingError("too_large", "an event's first line is over the limit of 64 KiB") from None
+
+
+async def _read_bytes(reader: asyncio.StreamReader, size: int, max_bytes: int) -> bytes:
+    if size > max_bytes:
+        raise ServingError("too_large", f"a message has {size} bytes: the limit is {max_bytes}")
+    return await reader.readexactly(size)
 
 
 def checked_audio(event: Event) -> AudioChunk:
