@@ -10,6 +10,7 @@ import threading
 import time
 from contextlib import contextmanager
 from pathlib import Path
+from unittest.mock import patch
 from urllib.parse import urlencode
 
 import numpy as np
@@ -88,6 +89,24 @@ def server_process(*flags, launcher=(), **variables):
         finally:
             process.kill()
             process.wait()
+
+
+@contextmanager
+def stalled():
+    """The encoder stage stands still until the block is left, even in silence, which no engine sees."""
+    from ced.streaming.state import StreamState
+
+    gate, encode = threading.Event(), StreamState.encode
+
+    def held(*arguments):
+        gate.wait(PATIENCE_SECONDS)
+        return (yield from encode(*arguments))
+
+    with patch.object(StreamState, "encode", held):
+        try:
+            yield
+        finally:
+            gate.set()
 
 
 def certificate(folder):

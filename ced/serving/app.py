@@ -6,20 +6,21 @@ from typing import Any
 
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.applications import Starlette
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import BaseRoute, Mount, Route, WebSocketRoute
 from starlette.staticfiles import StaticFiles
 from starlette.websockets import WebSocket
 
 from ced.client.faults import ServingError
-from ced.serving.protocols import native, sockets
+from ced.serving.protocols import native, sockets, subtitles
+from ced.serving.protocols.bodies import error_response
 from ced.serving.protocols.deepgram import listen
 from ced.serving.protocols.openai import files, realtime
 from ced.serving.service import Service
 from ced.support.resources import frontend_dir
 
-PROTOCOLS = (native.routes, listen.routes, realtime.routes, files.routes)
+PROTOCOLS = (native.routes, listen.routes, realtime.routes, files.routes, subtitles.routes)
 
 PAGE_HEADERS = {
     "Content-Security-Policy": (
@@ -36,7 +37,12 @@ def create_app(service: Service) -> Starlette:
     routes = [route for protocol in PROTOCOLS for route in protocol(service)]
     page = Mount("/", _Page(directory=frontend_dir(), html=True, check_dir=False))
     routes += [*_probes(service), WebSocketRoute("/{path:path}", partial(_unknown_socket, service)), page]
-    return Starlette(routes=routes, lifespan=lambda app: service.running())
+    handlers: dict[Any, Any] = {ServingError: _refusal, ClientDisconnect: lambda request, error: Response()}
+    return Starlette(routes=routes, exception_handlers=handlers, lifespan=lambda app: service.running())
+
+
+async def _refusal(request: Request, error: ServingError) -> Response:
+    return error_response({"code": error.code, "message": error.message}, error)
 
 
 class _Page(StaticFiles):
@@ -61,10 +67,7 @@ def _probes(service: Service) -> list[BaseRoute]:
         return JSONResponse({"status": status}, 200 if status == "ready" else 503)
 
     async def metrics(request: Request) -> Response:
-        try:
-            service.authorize(request)
-        except ServingError as error:
-            return JSONResponse({"code": error.code, "message": error.message}, error.http_status)
+        service.authorize(request)
         return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
     return [Route("/healthz", healthz), Route("/readyz", readyz), Route("/metrics", metrics)]

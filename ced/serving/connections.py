@@ -119,10 +119,8 @@ class Connections:
 
     def _drop(self, connection: socket.socket, reason: str) -> None:
         del self._waiting_since[connection]
-        with suppress(OSError):
-            connection.shutdown(
-                socket.SHUT_RDWR
-            )  # its transport sees the end, whatever its state, and closes
+        with suppress(OSError):  # its transport sees the end, whatever its state, and closes
+            connection.shutdown(socket.SHUT_RDWR)
         self._on_drop(reason)
 
 

@@ -80,12 +80,9 @@ class Service:
         return self._admission.state
 
     def authorize(self, connection: HTTPConnection) -> None:
-        try:
+        with self.reporting():
             auth.check_origin(connection, self.config)
             auth.check_key(connection, self.config.api_keys)
-        except ServingError as error:
-            self.report(error)
-            raise
 
     def open(
         self,
@@ -106,11 +103,9 @@ class Service:
         self._check_room(background, sum(session.background == background for session in self.sessions))
         if not (background or admitted) and (reason := _NO_TIME.get(self.status())):
             raise self.refusal("busy", reason)
-        try:
+        with self.reporting():
             stream = self.model.stream_state(**self._with_defaults(settings))
             decoder = open_decoder(encoding, channels, stream.settings.sample_rate)
-        except SettingsError as error:
-            raise self.refusal("bad_settings", str(error)) from None
         session = Session(
             stream,
             decoder,
@@ -127,11 +122,19 @@ class Service:
     def refusal(self, code: str, message: str) -> ServingError:
         """An error to raise, counted and logged."""
         error = ServingError(code, message)
-        self.report(error)
+        refusals.report(error, self.metrics)
         return error
 
-    def report(self, error: ServingError) -> None:
-        refusals.report(error, self.metrics)
+    @contextmanager
+    def reporting(self) -> Iterator[None]:
+        """Count and log a refusal on its way out. A bad setting becomes one."""
+        try:
+            yield
+        except SettingsError as error:
+            raise self.refusal("bad_settings", str(error)) from None
+        except ServingError as error:
+            refusals.report(error, self.metrics)
+            raise
 
     @contextmanager
     def upload_place(self) -> Iterator[None]:

@@ -16,6 +16,21 @@ export async function fetchServerInfo() {
   return response.json();
 }
 
+export async function fetchSubtitles(parts, format, apiKey) {
+  const inHeader = SUBPROTOCOL_TOKEN.test(apiKey);
+  const query = new URLSearchParams(apiKey && !inHeader ? { api_key: apiKey } : {});
+  const headers = inHeader ? { Authorization: `Bearer ${apiKey}` } : {};
+  const request = { method: "POST", headers, body: JSON.stringify(parts) };
+  const response = await fetch(`page/subtitles.${format}?${query}`, request).catch(() => null);
+  if (response?.ok) return response.text();
+  const { code, message = "it cannot be reached" } = (await response?.json().catch(() => null)) ?? {};
+  throw new Fault("The server made no subtitles.", `${capitalised(message)}. Copy and Text still work.`, code);
+}
+
+function capitalised(text) {
+  return text.replace(/^./, (first) => first.toUpperCase());
+}
+
 export function unreachable() {
   return new Fault("The server cannot be reached.", "Check that it is running.", "unreachable");
 }
@@ -92,7 +107,7 @@ export class Connection {
     } else if (event.type === "closing") {
       this.#fault = new Fault("The server has shut down.", "Your text is kept.", "lost");
     } else if (event.type === "error" && event.fatal !== false) {
-      const detail = event.message.replace(/^./, (first) => first.toUpperCase());
+      const detail = capitalised(event.message);
       this.#fault = new Fault(TITLES[event.code] ?? "The server ended the stream.", detail, event.code);
     }
   }

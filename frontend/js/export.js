@@ -1,13 +1,11 @@
 // The transcript's toolbar: copy and download.
 
+import { apiKey, askForKey } from "./api-key.js";
+import { fetchSubtitles } from "./connection.js";
 import { byId, setText } from "./dom.js";
-import { toSrt, toVtt } from "./subtitles.js";
+import { hideFault, showFault } from "./status.js";
 
-const FORMATS = {
-  txt: { type: "text/plain", render: (transcript) => `${transcript.text}\n` },
-  srt: { type: "application/x-subrip", render: (transcript) => toSrt(transcript.commits) },
-  vtt: { type: "text/vtt", render: (transcript) => toVtt(transcript.commits) },
-};
+const TYPES = { txt: "text/plain", srt: "application/x-subrip", vtt: "text/vtt" };
 
 export function wireExports(transcript) {
   byId("copy").onclick = async () => {
@@ -25,7 +23,7 @@ export function wireExports(transcript) {
 
 export function enableExports(transcript) {
   for (const button of byId("exports").children) {
-    button.disabled = button.id === "clear" ? transcript.isEmpty : transcript.commits.length === 0;
+    button.disabled = button.id === "clear" ? transcript.isEmpty : transcript.parts.length === 0;
   }
 }
 
@@ -43,10 +41,19 @@ async function copy(text) {
   }
 }
 
-function download(transcript, extension) {
-  const { type, render } = FORMATS[extension];
+async function download(transcript, extension) {
+  const retry = () => {
+    hideFault();
+    download(transcript, extension);
+  };
   const stem = transcript.fileName?.replace(/\.[^.]*$/, "") || "transcript";
-  const href = URL.createObjectURL(new Blob([render(transcript)], { type: `${type};charset=utf-8` }));
-  Object.assign(document.createElement("a"), { href, download: `${stem}.${extension}` }).click();
-  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+  try {
+    const text = extension === "txt" ? `${transcript.text}\n` : await fetchSubtitles(transcript.parts, extension, apiKey);
+    const href = URL.createObjectURL(new Blob([text], { type: `${TYPES[extension]};charset=utf-8` }));
+    Object.assign(document.createElement("a"), { href, download: `${stem}.${extension}` }).click();
+    setTimeout(() => URL.revokeObjectURL(href), 60_000);
+  } catch (fault) {
+    if (fault.code === "unauthorized") askForKey({ refused: apiKey !== "", onKey: retry });
+    else showFault(fault, retry);
+  }
 }

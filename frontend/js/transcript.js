@@ -2,10 +2,11 @@
 
 const PARAGRAPH_PAUSE_SECONDS = 2;
 const FOLLOW_PIXELS = 48;
+const TIMES = new Set(["start", "end", "audio_time"]);
 
 export class Transcript {
-  /** The commits of the latest recording, timed from its start. Microphone takes in a row are one recording. */
-  commits = [];
+  /** The latest recording's `{ commits, segment }`, timed from its start. Microphone takes in a row are one recording. */
+  parts = [];
   fileName = null;
   #view;
   #paragraph = null;
@@ -48,6 +49,7 @@ export class Transcript {
     } else if (event.type === "partial") {
       this.#showPartial(event.text);
     } else if (event.type === "segment") {
+      if (!this.#nextTake && this.parts.length) this.parts.at(-1).segment ??= this.#shifted(event);
       this.#showPartial("");
       if (this.#paragraph && event.language) this.#paragraph.lang = event.language;
     }
@@ -57,24 +59,27 @@ export class Transcript {
   clear() {
     this.#view.replaceChildren();
     this.#paragraph = null;
-    this.commits = [];
+    this.parts = [];
     this.#offsetSeconds = 0;
   }
 
-  #commit({ text, words = [] }) {
+  #commit(event) {
     // A take replaces the previous recording only once it has text, so a false start loses nothing.
     if (this.#nextTake && (this.#nextTake.fileName !== null || this.fileName !== null)) {
-      this.commits = [];
+      this.parts = [];
       this.#offsetSeconds = 0;
       this.fileName = this.#nextTake.fileName;
     }
-    const shift = this.#offsetSeconds;
-    const shifted = words.map((word) => ({ text: word.text, start: word.start + shift, end: word.end + shift }));
-    this.commits.push({ text: this.#nextTake ? ` ${text}` : text, words: shifted });
+    if (this.#nextTake || !this.parts.length || this.parts.at(-1).segment) this.parts.push({ commits: [] });
+    this.parts.at(-1).commits.push(this.#shifted(event));
     this.#nextTake = null;
-    this.#lastWordEnd = words.at(-1)?.end ?? this.#lastWordEnd;
-    this.#openParagraph().firstChild.append(text);
+    this.#lastWordEnd = event.words.at(-1)?.end ?? this.#lastWordEnd;
+    this.#openParagraph().firstChild.append(event.text);
     this.#showPartial("");
+  }
+
+  #shifted(event) {
+    return JSON.parse(JSON.stringify(event), (key, value) => (TIMES.has(key) ? value + this.#offsetSeconds : value));
   }
 
   #showPartial(text) {

@@ -9,7 +9,9 @@ import numpy as np
 import pytest
 from live_server import PATIENCE_SECONDS, pcm, running_server, spoken, wait_until
 
+from ced.events import event_from_dict
 from ced.serving.limits import Limits
+from ced.text.formats import render
 
 pytest.importorskip("playwright")
 from browser import chromium, find_chromium  # noqa: E402
@@ -154,6 +156,7 @@ def test_words_appear_while_the_microphone_is_still_speaking(page, server, clips
 
 
 def test_a_dropped_file_is_transcribed_copied_and_downloaded(page, server, sample):
+    seen = traffic(page)
     visit(page, server)
     page.get_by_label("Play files").uncheck()
     drop(page, "my talk.v2.wav", sample.path.read_bytes())
@@ -177,6 +180,8 @@ def test_a_dropped_file_is_transcribed_copied_and_downloaded(page, server, sampl
     assert times == sorted(times) and times[0] < "00:00:01,000" and times[-1] > "00:00:08,000"
     _, vtt = download(page, "VTT")
     assert vtt.startswith(f"WEBVTT\n\n{cues[0][1].replace(',', '.')}\n{cues[0][2]}\n")
+    events = list(filter(None, map(event_from_dict, seen["received"])))
+    assert (srt, vtt) == (render(events, "srt"), render(events, "vtt"))
 
 
 def test_a_file_with_one_channel_inverted_gives_its_words(page, server, clips):
@@ -232,6 +237,24 @@ def test_a_lost_connection_keeps_the_text_and_can_be_resumed(page, tiny):
     assert "weather" in kept and solid_text(page).startswith(kept)
 
 
+def test_without_a_server_text_is_saved_and_subtitles_wait_for_it(page, tiny):
+    script(page, [commit("Kept words", 0)])
+    with running_server(tiny) as first:
+        visit(page, first)
+        page.keyboard.press("Space")
+        expect_solid(page, "Kept words")
+        page.keyboard.press("Escape")
+        expect_status(page, "Ready")
+    page.get_by_role("button", name="SRT").click()
+    expect(page.get_by_role("alert")).to_contain_text("cannot be reached. Copy and Text still work")
+    assert download(page, "Download text")[1] == "Kept words\n"
+    page.get_by_role("button", name="Copy").click()
+    expect(page.locator("#copy")).to_have_text("Copied")
+    with running_server(tiny, port=first.port):
+        assert download(page, "Try again")[1] == "1\n00:00:00,000 --> 00:00:01,000\nKept words\n\n"
+    expect(page.locator("#notice")).to_be_hidden()
+
+
 def test_an_abrupt_close_keeps_solid_and_dim_text(page, server):
     sockets = []
     page.route_web_socket(re.compile("/v1/stream"), lambda socket: sockets.append(socket))
@@ -260,6 +283,7 @@ def test_the_page_asks_for_a_key_until_it_is_right(page, tiny, clips, key):
         page.locator("#key").fill(key)
         page.keyboard.press("Enter")
         expect_solid(page, "hello")
+        assert "hello" in download(page, "SRT")[1].lower()
         assert key not in page.url + page.evaluate("JSON.stringify(localStorage)")
 
 

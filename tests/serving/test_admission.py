@@ -1,17 +1,23 @@
 """Which streams a loaded server takes: on a simulated clock, and then over real sockets."""
 
-import threading
 import time
-from contextlib import contextmanager
 from types import SimpleNamespace
 
 import httpx
 import pytest
-from live_server import PATIENCE_SECONDS, committed, pcm, read_all, running_server, spoken, wait_until
+from live_server import (
+    PATIENCE_SECONDS,
+    committed,
+    pcm,
+    read_all,
+    running_server,
+    spoken,
+    stalled,
+    wait_until,
+)
 
 from ced.serving.access.admission import BEHIND_SECONDS, Admission
-from ced.streaming import scheduler as pipeline
-from ced.streaming.scheduler import Lane
+from ced.streaming.lanes import Lane
 
 TICK = 0.1
 
@@ -127,27 +133,15 @@ def test_a_speaker_whose_audio_comes_in_a_burst_is_not_behind_and_is_protected_a
     assert lane.live and machine.admission.state == "behind"
 
 
-@contextmanager
-def stalled(monkeypatch):
-    gate, real = threading.Event(), pipeline.encode_step
-    monkeypatch.setattr(pipeline, "encode_step", lambda *given: (gate.wait(PATIENCE_SECONDS), real(*given)))
-    try:
-        yield
-    finally:
-        gate.set()
-
-
 def readiness(server):
     response = httpx.get(f"{server.http_url}/readyz", trust_env=False, timeout=PATIENCE_SECONDS)
     return response.status_code, response.json()["status"]
 
 
-def test_a_server_that_is_behind_refuses_and_is_not_ready_until_it_has_caught_up(
-    tiny, clips, monkeypatch, caplog
-):
+def test_a_server_that_is_behind_refuses_and_is_not_ready_until_it_has_caught_up(tiny, clips, caplog):
     word = pcm(clips["word"].samples).ljust(2 * 32000, b"\0")
     with running_server(tiny) as server, server.stream(language="en") as speaker:
-        with stalled(monkeypatch):
+        with stalled():
             speaker.send(word)
             wait_until(lambda: readiness(server) == (503, "behind"))
             with server.stream() as late:
@@ -160,8 +154,8 @@ def test_a_server_that_is_behind_refuses_and_is_not_ready_until_it_has_caught_up
         assert spoken(committed(read_all(speaker))) == ["hello"]
 
 
-def test_a_file_that_waits_leaves_the_server_ready(tiny, monkeypatch):
-    with running_server(tiny) as server, stalled(monkeypatch), server.stream() as file:
+def test_a_file_that_waits_leaves_the_server_ready(tiny):
+    with running_server(tiny) as server, stalled(), server.stream() as file:
         file.send(bytes(30 * 32000))
         wait_until(lambda: any(session.lag_seconds > 29 for session in list(server.service.sessions)))
         time.sleep(1.5 * BEHIND_SECONDS)

@@ -27,7 +27,7 @@ from starlette.responses import Response
 
 from ced.serving import connections
 from ced.serving.limits import Limits
-from ced.serving.protocols.openai import upload
+from ced.serving.protocols import bodies
 
 PROBE = b"GET /healthz HTTP/1.1\r\nHost: here\r\n\r\n"
 UPLOAD = (
@@ -76,7 +76,7 @@ def metric(server, name):
 
 
 def test_every_deadline_is_within_half_a_minute():
-    assert max(connections.REQUEST_SECONDS + connections.SWEEP_SECONDS, upload.STRIDE_SECONDS) <= 30
+    assert max(connections.REQUEST_SECONDS + connections.SWEEP_SECONDS, bodies.STRIDE_SECONDS) <= 30
 
 
 @pytest.mark.parametrize(
@@ -147,17 +147,17 @@ def test_trickled_uploads_show_in_the_gauge_and_lose_their_places(server, clips,
         trickle.close()
     wait_until(lambda: metric(server, "ced_uploads_open") == 0)
     with monkeypatch.context() as patch:
-        patch.setattr(upload, "STRIDE_SECONDS", 0.5)
+        patch.setattr(bodies, "STRIDE_SECONDS", 0.5)
         assert until_closed(dial(server, UPLOAD), b"a").startswith(b"HTTP/1.1 408")
     assert metric(server, "ced_uploads_open") == 0
     assert spoken(post().json()["text"]) == ["hello"]
 
 
 def test_a_slow_upload_that_keeps_coming_may_take_longer_than_any_deadline(server, monkeypatch):
-    monkeypatch.setattr(upload, "STRIDE_SECONDS", 2.0)
+    monkeypatch.setattr(bodies, "STRIDE_SECONDS", 2.0)
     with dial(server, UPLOAD) as slow:
         for _ in range(25):
-            slow.sendall(bytes(upload.STRIDE_BYTES))
+            slow.sendall(bytes(bodies.STRIDE_BYTES))
             time.sleep(0.1)
         assert metric(server, "ced_uploads_open") == 1
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import httpx
 import numpy as np
 import pytest
+from audio.test_wire_audio import record
 from live_server import (
     PATIENCE_SECONDS,
     committed,
@@ -21,14 +22,13 @@ from live_server import (
     spoken,
     wait_until,
 )
-from test_wire_audio import record
 from websockets.asyncio.client import connect
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from ced.client.faults import CODES
 from ced.serving.limits import Limits
 from ced.serving.service import Service
-from ced.streaming import scheduler as pipeline
+from ced.streaming.state import StreamState
 
 MESSAGE_LIMIT = 100_000
 
@@ -148,7 +148,7 @@ def test_a_client_that_never_reads_loses_its_slot(server):
 
 def test_a_thousand_short_connections_half_dropped_leave_nothing_behind(server, clips, word, monkeypatch):
     webm = record(clips["word"].samples, "webm", "libopus", 48000)
-    streams, make_stream = weakref.WeakSet(), server.service.model.stream
+    streams, make_stream = weakref.WeakSet(), server.service.model.stream_state
 
     def remembered(**settings):
         streams.add(stream := make_stream(**settings))
@@ -184,7 +184,7 @@ def test_a_thousand_short_connections_half_dropped_leave_nothing_behind(server, 
             "process_resident_memory_bytes"
         )
 
-    monkeypatch.setattr(server.service.model, "stream", remembered)
+    monkeypatch.setattr(server.service.model, "stream_state", remembered)
     asyncio.run(visits(range(300)))
     objects, resident = settled()
     asyncio.run(visits(range(300, 1000)))
@@ -194,14 +194,14 @@ def test_a_thousand_short_connections_half_dropped_leave_nothing_behind(server, 
 
 
 def test_a_fault_inside_a_stage_is_reported_without_its_details(server, word, monkeypatch):
-    real = pipeline.decode_step
+    real = StreamState.decode
 
-    def decode_step(streams):
-        if any(stream.settings.prompt for stream in streams):
+    def decode(stream):
+        if stream.settings.prompt:
             raise RuntimeError("a secret")
-        return real(streams)
+        return (yield from real(stream))
 
-    monkeypatch.setattr(pipeline, "decode_step", decode_step)
+    monkeypatch.setattr(StreamState, "decode", decode)
     with server.stream(prompt="break") as socket:
         socket.send(word)
         error = read_all(socket)[-1]

@@ -9,6 +9,7 @@ import httpx
 import numpy as np
 import pytest
 import soxr
+from audio.test_wire_audio import record
 from live_server import (
     PATIENCE_SECONDS,
     committed,
@@ -19,12 +20,11 @@ from live_server import (
     read_until,
     running_server,
     spoken,
+    stalled,
     wait_until,
 )
-from test_wire_audio import record
 
 from ced.serving.limits import Limits
-from ced.streaming import scheduler as pipeline
 
 FLUSH = {"type": "flush"}
 
@@ -172,21 +172,15 @@ def test_a_live_stream_goes_ahead_of_three_files_whose_pings_are_answered(server
         assert min(session.lag_seconds for session in files) > 100
 
 
-def test_a_full_buffer_holds_clients_back_and_loses_nothing(tiny, clips, monkeypatch):
-    limits, gate, real = Limits(max_buffered_bytes=50_000), threading.Event(), pipeline.encode_step
-    monkeypatch.setattr(
-        pipeline, "encode_step", lambda *arguments: (gate.wait(PATIENCE_SECONDS), real(*arguments))[1]
-    )
-    audio = bytes(20 * 32000) + pcm(clips["word"].samples)
+def test_a_full_buffer_holds_clients_back_and_loses_nothing(tiny, clips):
+    limits, audio = Limits(max_buffered_bytes=50_000), bytes(20 * 32000) + pcm(clips["word"].samples)
     with running_server(tiny, limits=limits) as server, ThreadPoolExecutor(3) as clients:
-        results = [clients.submit(server.exchange, pieces(audio, 10_000), language="en") for _ in range(3)]
-        sessions = server.service.sessions
-        try:
+        sessions, frames = server.service.sessions, pieces(audio, 10_000)
+        with stalled():
+            results = [clients.submit(server.exchange, frames, language="en") for _ in range(3)]
             wait_until(lambda: [each.buffered_bytes >= 50_000 for each in list(sessions)] == [True] * 3)
             wait_until(lambda: all(each._lag_told_at for each in list(sessions)))
             assert all(each.buffered_bytes < 60_000 and each.received_seconds < 8 for each in list(sessions))
-        finally:
-            gate.set()
         for records in (result.result() for result in results):
             assert spoken(committed(records)) == ["hello"]
             assert records[-1]["audio_time"] == pytest.approx(len(audio) / 32000, abs=0.01)

@@ -5,6 +5,7 @@ import re
 
 from ced.client.faults import ServingError
 from ced.serving.metrics import Metrics
+from ced.settings import SETTINGS
 
 # Messages with these codes quote the client, and what it sent by mistake may be a key or part of a prompt.
 _STOCK_REASONS = {
@@ -12,7 +13,7 @@ _STOCK_REASONS = {
     "bad_message": "a message is malformed or of no known type",
 }
 _SETTING_NAMES = re.compile(
-    r"\b(sample_rate|encoding|channels|language|latency|chunk_ms|look_ahead_ms|prompt|endpoint_ms|vad|progress"
+    rf"\b({'|'.join(SETTINGS)}|encoding|channels|progress"
     r"|model|file|form|path|response_format|translation|diarisation|diarize|redact|multichannel|callback)\b"
 )
 

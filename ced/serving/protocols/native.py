@@ -4,7 +4,7 @@ from dataclasses import asdict
 from functools import partial
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError, create_model
 from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.routing import BaseRoute, Route, WebSocketRoute
@@ -21,54 +21,50 @@ from ced.settings import PRESETS, SETTINGS, StreamSettings
 
 PROTOCOL_VERSION = 1
 
-
-class Query(BaseModel, extra="forbid"):
-    """A misspelt name is refused, since the wrong `sample_rate` would only show as a bad transcript."""
-
-    sample_rate: int | None = None
-    encoding: str = "s16le"
-    channels: int = 1
-    language: str | None = None
-    latency: str | None = None
-    chunk_ms: int | None = None
-    look_ahead_ms: int | None = None
-    prompt: str | None = None
-    endpoint_ms: int | None = None
-    vad: bool | None = None
-    progress: bool = False
+_PARAMETERS: dict[str, Any] = {
+    **{name: (setting.kind | None, None) for name, setting in SETTINGS.items()},
+    "encoding": (str, "s16le"),
+    "channels": (int, 1),
+    "progress": (bool, False),
+}
+# A misspelt name is refused, since the wrong `sample_rate` would only show as a bad transcript.
+Query = create_model("Query", __config__={"extra": "forbid"}, **_PARAMETERS)
+_EXPECTED = {"bool_parsing": "true or false", "float_parsing": "a number"}
 
 
 def routes(service: Service) -> list[BaseRoute]:
-    async def stream(websocket: WebSocket) -> None:
-        await _stream(service, websocket)
+    return [
+        WebSocketRoute("/v1/stream", partial(_stream, service)),
+        Route("/v1/info", partial(_info, service)),
+    ]
 
-    async def info(request: Request) -> JSONResponse:
-        presets = {
-            name: {"chunk_ms": p.chunk_ms, "look_ahead_ms": p.look_ahead_ms} for name, p in PRESETS.items()
-        }
-        # This needs no key, and the operator's prompt may hold names.
-        settings = {**_settings(service.default_settings), "prompt": ""}
-        about = {"version": __version__, "needs_key": bool(service.config.api_keys), **_about(service)}
-        return JSONResponse({**about, "settings": settings, "presets": presets})
 
-    return [WebSocketRoute("/v1/stream", stream), Route("/v1/info", info)]
+async def _info(service: Service, request: Request) -> JSONResponse:
+    presets = {
+        name: {"chunk_ms": p.chunk_ms, "look_ahead_ms": p.look_ahead_ms} for name, p in PRESETS.items()
+    }
+    # This needs no key, and the operator's free text, such as a prompt, may hold names.
+    hidden = {name: setting.default for name, setting in SETTINGS.items() if setting.max_characters}
+    settings = _settings(service.default_settings) | hidden
+    about = {"version": __version__, "needs_key": bool(service.config.api_keys), **_about(service)}
+    return JSONResponse({**about, "settings": settings, "presets": presets})
 
 
 async def _stream(service: Service, websocket: WebSocket) -> None:
     try:
         service.authorize(websocket)
-        query = _read_query(service, websocket)
-        session = service.open("ced", **query.model_dump(exclude={"progress"}))
+        with service.reporting():
+            query = _read_query(websocket)
+        with_progress = query.pop("progress")
+        session = service.open("ced", **query)
     except ServingError as error:
         await _refuse(websocket, error)
         return
     with session:
         await sockets.accept(websocket)
-        wire = {"encoding": query.encoding, "channels": query.channels}
-        await sockets.send(
-            websocket, [{"type": "ready", **_settings(session.settings), **wire, **_about(service)}]
-        )
-        await sockets.converse(websocket, session, partial(_obey, session), partial(_render, query.progress))
+        in_force = query | _settings(session.settings)
+        await sockets.send(websocket, [{"type": "ready", **in_force, **_about(service)}])
+        await sockets.converse(websocket, session, partial(_obey, session), partial(_render, with_progress))
 
 
 async def _refuse(websocket: WebSocket, error: ServingError) -> None:
@@ -81,19 +77,19 @@ async def _refuse(websocket: WebSocket, error: ServingError) -> None:
     await sockets.close(websocket, error.close_code, error.code)
 
 
-def _read_query(service: Service, websocket: WebSocket) -> Query:
+def _read_query(websocket: WebSocket) -> dict[str, Any]:
     given = {name: value for name, value in websocket.query_params.items() if value and name != "api_key"}
     try:
-        return Query.model_validate(given)
+        return Query.model_validate(given).model_dump()
     except ValidationError as error:
         first = error.errors()[0]
         name = first["loc"][0]
         if first["type"] == "extra_forbidden":
-            message = f"unknown setting {name!r}: choose from {', '.join(Query.model_fields)}"
+            message = f"unknown setting {name!r}: choose from {', '.join(_PARAMETERS)}"
         else:
-            kind = "true or false" if first["type"].startswith("bool") else "a whole number"
+            kind = _EXPECTED.get(first["type"], "a whole number")
             message = f"{name} must be {kind}, not {first['input']!r}"
-        raise service.refusal("bad_settings", message) from None
+        raise ServingError("bad_settings", message) from None
 
 
 async def _obey(session: Session, message: bytes | str) -> None:
@@ -134,7 +130,7 @@ def _error(error: ServingError) -> dict[str, Any]:
 
 
 def _settings(settings: StreamSettings) -> dict[str, Any]:
-    return {name: value for name, value in asdict(settings).items() if name in Query.model_fields}
+    return {name: getattr(settings, name) for name in SETTINGS}
 
 
 def _about(service: Service) -> dict[str, Any]:

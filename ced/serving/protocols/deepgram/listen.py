@@ -11,7 +11,6 @@ from starlette.routing import BaseRoute, Route, WebSocketRoute
 from starlette.websockets import WebSocket
 
 from ced.client.faults import ServingError
-from ced.errors import SettingsError
 from ced.serving.protocols import sockets
 from ced.serving.protocols.deepgram.options import RAW_ENCODINGS, Options
 from ced.serving.protocols.deepgram.results import Message, Results
@@ -20,22 +19,23 @@ from ced.serving.sessions.session import Session
 
 
 def routes(service: Service) -> list[BaseRoute]:
-    async def listen(websocket: WebSocket) -> None:
-        await _listen(service, websocket)
-
     async def prerecorded(request: Request) -> JSONResponse:
         message = "this server has only Deepgram's live websocket: post files to /v1/audio/transcriptions"
         error = service.refusal("bad_settings", message)
         return JSONResponse(_refusal(error, str(uuid.uuid4())), error.http_status)
 
-    return [WebSocketRoute("/v1/listen", listen), Route("/v1/listen", prerecorded, methods=["POST"])]
+    live = WebSocketRoute("/v1/listen", partial(_listen, service))
+    return [live, Route("/v1/listen", prerecorded, methods=["POST"])]
 
 
 async def _listen(service: Service, websocket: WebSocket) -> None:
     request_id = str(uuid.uuid4())
     try:
         service.authorize(websocket)
-        options, session = _open(service, websocket)
+        with service.reporting():
+            options = Options.from_query(websocket.query_params)
+            settings = options.stream_settings(service.default_settings.language)
+        session = service.open("deepgram", **settings)
     except ServingError as error:
         await sockets.deny(websocket, error, _refusal(error, request_id))
         return
@@ -44,15 +44,6 @@ async def _listen(service: Service, websocket: WebSocket) -> None:
         await sockets.accept(websocket)
         obey = partial(_obey, session, results, options.encoding in RAW_ENCODINGS)
         await sockets.converse(websocket, session, obey, partial(_render, results))
-
-
-def _open(service: Service, websocket: WebSocket) -> tuple[Options, Session]:
-    try:
-        options = Options.from_query(websocket.query_params)
-        settings = options.stream_settings(service.default_settings.language)
-    except SettingsError as error:
-        raise service.refusal("bad_settings", str(error)) from None
-    return options, service.open("deepgram", **settings)
 
 
 async def _obey(session: Session, results: Results, raw: bool, message: bytes | str) -> None:

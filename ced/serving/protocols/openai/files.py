@@ -2,9 +2,10 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
-from typing import Any
+from functools import partial
+from typing import Any, NoReturn
 
 from starlette.datastructures import UploadFile
 from starlette.requests import ClientDisconnect, Request
@@ -15,6 +16,7 @@ from starlette.types import Receive, Scope, Send
 from ced.audio.io.files import AudioReader
 from ced.client.faults import ServingError
 from ced.errors import AudioError
+from ced.serving.protocols.bodies import error_response
 from ced.serving.protocols.openai import replies, upload
 from ced.serving.protocols.openai.errors import RequestError, error_body, unsupported
 from ced.serving.service import Service
@@ -22,39 +24,24 @@ from ced.serving.sessions.session import Session
 
 
 def routes(service: Service) -> list[BaseRoute]:
-    started = int(time.time())
+    record = {"id": service.model.name, "object": "model", "created": int(time.time()), "owned_by": "ced"}
 
-    def model_record(name: str) -> dict[str, Any]:
-        return {"id": name, "object": "model", "created": started, "owned_by": "ced"}
+    def translations() -> NoReturn:
+        with service.reporting():
+            raise unsupported("file", "translation")
 
-    async def models(request: Request) -> Response:
-        return JSONResponse({"object": "list", "data": [model_record(service.model.name)]})
-
-    async def model(request: Request) -> Response:
-        return JSONResponse(model_record(service.model.name))
-
-    async def translations(request: Request) -> Response:
-        error = unsupported("file", "translation")
-        service.report(error)
-        raise error
-
-    def guarded(
-        endpoint: Callable[[Request], Awaitable[Response]],
-    ) -> Callable[[Request], Awaitable[Response]]:
-        async def answer(request: Request) -> Response:
-            try:
-                service.authorize(request)
-                return await endpoint(request)
-            except ServingError as error:
-                return _refusal(error)
-
-        return answer
+    async def guarded(answer: Callable[[], Any], request: Request) -> Response:
+        try:
+            service.authorize(request)
+            return JSONResponse(answer())
+        except ServingError as error:
+            return error_response(error_body(error), error)
 
     return [
         Route("/v1/audio/transcriptions", _Transcriptions(service), methods=["POST"]),
-        Route("/v1/audio/translations", guarded(translations), methods=["POST"]),
-        Route("/v1/models", guarded(models)),
-        Route("/v1/models/{name:path}", guarded(model)),
+        Route("/v1/audio/translations", partial(guarded, translations), methods=["POST"]),
+        Route("/v1/models", partial(guarded, lambda: {"object": "list", "data": [record]})),
+        Route("/v1/models/{name:path}", partial(guarded, lambda: record)),
     ]
 
 
@@ -71,17 +58,14 @@ class _Transcriptions:
                     response = await self._respond(Request(scope, receive), held)
                 except ServingError as error:
                     await held.aclose()
-                    response = _refusal(error)
+                    response = error_response(error_body(error), error)
                 await response(scope, receive, send)
 
     async def _respond(self, request: Request, held: AsyncExitStack) -> Response:
         self._service.authorize(request)
         held.enter_context(self._service.upload_place())
-        try:
+        with self._service.reporting():
             fields, reader = await self._receive(request, held)
-        except ServingError as error:
-            self._service.report(error)
-            raise
         settings = {"sample_rate": reader.sample_rate, **fields.stream_settings()}
         session = self._service.open("openai_files", encoding="f32le", background=True, **settings)
         held.push_async_callback(_finish, session, asyncio.create_task(upload.feed(reader, session)))
@@ -120,9 +104,3 @@ async def _finish(session: Session, feeder: asyncio.Task[None]) -> None:
     """The feeder is awaited, not cancelled: the file must not close under its thread."""
     session.close()
     await feeder
-
-
-def _refusal(error: ServingError) -> Response:
-    # The rest of a body that trickles is not worth waiting for.
-    headers = {"Connection": "close"} if error.code == "idle_timeout" else None
-    return JSONResponse(error_body(error), error.http_status, headers)

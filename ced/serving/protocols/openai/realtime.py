@@ -120,10 +120,8 @@ class _Conversation:
         await self.chain.current.put_flush()
 
     async def _update(self, options: Options) -> None:
-        try:
-            self._service.model.stream(
-                **options.stream_settings()
-            )  # refused before the old stream is given up
+        try:  # refused before the old stream is given up
+            self._service.model.stream(**options.stream_settings())
         except SettingsError as error:
             raise RequestError(str(error), "session.audio.input") from None
         before, self.options = self.options, options

@@ -1,8 +1,7 @@
 """One uploaded file: its form, read under the server's limits, and its events."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Iterator
-from contextlib import suppress
+from collections.abc import Iterator
 from typing import Any, Literal
 
 import numpy as np
@@ -14,17 +13,15 @@ from starlette.requests import Request
 from ced.audio.io.files import AudioReader
 from ced.audio.units import Samples
 from ced.client.faults import ServingError
-from ced.errors import AudioError
 from ced.serving.limits import Limits
+from ced.serving.protocols.bodies import limited_body
 from ced.serving.protocols.hints import endpoint_from, language_from, prompt_from
 from ced.serving.protocols.openai.errors import RequestError, check_model, invalid, unsupported
 from ced.serving.sessions.session import Session
+from ced.support.faults import UntilFault
 
 MAX_FIELDS = 256
 MAX_FIELD_BYTES = 65_536
-# An upload holds one of a few places, so it must keep coming: 13 kbit/s will do.
-STRIDE_BYTES = 32_768
-STRIDE_SECONDS = 20.0
 
 _LISTS = ("timestamp_granularities", "languages", "keywords")
 
@@ -75,10 +72,7 @@ async def read_form(request: Request, limits: Limits) -> FormData:
     """The file goes to a temporary one. The caller closes the form."""
     if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
         raise RequestError("the request must be multipart/form-data, with the audio in `file`")
-    declared = request.headers.get("content-length", "")
-    if declared.isdecimal():
-        _check_size(int(declared), limits)
-    body = _limited_body(request, limits)
+    body = limited_body(request, limits.max_upload_bytes, limits.idle_seconds)
     parser = MultiPartParser(
         request.headers, body, max_files=1, max_fields=MAX_FIELDS, max_part_size=MAX_FIELD_BYTES
     )
@@ -88,31 +82,6 @@ async def read_form(request: Request, limits: Limits) -> FormData:
         raise RequestError(f"the form cannot be read: {error}") from None
 
 
-async def _limited_body(request: Request, limits: Limits) -> AsyncGenerator[bytes, None]:
-    pieces, total_bytes = request.stream(), 0
-    seconds, clock = min(limits.idle_seconds, STRIDE_SECONDS), asyncio.get_running_loop().time
-    due_bytes, deadline = 0, 0.0
-    while True:
-        if total_bytes >= due_bytes:
-            due_bytes, deadline = total_bytes + STRIDE_BYTES, clock() + seconds
-        try:
-            async with asyncio.timeout_at(deadline):
-                piece = await anext(pieces, None)
-        except TimeoutError:
-            message = f"the upload stalled: under {STRIDE_BYTES} bytes came in {seconds:g} s"
-            raise ServingError("idle_timeout", message) from None
-        if piece is None:
-            return
-        total_bytes += len(piece)
-        _check_size(total_bytes, limits)
-        yield piece
-
-
-def _check_size(size_bytes: int, limits: Limits) -> None:
-    if size_bytes > limits.max_upload_bytes:
-        raise ServingError("too_large", f"the upload is over the limit of {limits.max_upload_bytes} bytes")
-
-
 def check_duration(seconds: float, limits: Limits) -> None:
     if seconds > limits.max_upload_seconds:
         raise ServingError("too_large", f"the audio is over the limit of {limits.max_upload_seconds:g} s")
@@ -120,15 +89,16 @@ def check_duration(seconds: float, limits: Limits) -> None:
 
 async def feed(reader: AudioReader, session: Session) -> None:
     """Decode off the event loop, no faster than the session takes the audio."""
-    blocks, total_samples = iter(reader), 0
+    source = UntilFault(reader)
+    blocks, total_samples = iter(source), 0
     try:
         while not session.released.is_set():
-            samples, fault = await asyncio.to_thread(_next_second, blocks, reader.sample_rate)
+            samples = await asyncio.to_thread(_next_second, blocks, reader.sample_rate)
             total_samples += len(samples)
             check_duration(total_samples / reader.sample_rate, session.limits)  # a header may understate it
             await session.put_audio(samples.astype("<f4").tobytes())
-            if fault:
-                raise ServingError("bad_audio", str(fault))
+            if source.fault:
+                raise ServingError("bad_audio", str(source.fault))
             if len(samples) < reader.sample_rate:
                 break
     except ServingError as error:
@@ -136,14 +106,9 @@ async def feed(reader: AudioReader, session: Session) -> None:
     session.put_end()
 
 
-def _next_second(blocks: Iterator[Samples], sample_rate: int) -> tuple[Samples, AudioError | None]:
-    """A second or more unless the file is over, and what went wrong after those samples."""
-    taken, count, fault = [np.zeros(0, np.float32)], 0, None
-    try:
-        with suppress(StopIteration):
-            while count < sample_rate:
-                taken.append(next(blocks))
-                count += len(taken[-1])
-    except AudioError as error:
-        fault = error
-    return np.concatenate(taken), fault
+def _next_second(blocks: Iterator[Samples], sample_rate: int) -> Samples:
+    """A second or more, unless the file is over."""
+    samples = np.zeros(0, np.float32)
+    while len(samples) < sample_rate and (block := next(blocks, None)) is not None:
+        samples = np.concatenate([samples, block])
+    return samples
