@@ -1,12 +1,15 @@
 """Channels and float scales, by every way in."""
 
 import asyncio
+import subprocess
+import sys
 
 import numpy as np
 import pytest
+import soxr
 from live_server import pcm, pieces, running_server
 from media import chords, encode, film_sound
-from spoken import noise, word_errors
+from spoken import noise, silence, word_errors
 
 from ced import AudioError
 from ced.audio.downmix import Downmix
@@ -18,8 +21,8 @@ def inverted(speech):
     return np.stack([speech, -speech], axis=1)
 
 
-def mixed(frames, size=None):
-    downmix, size = Downmix(16_000), size or len(frames)
+def mixed(frames, size=None, rate=16_000):
+    downmix, size = Downmix(rate), size or len(frames)
     return np.concatenate(
         [downmix.mix(frames[start : start + size]) for start in range(0, len(frames), size)]
     )
@@ -116,3 +119,79 @@ def test_six_channels_lose_no_talker_outside_the_centre(clips, speech, hiss):
     frames[: len(first), 2] += first
     assert likeness(mixed(frames)[: len(first)], first) > 0.95
     assert likeness(mixed(frames)[len(first) :], speech) > 0.95
+
+
+def surround(channels):
+    """5.1 from the sounds by their place, over a faint hiss."""
+    length = max(map(len, channels.values()))
+    frames = noise(6 * length / 16_000, 1e-3).reshape(-1, 6)
+    for place, sound in channels.items():
+        frames[:, place] += sound
+    return frames / np.abs(frames).max()
+
+
+@pytest.fixture(scope="module")
+def layouts(clips):
+    """Ways to spread two sentences, one after the other."""
+    one, two = clips["kitchen"].samples, clips["weather"].samples
+    first, second = np.concatenate([one, 0 * two]), np.concatenate([0 * one, two])
+    both = first + second
+    music = chords(len(both), both.std())
+    late = music * (np.arange(len(both)) > 24_000)
+    under = music / 5
+    return {
+        "louder music around the centre": film_sound(both),
+        "louder music that starts late": surround({2: both} | dict.fromkeys((0, 1, 3, 4, 5), 4 * late)),
+        "music that cancels around the centre": surround({0: 4 * music, 1: -4 * music, 2: both}),
+        "left and right over music": surround({0: both + under, 1: both + under, 2: under}),
+        "left and right, music in the centre": surround({0: both, 1: both, 2: 0.6 * music}),
+        "left after the centre": surround({0: second / 2, 2: first}),
+        "left after the centre, over music": surround({0: second + under, 1: under, 2: first}),
+        "inverted sides after the centre": surround({0: second, 1: -second, 2: first}),
+        "the centre after left": surround({0: first, 2: second}),
+    }
+
+
+def test_surround_sound_gives_its_words(tiny, clips, layouts):
+    said = f"{clips['kitchen'].text} {clips['weather'].text}"
+    heard = {name: tiny.transcribe(frames, language="en").text for name, frames in layouts.items()}
+    assert not {name: text for name, text in heard.items() if word_errors(said, text) > 2}
+
+
+@pytest.mark.parametrize("layout", ["left and right over music", "left and right, music in the centre"])
+def test_music_in_the_centre_is_not_favoured(layouts, layout):
+    assert np.array_equal(mixed(layouts[layout])[16_000:], layouts[layout].mean(axis=1)[16_000:])
+
+
+def test_two_talkers_at_once_are_both_kept(clips, speech):
+    centre = clips["demo"].samples[:64_000]
+    frames = surround({0: np.concatenate([silence(1), speech])[:64_000], 2: centre})
+    assert likeness(mixed(frames)[48_000:], frames.mean(axis=1)[48_000:]) > 0.99
+
+
+@pytest.mark.parametrize(("rate", "channels"), [(8000, 5), (11_025, 6), (44_100, 7), (96_000, 8)])
+def test_the_centre_is_found_at_any_rate_and_in_any_pieces(speech, rate, channels):
+    frames = soxr.resample(film_sound(speech), 16_000, rate)[:, [0, 1, 2, 3, 4, 5, 4, 5][:channels]]
+    whole = mixed(frames, rate=rate)
+    assert likeness(whole[rate // 2 :], frames[rate // 2 :, 2]) > 0.95
+    assert np.array_equal(mixed(frames, 101, rate), whole)
+    assert np.array_equal(mixed(frames[: rate + 1], rate=rate), whole[: rate + 1])
+
+
+@pytest.mark.parametrize(("scale", "stray"), [(2**15, 0), (1, np.nan), (1, np.inf)])
+def test_the_centre_is_found_in_stored_floats_of_any_kind(speech, scale, stray):
+    frames = film_sound(speech) * scale
+    frames[100] = stray
+    with np.errstate(invalid="ignore"):
+        assert likeness(mixed(frames)[8000:], speech[8000:]) > 0.95
+
+
+def test_only_surround_sound_loads_the_detector():
+    code = """
+import sys, numpy
+from ced.audio.downmix import Downmix
+for channels in (1, 2, 4, 9, 6):
+    Downmix(16000).mix(numpy.zeros((1000, channels), "f4"))
+    assert ("ced.audio.vad" in sys.modules) == (channels == 6)
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
