@@ -10,7 +10,7 @@ import socket
 import ssl
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -53,7 +53,6 @@ class Connections:
     ) -> None:
         """Runs until it is cancelled."""
         loop = asyncio.get_running_loop()
-        listener.setblocking(False)
 
         async def start(connection: socket.socket) -> None:
             with suppress(OSError):  # a failed handshake, which has closed the connection
@@ -62,28 +61,17 @@ class Connections:
 
         tasks = {asyncio.create_task(self._sweep())}  # no task group, since one connection must not end all
         try:
-            while True:
-                task = asyncio.create_task(start(await self._accept(listener)))
+            async for connection in accepted(
+                listener, lambda: self._make_room(len(self._waiting_since) // 2)
+            ):
+                self._make_room(self._max_waiting - 1)
+                self._wait_for(connection)
+                task = asyncio.create_task(start(connection))
                 tasks.add(task)
                 task.add_done_callback(tasks.discard)
-                await asyncio.sleep(0)  # accepting does not yield while the backlog holds more
         finally:
             for task in tasks:
                 task.cancel()
-
-    async def _accept(self, listener: socket.socket) -> socket.socket:
-        while True:
-            try:
-                connection, _ = await asyncio.get_running_loop().sock_accept(listener)
-            except ConnectionError:  # the client has already gone
-                continue
-            except OSError:  # no file is left to open, so newcomers stay in the backlog
-                self._make_room(len(self._waiting_since) // 2)
-                await asyncio.sleep(SWEEP_SECONDS)
-                continue
-            self._make_room(self._max_waiting - 1)
-            self._wait_for(connection)
-            return connection
 
     async def _reply(self, connection: socket.socket, send: Send, message: Message) -> None:
         """In pieces, so that a slow reader of a long transcript is told from one that has stopped."""
@@ -122,6 +110,22 @@ class Connections:
         with suppress(OSError):  # its transport sees the end, whatever its state, and closes
             connection.shutdown(socket.SHUT_RDWR)
         self._on_drop(reason)
+
+
+async def accepted(
+    listener: socket.socket, on_no_files: Callable[[], None] = lambda: None
+) -> AsyncIterator[socket.socket]:
+    """One at a time: asyncio's own server takes hundreds before it runs a handler that could close one."""
+    listener.setblocking(False)
+    while True:
+        try:
+            yield (await asyncio.get_running_loop().sock_accept(listener))[0]
+            await asyncio.sleep(0)  # accepting does not yield while the backlog holds more
+        except ConnectionError:  # the client has already gone
+            continue
+        except OSError:  # no file is left to open, so newcomers stay in the backlog
+            on_no_files()
+            await asyncio.sleep(SWEEP_SECONDS)
 
 
 def _max_waiting() -> int:

@@ -7,12 +7,12 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from ced.serving.config import is_loopback
+from ced.serving.connections import accepted
 from ced.serving.listening import Address
 from ced.serving.protocols.wyoming.connection import Connection
 from ced.serving.service import Service
 
 GOODBYE_SECONDS = 3
-RETRY_SECONDS = 0.25
 # Connections with no utterance under way ask for a description, wait between utterances, or say nothing.
 WAITING_PER_STREAM = 4
 MAX_WAITING = 64
@@ -44,23 +44,16 @@ async def listen(address: Address, service: Service) -> AsyncIterator[None]:
 
 
 async def _accept(listener: socket.socket, service: Service, connections: Connections) -> None:
-    """One at a time: asyncio's own server takes hundreds before it runs a handler that could close one."""
-    loop = asyncio.get_running_loop()
     max_waiting = min(WAITING_PER_STREAM * service.limits.max_streams, MAX_WAITING)
-    listener.setblocking(False)
-    while True:
+    async for peer in accepted(listener):
         try:
-            accepted, _ = await loop.sock_accept(listener)
-            reader, writer = await asyncio.open_connection(sock=accepted)
-        except ConnectionError:  # the client has already gone
-            continue
-        except OSError:  # no file is left to open, so newcomers stay in the backlog
-            await asyncio.sleep(RETRY_SECONDS)
+            connection = Connection(service, *await asyncio.open_connection(sock=peer))
+        except OSError:  # the client has already gone
             continue
         waiting = [each for each in connections if each.is_waiting]
         if len(waiting) >= max_waiting:  # refusing the newcomer would let silent ones shut everyone out
             min(waiting, key=lambda each: each.heard_at).give_way()
-        _start(Connection(service, reader, writer), connections)
+        _start(connection, connections)
 
 
 def _start(connection: Connection, connections: Connections) -> None:
