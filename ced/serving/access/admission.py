@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
-from ced.serving.sessions.pace import Pace
+from ced.serving.access.pace import Pace
 from ced.streaming.lanes import STAGES, Lane
 
 BEHIND_SECONDS = 1.0
