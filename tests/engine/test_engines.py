@@ -24,11 +24,12 @@ from ced.whisper.silence import encode_silence
 class Kind(NamedTuple):
     make: Callable[..., Engine]  # from a network, its alignment heads and a silence memory
     error: float  # how far its number format may move the small checkpoint's logits, whose deviation is 1
+    attention_error: float  # and its attention, as a share of each weight
 
 
 ENGINES = {
-    "eager": Kind(EagerEngine, error=1e-4),
-    "int8": Kind(Int8Engine, error=0.25),
+    "eager": Kind(EagerEngine, error=1e-4, attention_error=1e-4),
+    "int8": Kind(Int8Engine, error=0.25, attention_error=0.08),
 }
 
 ROUNDING = 1e-4
@@ -180,7 +181,7 @@ def test_tokens_one_by_one_and_in_company_equal_one_pass(engine, kind):
         company = reading(engine, audio, 90, [1, 2, 3])
         _, own = engine.decode([company, TokenRequest(text, audio, 40, [token], position)])
         np.testing.assert_allclose(own.logits[0], whole.logits[position], atol=kind.error, rtol=0)
-        np.testing.assert_allclose(own.attention[0], whole.attention[position], rtol=kind.error)
+        np.testing.assert_allclose(own.attention[0], whole.attention[position], rtol=kind.attention_error)
 
 
 def test_a_chunk_can_be_run_again(engine):
@@ -235,7 +236,7 @@ def test_a_stream_is_near_the_reference(engine, kind, small, strides):
         read(each, hear(each, AUDIO), 40) for each in (engine, build(EagerEngine, small, *strides))
     )
     np.testing.assert_allclose(ours.logits, reference.logits, atol=kind.error, rtol=0)
-    np.testing.assert_allclose(ours.attention, reference.attention, rtol=kind.error)
+    np.testing.assert_allclose(ours.attention, reference.attention, rtol=kind.attention_error)
 
 
 def test_real_weights_hear_real_speech_as_the_reference_does(kind, clips):
