@@ -81,7 +81,7 @@ class Service:
 
     def authorize(self, connection: HTTPConnection) -> None:
         with self.reporting():
-            auth.check_origin(connection, self.config)
+            auth.check_origin(connection, self.config.allowed_origins, bool(self.config.api_keys))
             auth.check_key(connection, self.config.api_keys)
 
     def open(

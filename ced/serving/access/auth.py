@@ -7,24 +7,24 @@ from urllib.parse import urlsplit
 from starlette.requests import HTTPConnection
 
 from ced.client.faults import ServingError
-from ced.serving.config import ServerConfig, is_loopback
+from ced.support.machine import is_loopback
 
 KEY_SCHEMES = ("bearer", "token")
 KEY_SUBPROTOCOL_PREFIX = "openai-insecure-api-key."
 
 
-def check_origin(connection: HTTPConnection, config: ServerConfig) -> None:
+def check_origin(connection: HTTPConnection, allowed_origins: Sequence[str], has_keys: bool) -> None:
     """Browsers let any site open a websocket to any address, and say which site did in Origin."""
     origin = connection.headers.get("origin")
     if origin is None:
         return
-    allowed = {entry.rstrip("/").lower() for entry in config.allowed_origins}
-    if "*" in allowed or origin.lower() in allowed or _is_own_page(connection, origin, config):
+    allowed = {entry.rstrip("/").lower() for entry in allowed_origins}
+    if "*" in allowed or origin.lower() in allowed or _is_own_page(connection, origin, has_keys):
         return
     raise ServingError("forbidden_origin", f"pages from {origin} may not use this server: see --allow-origin")
 
 
-def _is_own_page(connection: HTTPConnection, origin: str, config: ServerConfig) -> bool:
+def _is_own_page(connection: HTTPConnection, origin: str, has_keys: bool) -> bool:
     try:
         page = urlsplit(origin.lower())
     except ValueError:
@@ -33,7 +33,7 @@ def _is_own_page(connection: HTTPConnection, origin: str, config: ServerConfig) 
         return False
     # A site can point its own name at 127.0.0.1, so an open server there trusts only its loopback names.
     bound_to, _ = connection.scope.get("server") or ("", None)
-    return bool(config.api_keys) or not is_loopback(bound_to) or is_loopback(page.hostname)
+    return has_keys or not is_loopback(bound_to) or is_loopback(page.hostname)
 
 
 def check_key(connection: HTTPConnection, keys: Sequence[str]) -> None:

@@ -6,11 +6,11 @@ import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from ced.serving.config import is_loopback
 from ced.serving.connections import accepted
 from ced.serving.listening import Address
 from ced.serving.protocols.wyoming.connection import Connection
 from ced.serving.service import Service
+from ced.support.machine import is_loopback
 
 GOODBYE_SECONDS = 3
 # Connections with no utterance under way ask for a description, wait between utterances, or say nothing.
