@@ -96,6 +96,7 @@ SETTINGS = {
     for each in fields(StreamSettings)
     if each.metadata
 }
+BEAM_SIZE = Setting("beam_size", int, 1, "Hypotheses kept by --offline.", "N", limits=(1, 16))  # no stream's
 
 
 def check_changes(look_ahead_ms: int | None, chunk_ms: int | None) -> dict[str, int]:

@@ -96,3 +96,24 @@ class Pipe(io.RawIOBase):
         count = self._data.readinto(memoryview(buffer)[:1000])
         self.bytes_taken += count
         return count
+
+
+class Unseekable:
+    def __init__(self):
+        self.data = b""
+
+    def write(self, data):
+        self.data += bytes(data)
+        return len(data)
+
+
+def record(samples, container, codec, rate):
+    """As a live recorder writes it: with no going back to fill in sizes."""
+    sink = Unseekable()
+    with av.open(sink, "w", format=container) as output:
+        track = output.add_stream(codec, rate=rate, layout="mono")
+        frame = av.AudioFrame.from_ndarray(np.array(samples)[None], format="flt", layout="mono")
+        frame.sample_rate, frame.pts = 16000, 0
+        output.mux(track.encode(frame))
+        output.mux(track.encode(None))
+    return sink.data

@@ -12,7 +12,7 @@ _BLOCKS_PER_SECOND = 50
 _CANCELLING, _NO_LONGER_CANCELLING = 0.1, 0.6
 _FAINTEST_ENERGY = 1e-8  # -80 dB: below this is dither
 # Every surround layout from 5.0 to 7.1 starts left, right, centre. Raw samples and many files name no layout.
-_SURROUND_CHANNELS = range(5, 9)
+SURROUND_CHANNELS = range(5, 9)
 _CENTRE = 2
 
 
@@ -33,7 +33,7 @@ class Downmix:
         self._energies = np.zeros((0, channels + 1))  # [a second's blocks, each channel and then their sum]
         self._lone_channel: int | None = None
         self._rest_gain = 1.0
-        if channels in _SURROUND_CHANNELS:
+        if channels in SURROUND_CHANNELS:
             from ced.audio.ducking import Ducking  # loads the voice detector
 
             self._ducking = Ducking(self._sample_rate)
@@ -72,7 +72,7 @@ class Downmix:
             self._lone_channel = None
         elif self._lone_channel is None and apart > _FAINTEST_ENERGY and together < _CANCELLING * apart:
             self._lone_channel = int(recent[:-1].argmax())
-        if len(channels) in _SURROUND_CHANNELS:
+        if len(channels) in SURROUND_CHANNELS:
             lone = self._lone_channel
             rest = np.delete(channels, _CENTRE, axis=0).mean(axis=0) if lone is None else channels[lone]
             self._rest_gain = self._ducking.next_gain(channels[_CENTRE], rest)

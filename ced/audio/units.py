@@ -1,9 +1,13 @@
 """Whisper's fixed rates and sizes."""
 
-import numpy as np
-from numpy.typing import NDArray
+from typing import TYPE_CHECKING, Any
 
-Samples = NDArray[np.float32]  # mono, nominally within [-1, 1]
+if TYPE_CHECKING:
+    import numpy as np
+
+    Samples = np.typing.NDArray[np.float32]  # mono, nominally within [-1, 1]
+else:  # `ced --help` reads these limits, and should not wait for NumPy
+    Samples = Any
 
 SAMPLE_RATE = 16_000
 FFT_SAMPLES = 400

@@ -4,9 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ced.serving.access.keys import read_api_keys as read_api_keys
 from ced.serving.limits import Limits
-from ced.support.machine import is_loopback as is_loopback
 
 DEFAULT_HOST = "127.0.0.1"
 DEFAULT_PORT = 8000

@@ -1,7 +1,6 @@
 """The offline baseline's transcript, told in the same events as a stream's."""
 
 from collections.abc import Iterable, Iterator
-from numbers import Integral
 
 import numpy as np
 import soxr
@@ -10,15 +9,13 @@ from ced.audio.units import FRAMES_PER_SECOND, SAMPLE_RATE, Samples
 from ced.decoding.offline.longform import LongForm
 from ced.decoding.offline.phrases import Phrase
 from ced.engine.protocol import Engine
-from ced.errors import SettingsError
-from ced.events import MAX_DONE_CHARACTERS, Commit, Done, Event, Segment, SegmentReason, Word
-from ced.settings import StreamSettings
+from ced.events import MAX_DONE_CHARACTERS, Commit, Done, Event, Segment, SegmentReason
+from ced.settings import BEAM_SIZE, StreamSettings
 from ced.support.faults import UntilFault
 from ced.text.scripts import spaced_after
 from ced.text.tokenizer import Tokenizer
 
-MAX_BEAM_SIZE = 16
-_PAUSE_FRAMES = FRAMES_PER_SECOND  # room enough for a subtitle to linger
+_PAUSE_SECONDS = 1.0  # room enough for a subtitle to linger
 
 
 def baseline_events(
@@ -28,13 +25,7 @@ def baseline_events(
 
     If `blocks` raises, the audio so far is transcribed, and that error takes the place of `Done`.
     """
-    if (
-        isinstance(beam_size, bool)
-        or not isinstance(beam_size, Integral)
-        or not 1 <= beam_size <= MAX_BEAM_SIZE
-    ):
-        raise SettingsError(f"beam_size must be a whole number from 1 to {MAX_BEAM_SIZE}, not {beam_size!r}")
-    reader = LongForm(engine, tokenizer, settings.language, settings.prompt, beam_size)
+    reader = LongForm(engine, tokenizer, settings.language, settings.prompt, BEAM_SIZE.check(beam_size))
     return _events(reader, _Input(blocks, settings.sample_rate))
 
 
@@ -71,9 +62,9 @@ def _events(reader: LongForm, audio: _Input) -> Iterator[Event]:
     for phrase in _phrases(reader, audio):
         audio_time = min(phrase.heard_frames / FRAMES_PER_SECOND, audio.seconds)
         if last:
-            paused = phrase.words[0].start_frame - last.words[-1].stop_frame >= _PAUSE_FRAMES
+            paused = round(phrase.words[0].start - last.words[-1].end, 3) >= _PAUSE_SECONDS
             yield _segment(last, "pause" if paused else "length", audio_time)
-        commit = Commit(spaced_after(transcript, phrase.text), _words(phrase), audio_time, phrase.language)
+        commit = Commit(spaced_after(transcript, phrase.text), phrase.words, audio_time, phrase.language)
         transcript = (transcript + commit.text)[-MAX_DONE_CHARACTERS:]
         last = phrase
         yield commit
@@ -89,18 +80,6 @@ def _phrases(reader: LongForm, audio: _Input) -> Iterator[Phrase]:
     yield from reader.finish()
 
 
-def _words(phrase: Phrase) -> tuple[Word, ...]:
-    return tuple(
-        Word(
-            word.text,
-            word.start_frame / FRAMES_PER_SECOND,
-            word.stop_frame / FRAMES_PER_SECOND,
-            round(word.confidence, 3),
-        )
-        for word in phrase.words
-    )
-
-
 def _segment(phrase: Phrase, reason: SegmentReason, audio_time: float) -> Segment:
-    words = _words(phrase)
+    words = phrase.words
     return Segment(phrase.text.strip(), words[0].start, words[-1].end, phrase.language, reason, audio_time)

@@ -79,9 +79,7 @@ def distil_adapter(config: TrainingConfig, trainer: Trainer, data: Data, team: T
         random = np.random.default_rng([config.seed, team.rank, tally.step, 1])
         losses = trainer.learn(taught, tally.step, progress, random).as_floats()
         tally.step += 1
-        tally.audio_seconds += (
-            team.size * sum(len(each.example.samples) for each in taught) / SAMPLE_RATE
-        )
+        tally.audio_seconds += team.size * sum(len(each.example.samples) for each in taught) / SAMPLE_RATE
         tally.seconds -= clock - (clock := time.monotonic())
         tally.log("train", losses)
         detail = f"step {tally.step}, {tally.audio_seconds / 60:.0f} min of audio, loss {losses['total']:.3f}"

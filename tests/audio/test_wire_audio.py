@@ -5,7 +5,7 @@ import av
 import numpy as np
 import pytest
 from live_server import pcm, pieces, wait_until
-from media import encode, overwritten, seconds_until
+from media import encode, overwritten, record, seconds_until
 
 from ced.audio.io.wire import open_decoder
 from ced.errors import AudioError, SettingsError
@@ -19,27 +19,6 @@ RECORDINGS = [
     ("auto", "mp3", "libmp3lame", 44100),
     ("auto", "adts", "aac", 32000),
 ]
-
-
-class Unseekable:
-    def __init__(self):
-        self.data = b""
-
-    def write(self, data):
-        self.data += bytes(data)
-        return len(data)
-
-
-def record(samples, container, codec, rate):
-    """As a live recorder writes it: with no going back to fill in sizes."""
-    sink = Unseekable()
-    with av.open(sink, "w", format=container) as output:
-        track = output.add_stream(codec, rate=rate, layout="mono")
-        frame = av.AudioFrame.from_ndarray(np.array(samples)[None], format="flt", layout="mono")
-        frame.sample_rate, frame.pts = 16000, 0
-        output.mux(track.encode(frame))
-        output.mux(track.encode(None))
-    return sink.data
 
 
 def decode(encoding, frames, channels=1, end=True):

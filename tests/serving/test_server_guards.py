@@ -11,7 +11,6 @@ from pathlib import Path
 import httpx
 import numpy as np
 import pytest
-from audio.test_wire_audio import record
 from live_server import (
     PATIENCE_SECONDS,
     committed,
@@ -22,6 +21,7 @@ from live_server import (
     spoken,
     wait_until,
 )
+from media import record
 from websockets.asyncio.client import connect
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 

@@ -9,7 +9,6 @@ import httpx
 import numpy as np
 import pytest
 import soxr
-from audio.test_wire_audio import record
 from live_server import (
     PATIENCE_SECONDS,
     committed,
@@ -23,8 +22,11 @@ from live_server import (
     stalled,
     wait_until,
 )
+from media import record
 
 from ced.serving.limits import Limits
+from ced.serving.sessions.notices import Progress
+from ced.serving.sessions.session import Session
 
 FLUSH = {"type": "flush"}
 
@@ -204,3 +206,11 @@ def test_probes_and_metrics(server, clips):
     for name in ("ced_stage_seconds_sum", "ced_batch_size_count"):
         assert values[f'{name}{{stage="encode"}}'] > 0 and values[f'{name}{{stage="decode"}}'] > 0
     assert values["ced_lag_seconds_count"] > 0 and values["ced_audio_seconds_total"] > 1
+
+
+def test_a_sender_far_ahead_is_told_its_lag_while_the_work_goes_on(tiny, sample, monkeypatch):
+    monkeypatch.setattr("ced.serving.sessions.session.LAG_EVERY_SECONDS", 0)
+    monkeypatch.setattr(Session, "_tell_progress", lambda session: session.tell(Progress(0, 0, 0)))
+    with running_server(tiny) as server, stalled(), server.stream() as socket:
+        socket.send(pcm(sample.samples))
+        assert read_until(socket, "lag")[-1]["seconds"] > 9

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from ced.audio.downmix import Downmix
+from ced.audio.downmix import SURROUND_CHANNELS, Downmix
 from ced.audio.io.containers import SIGNATURE_BYTES, certain_container
 from ced.audio.levels import MAX_LEVEL
 from ced.audio.units import Samples
@@ -32,9 +32,8 @@ _G711 = {"mulaw": _mulaw_table(), "alaw": _alaw_table()}
 class PcmDecoder:
     """Push bytes, and pull mono samples until there are none. A part of a sample waits for its rest."""
 
-    blocks = False
-
     def __init__(self, encoding: str, channels: int, sample_rate: int) -> None:
+        self.blocks = channels in SURROUND_CHANNELS  # their mix runs the voice detector
         self._encoding = encoding
         self._channels = channels
         self._frame_bytes = SAMPLE_BYTES[encoding] * channels

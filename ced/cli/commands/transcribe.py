@@ -9,8 +9,7 @@ import typer
 from ced.cli import options
 from ced.cli.options import plain
 from ced.errors import SettingsError
-from ced.settings import StreamSettings
-from ced.streaming.baseline import MAX_BEAM_SIZE
+from ced.settings import BEAM_SIZE, StreamSettings
 
 if TYPE_CHECKING:
     from ced.model import Model
@@ -27,7 +26,7 @@ def command(
     output_dir: Annotated[Path | None, plain("Write a file for each input into this folder.", "DIR")] = None,
     realtime: Annotated[bool, plain("Read at the pace of speech.", None, "--realtime")] = False,
     offline: Annotated[bool, plain("Use stock Whisper on 30 s windows.", None, "--offline")] = False,
-    beam_size: Annotated[int, plain("Hypotheses kept by --offline.", "N", min=1, max=MAX_BEAM_SIZE)] = 1,
+    beam_size: Annotated[int, plain(BEAM_SIZE.help, "N", min=1, max=BEAM_SIZE.limits[1])] = 1,
     quiet: Annotated[bool, plain("Show no progress.", None, "--quiet", "-q")] = False,
     loading: options.Values,
     settings: options.Values,

@@ -8,8 +8,10 @@ from itertools import groupby
 import numpy as np
 from numpy.typing import NDArray
 
+from ced.audio.units import FRAMES_PER_SECOND
 from ced.decoding.offline.search import Attempt
 from ced.decoding.timing import SINK_FRAMES, token_spans
+from ced.events import Word
 from ced.text.tokenizer import Tokenizer
 from ced.text.words import Piece, split_pieces
 
@@ -17,19 +19,11 @@ _ONSET_FRAMES = 5  # attention reaches a word about 100 ms after it begins
 
 
 @dataclass(frozen=True)
-class TimedWord:
-    text: str  # without surrounding space, with the punctuation that follows it
-    start_frame: int
-    stop_frame: int
-    confidence: float
-
-
-@dataclass(frozen=True)
 class Phrase:
-    """The text between two timestamps. It has at least one word. Frames count from the audio's start."""
+    """The text between two timestamps. It has at least one word. Times count from the audio's start."""
 
     text: str
-    words: tuple[TimedWord, ...]
+    words: tuple[Word, ...]
     language: str
     heard_frames: int  # where its window ends
 
@@ -46,7 +40,7 @@ def settled_part(tokenizer: Tokenizer, tokens: Sequence[int], frames: int) -> tu
 
 def timed_phrases(
     tokenizer: Tokenizer, attempt: Attempt, length: int, frames: range
-) -> Iterator[tuple[str, tuple[TimedWord, ...]]]:
+) -> Iterator[tuple[str, tuple[Word, ...]]]:
     """The text and words of each phrase in the first `length` tokens, which were spoken within `frames`."""
     tokens = attempt.tokens[:length]
     rows = [row for row, token in enumerate(tokens) if token < tokenizer.end_of_text]
@@ -69,15 +63,13 @@ def _with_onsets(spans: NDArray[np.int64]) -> NDArray[np.int64]:
     return np.stack([starts, spans[:, 1]], axis=1)
 
 
-def _words(
-    pieces: list[Piece], spans: NDArray[np.int64], log_probs: Sequence[float]
-) -> tuple[TimedWord, ...]:
-    words: list[TimedWord] = []
+def _words(pieces: list[Piece], spans: NDArray[np.int64], log_probs: Sequence[float]) -> tuple[Word, ...]:
+    words: list[Word] = []
     for before, piece in zip([None, *pieces], pieces, strict=False):
         if piece.is_word:
-            start, stop = int(spans[piece.start, 0]), int(spans[piece.stop - 1, 1])
-            confidence = math.exp(sum(log_probs[piece.start : piece.stop]))
-            words.append(TimedWord(piece.text.strip(), start, stop, confidence))
+            start, stop = (spans[[piece.start, piece.stop - 1], [0, 1]] / FRAMES_PER_SECOND).tolist()
+            confidence = round(math.exp(sum(log_probs[piece.start : piece.stop])), 3)
+            words.append(Word(piece.text.strip(), start, stop, confidence))
         elif before and before.is_word and not piece.text[:1].isspace():
             words[-1] = replace(words[-1], text=words[-1].text + piece.text.rstrip())
     return tuple(words)

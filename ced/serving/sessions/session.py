@@ -212,8 +212,8 @@ class Session:
     async def _watch(self) -> None:
         while True:
             await asyncio.sleep(TICK_SECONDS)
+            self._tell_lag()  # first, since each waits for an empty outbox and progress is nearly always due
             self._tell_progress()
-            self._tell_lag()
             idle_seconds = self.limits.idle_seconds
             if self.lag_seconds > CAUGHT_UP_SECONDS or self._intake.ended:
                 self.keep_alive()
