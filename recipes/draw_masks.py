@@ -75,9 +75,9 @@ def draw(path: Path) -> None:
     figure = Figure(figsize=(10, 7), layout="constrained")
     streaming = f"Streaming\nchunk {CHUNK}, look-ahead {LOOK_AHEAD}"
     grid = figure.subplots(2, len(panels))
-    for column, (title, rows, columns, *masks) in zip(grid.T, panels, strict=True):
+    for column, (title, rows, columns, *drawn) in zip(grid.T, panels, strict=True):
         column[0].set_title(title, weight="bold")
-        for axes, mask in zip(column, masks, strict=True):
+        for axes, mask in zip(column, drawn, strict=True):
             draw_panel(axes, mask, rows, columns)
     for axes, name in zip(grid[:, 0], (streaming, "Offline\nthe whole window"), strict=True):
         style = {"rotation": 90, "ha": "right", "va": "center", "ma": "center", "weight": "bold"}

@@ -89,7 +89,8 @@ def test_a_named_pipe_stays_one(tmp_path, write):
 
 
 def test_dev_stdout_adds_to_the_file_behind_it(old):
-    program = "import pathlib, ced.support.storage as s\nwith s.open_text(pathlib.Path('/dev/stdout')) as f: f.write('+')"
+    program = "import pathlib, ced.support.storage as s\n"
+    program += "with s.open_text(pathlib.Path('/dev/stdout')) as f: f.write('+')"
     with old.open("a") as log:
         subprocess.run([sys.executable, "-c", program], stdout=log, check=True)
     assert contents(old.parent) == {"old.txt": "earlier+"}
