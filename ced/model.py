@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from functools import cached_property
+from inspect import Parameter, Signature
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -14,12 +15,14 @@ from ced.audio.arrays import as_frames
 from ced.audio.downmix import Downmix
 from ced.audio.io.files import AudioReader
 from ced.audio.units import SAMPLE_RATE
+from ced.decoding.commit.head import CommitHead
+from ced.decoding.commit.margins import MarginRule
 from ced.decoding.recogniser import Recogniser
 from ced.engine.loading import Hardware, load_live, load_stock
 from ced.engine.protocol import Engine
 from ced.errors import SettingsError
 from ced.events import Event
-from ced.settings import StreamSettings
+from ced.settings import SETTINGS, StreamSettings
 from ced.streaming.baseline import baseline_events
 from ced.streaming.state import StreamState
 from ced.streaming.stream import Stream, live_events
@@ -59,8 +62,9 @@ class Model:
     ) -> None:
         tokenizer = load_tokenizer(checkpoint)
         loaded = load_live(checkpoint, adapter, hardware)
+        policy = CommitHead(loaded.commit_head) if loaded.commit_head else MarginRule()
         self._checkpoint = checkpoint
-        self.recogniser = Recogniser.of(loaded, tokenizer)
+        self.recogniser = Recogniser(loaded.engine, tokenizer, policy)
         self.name, self.device, self.precision = name, hardware.device, hardware.precision
         self.languages = tokenizer.languages
         self.adapter_name = loaded.adapter_path.stem if loaded.adapter_path else None
@@ -72,6 +76,11 @@ class Model:
     def stream(self, **settings: Any) -> Stream:
         """Start a live stream. `settings` are declared in `ced.settings.StreamSettings`."""
         return Stream(self.stream_state(**settings))
+
+    stream.__signature__ = Signature(  # type: ignore[attr-defined]
+        [Parameter("self", Parameter.POSITIONAL_OR_KEYWORD)]
+        + [Parameter(name, Parameter.KEYWORD_ONLY, default=each.default) for name, each in SETTINGS.items()]
+    )
 
     def stream_state(self, *, language: str | None = None, **settings: Any) -> StreamState:
         """A stream for a scheduler to run. It is no part of the public interface."""

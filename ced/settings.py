@@ -4,7 +4,7 @@ The keywords of `Model.stream`, the commands' flags, the query parameters and /v
 """
 
 from dataclasses import dataclass, field, fields
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, get_args
 
 from ced.audio.units import FRAME_MS, MAX_SAMPLE_RATE, MIN_SAMPLE_RATE, SAMPLE_RATE
@@ -64,11 +64,11 @@ class StreamSettings:
 @dataclass(frozen=True)
 class Setting:
     name: str
-    kind: Any  # int, str or bool
+    kind: Any  # int, float, str or bool
     default: Any
     help: str
     metavar: str | None  # what a flag's help calls the value
-    limits: tuple[int, int] = (0, 0)  # of a whole number
+    limits: tuple[int, int] = (0, 0)  # of a number
     step: int = 1
     choices: tuple[str, ...] = ()
     max_characters: int = 0  # of a text, if it has a limit
@@ -81,14 +81,15 @@ class Setting:
             raise SettingsError(
                 f"{self.name} has {len(value)} characters: the limit is {self.max_characters}"
             )
-        if self.kind is not int:
+        if self.kind not in (int, float):
             return value
         low, high = self.limits
-        if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
-            raise SettingsError(f"{self.name} must be a whole number from {low} to {high}, not {value!r}")
-        if value % self.step:
+        number, name = (Integral, "whole number") if self.kind is int else (Real, "number")
+        if isinstance(value, bool) or not isinstance(value, number) or not low <= self.kind(value) <= high:
+            raise SettingsError(f"{self.name} must be a {name} from {low} to {high}, not {value!r}")
+        if self.step > 1 and value % self.step:
             raise SettingsError(f"{self.name} must be a multiple of {self.step}, not {value}")
-        return int(value)
+        return self.kind(value)
 
 
 SETTINGS = {

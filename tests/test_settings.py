@@ -1,11 +1,13 @@
 """A stream's settings: their defaults, presets and limits."""
 
+import inspect
+
 import numpy as np
 import pytest
 
-from ced import SettingsError
+from ced import Model, SettingsError
 from ced.audio.units import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE
-from ced.settings import SETTINGS, StreamSettings, check_changes
+from ced.settings import SETTINGS, Setting, StreamSettings, check_changes
 
 resolve = StreamSettings.resolve
 
@@ -61,6 +63,18 @@ def test_steps_are_whole_frames(name):
         resolve(**{name: 410})
 
 
+def test_a_fraction_is_held_to_its_limits():
+    share = Setting("share", float, 0.5, "A trial.", None, limits=(0, 1))
+    assert [share.check(value) for value in (0, 0.25, 1)] == [0, 0.25, 1]
+    for value in (-0.1, 1.1, np.nan, "0.5", True):
+        with pytest.raises(SettingsError, match="^share must be a number from 0 to 1, not"):
+            share.check(value)
+
+
+def test_a_stream_s_signature_names_each_setting():
+    assert list(inspect.signature(Model.stream).parameters) == ["self", *SETTINGS]
+
+
 def test_a_numpy_integer_becomes_one_that_json_can_hold():
     assert type(resolve(chunk_ms=np.int16(200)).chunk_ms) is int
 
@@ -85,7 +99,7 @@ def test_an_unknown_keyword_is_a_type_error_that_lists_the_settings(name):
 
 def test_every_declaration_has_what_flags_and_queries_are_made_from():
     for setting in SETTINGS.values():
-        assert setting.kind in (int, str, bool) and setting.help
+        assert setting.kind in (int, float, str, bool) and setting.help
         assert setting.default is None or setting.check(setting.default) == setting.default
 
 

@@ -127,7 +127,7 @@ def _help(setting: Setting) -> str:
     sentences = [setting.help]
     if setting.choices:
         sentences.append(f"One of {', '.join(setting.choices)}.")
-    if setting.kind is int:
+    if setting.kind in (int, float):
         steps = f", in steps of {setting.step}" if setting.step > 1 else ""
         sentences.append(f"From {setting.limits[0]} to {setting.limits[1]}{steps}.")
     if setting.max_characters:

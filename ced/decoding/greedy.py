@@ -73,7 +73,8 @@ def choose(rules: Rules, logits: Logits, attention: NDArray[np.float32], row: Ro
     contenders, probabilities = distribution(rules, logits, row)
     for guard in rules.guards:
         guard(logits, row)
-    token = int(logits.argmax())
+    left = contenders[logits[contenders] > -np.inf]
+    token = int(left[logits[left].argmax()]) if len(left) else end_of_text
     others = np.where((logits[contenders] > -np.inf) & (contenders != token), probabilities, 0)
     return TokenStep(
         token=token,

@@ -33,10 +33,8 @@ def live_rules(tokenizer: Tokenizer, final: bool) -> Rules:
 
 def free_positions(recogniser: Recogniser, prompt: list[int]) -> int:
     """Of the decoder, for a segment's text."""
-    tokenizer = recogniser.tokenizer
-    return recogniser.engine.dimensions.decoder.positions - len(
-        tokenizer.prefix(tokenizer.languages[0], prompt)
-    )
+    prefix = recogniser.tokenizer.prefix(recogniser.tokenizer.languages[0], prompt)
+    return recogniser.engine.dimensions.decoder.positions - len(prefix)
 
 
 @dataclass
@@ -76,7 +74,7 @@ class SegmentDecoder:
         ):
             final = is_sure = True  # the next segment will not reach back that far
 
-        rule = CommitRule(self.recogniser.policy, self.settings.commit_risk)
+        rule = CommitRule(self.recogniser.policy, self.settings)
         tokens, confidences = rule.decide(proposal, heard, is_sure=is_sure, final=final, cutting=cutting)
         fresh = proposal.take(tokens, confidences)
         if fresh and start:
@@ -115,10 +113,8 @@ class SegmentDecoder:
         start_tokens = tokenizer.prefix(language, self.prompt if prompted else [])
         tokens = [token for piece in self.committed for token in piece.tokens]
         frames = [piece.last_frame for piece in self.committed for _ in piece.tokens]
-        length, is_cached = (
-            len(start_tokens) + len(tokens),
-            self._text_is_cached and prompted == self._is_prompted,
-        )
+        length = len(start_tokens) + len(tokens)
+        is_cached = self._text_is_cached and prompted == self._is_prompted
         cached = max(length - _RECOMPUTED_TOKENS, 0) if is_cached else 0
         room = self.recogniser.engine.dimensions.decoder.positions - length
         limit = min(room, most_tokens(heard.frames - (frames[-1] if frames else 0)))

@@ -46,7 +46,8 @@ def run_all(run: Run[Request, Result], jobs: Sequence[Job[Request, Result, T]]) 
 def _answer(run: Run[Request, Result], batch: list[list[Request]]) -> list[list[Result] | Exception]:
     """If a batch fails, its jobs run again one by one to find the culprit."""
     try:
-        results = iter(run([request for own in batch for request in own]) if batch else [])
+        requests = [request for own in batch for request in own]
+        results = iter(run(requests) if requests else [])
         return [list(islice(results, len(own))) for own in batch]
     except Exception as error:
         if len(batch) == 1:

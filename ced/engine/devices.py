@@ -4,11 +4,8 @@ import torch
 
 from ced.errors import ModelError
 
-_PRECISIONS = {
-    "cpu": ("int8", "fp32"),
-    "cuda": ("fp16", "fp32"),
-    "mps": ("fp32", "fp16"),
-}  # the default first
+# The default first.
+_PRECISIONS = {"cpu": ("int8", "fp32"), "cuda": ("fp16", "fp32"), "mps": ("fp32", "fp16")}
 
 
 def choose_device(name: str | None) -> torch.device:

@@ -63,10 +63,7 @@ def load_live(checkpoint: Checkpoint, adapter: str | Path | None, hardware: Hard
                 f"adapter {path} was trained for '{changes.checkpoint_name}', not for these weights"
             )
         changes.merge_into(network)
-        silence, head = (
-            changes.silence,
-            {name: tensor.numpy() for name, tensor in changes.commit_head.items()},
-        )
+        silence, head = changes.silence, {name: each.numpy() for name, each in changes.commit_head.items()}
     engine: Engine
     if hardware.precision == "int8":
         engine = Int8Engine(network, checkpoint.alignment_heads(), silence, threads)

@@ -23,9 +23,8 @@ class Transcriber:
         self._recogniser, self._settings = recogniser, settings
         self._tracker = LanguageTracker(settings.language)
         self._positions = recogniser.engine.dimensions.decoder.positions
-        self._prompt = prompt_tokens(recogniser.tokenizer, settings.prompt)[
-            -self._positions // _PROMPT_SHARE :
-        ]
+        prompt = prompt_tokens(recogniser.tokenizer, settings.prompt)
+        self._prompt = prompt[-self._positions // _PROMPT_SHARE :]
         self._caches: tuple[Cache, Cache] | None = None
         self._decoder: SegmentDecoder | None = None
         self._writer = EventWriter()

@@ -99,9 +99,9 @@ class _JsonLines(Formatter):
         return _json_line({"type": "error", "code": code, "message": message} | self._source)
 
 
-class _Json(Formatter):
+class _Json(_JsonLines):
     def __init__(self, file: str | None) -> None:
-        self._source = {} if file is None else {"file": file}
+        super().__init__(file)
         self._events: list[Event] = []
 
     def write(self, event: Event) -> str:

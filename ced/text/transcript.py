@@ -1,6 +1,7 @@
 """A whole recording's committed text, words and segments."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
@@ -29,9 +30,9 @@ class Transcript:
                 commits.append(event)
             elif isinstance(event, Segment) and event.text:
                 segments.append(event)
-        characters: dict[str | None, int] = {}
+        characters: Counter[str | None] = Counter()
         for segment in segments:
-            characters[segment.language] = characters.get(segment.language, 0) + len(segment.text)
+            characters[segment.language] += len(segment.text)
         return cls(
             text="".join(commit.text for commit in commits),
             words=spelled_words(commits),

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import soxr
 
-from ced.audio.io.files import AudioReader
 from ced.audio.units import SAMPLE_RATE, Samples
+from ced.data.clips import Clip
 from ced.errors import AudioError
 
 SECONDS_RANGE = (3.0, 18.0)
@@ -33,7 +33,8 @@ class Recording:
         """The recording, or a random stretch of a long one. A broken file gives a warning and silence."""
         start = self.offset + random.uniform(0, max(self.seconds - _MAX_READ_SECONDS, 0))
         try:
-            samples = _read_stretch(self.path, start, min(self.seconds, _MAX_READ_SECONDS))
+            stretch = Clip("", self.path, offset=start, duration=min(self.seconds, _MAX_READ_SECONDS))
+            samples, _ = stretch.read(SAMPLE_RATE)
         except AudioError as error:
             warnings.warn(f"skipped: {error}", stacklevel=2)
             samples = np.zeros(0, np.float32)
@@ -99,19 +100,6 @@ class ExampleSource:
     def _noise_of(self, length: int, random: np.random.Generator) -> Samples:
         noise = self._noise[int(random.integers(len(self._noise)))].read(random)
         return np.resize(np.roll(noise, random.integers(len(noise) + 1)), length)
-
-
-def _read_stretch(path: Path, start: float, seconds: float) -> Samples:
-    with AudioReader(path) as reader:
-        first, stop = int(start * reader.sample_rate), int((start + seconds) * reader.sample_rate)
-        kept, position = [np.zeros(0, np.float32)], 0
-        for block in reader:
-            if position + len(block) > first:
-                kept.append(block[max(first - position, 0) : stop - position])
-            position += len(block)
-            if position >= stop:
-                break
-        return soxr.resample(np.concatenate(kept), reader.sample_rate, SAMPLE_RATE)
 
 
 def _trim(samples: Samples, random: np.random.Generator) -> Samples:

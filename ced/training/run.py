@@ -6,9 +6,8 @@ from pathlib import Path
 
 import torch
 
-from ced.decoding.recogniser import Recogniser
 from ced.engine.devices import choose_device
-from ced.engine.loading import Hardware, load_live
+from ced.model import load
 from ced.support.storage import write_atomically
 from ced.training.calibration import MIN_MISTAKES, fit_head, gather
 from ced.training.config import TrainingConfig
@@ -37,21 +36,14 @@ def train(config: TrainingConfig, report: Report) -> Path | None:
         return None
     path = RunFolder(config.out).adapter
     if config.calibration_minutes and not Adapter.read(path).commit_head:
-        _add_commit_head(path, checkpoint, data, team.device, config, report)
+        _add_commit_head(path, data, team.device, config, report)
     return path
 
 
-def _add_commit_head(
-    path: Path,
-    checkpoint: Checkpoint,
-    data: Data,
-    device: torch.device,
-    config: TrainingConfig,
-    report: Report,
-) -> None:
-    loaded = load_live(checkpoint, path, Hardware.choose(str(device), None, torch.get_num_threads()))
+def _add_commit_head(path: Path, data: Data, device: torch.device, config: TrainingConfig, report: Report) -> None:
+    model = load(config.model, device=str(device), adapter=path, threads=torch.get_num_threads())
     features, stood = gather(
-        Recogniser.of(loaded, load_tokenizer(checkpoint)),
+        model.recogniser,
         ExampleSource(data.speech, data.noise),
         60 * config.calibration_minutes,
         config.seed,

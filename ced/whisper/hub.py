@@ -19,14 +19,8 @@ _STOCK_VOCABULARIES = {
     51_865: ("tiny", "base", "small", "medium", "large-v1", "large-v2"),
     51_866: ("large-v3", "turbo"),
 }
-_SETTINGS_FILES = [
-    "config.json",
-    "generation_config.json",
-    "tokenizer.json",
-    "vocab.json",
-    "added_tokens.json",
-]
-_SETTINGS_FILES += ["merges.txt", "tokenizer_config.json"]
+_SETTINGS_FILES = ["config.json", "generation_config.json", "tokenizer_config.json"]
+_SETTINGS_FILES += ["tokenizer.json", "vocab.json", "added_tokens.json", "merges.txt"]
 # In order of preference. Many repositories hold the same weights in several forms, and one is enough.
 _WEIGHT_PATTERNS = (
     "model.safetensors",

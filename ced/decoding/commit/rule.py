@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from ced.decoding.commit.candidates import Candidate, CommitPolicy, Proposal
 from ced.decoding.records import AudioContext
+from ced.settings import StreamSettings
 from ced.text.scripts import is_spoken_symbol
 
 PAUSE_FRAMES = 15
@@ -15,7 +16,7 @@ _ECHO_PATIENCE_FRAMES = 50
 @dataclass(frozen=True)
 class CommitRule:
     policy: CommitPolicy
-    risk: float
+    settings: StreamSettings
 
     def decide(
         self, proposal: Proposal, heard: AudioContext, *, is_sure: bool, final: bool, cutting: bool
@@ -27,7 +28,7 @@ class CommitRule:
         """
         words = proposal.words
         offered = proposal.candidates if final else before_echo(proposal, heard)
-        confidences = self.policy.settle(offered, heard, self.risk, final) if is_sure else []
+        confidences = self.policy.settle(offered, heard, self.settings.commit_risk, final) if is_sure else []
         while confidences and not final and is_unfinished(proposal, len(confidences) - 1, heard):
             confidences.pop()
         count = len(confidences)

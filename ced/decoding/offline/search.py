@@ -47,12 +47,8 @@ class Search:
     """Reads the start tokens once. Every attempt then begins from a copy of that."""
 
     def __init__(self, engine: Engine, tokenizer: Tokenizer, audio: Cache, start_tokens: list[int]) -> None:
-        self._engine, self._rules, self._audio, self._start = (
-            engine,
-            offline_rules(tokenizer),
-            audio,
-            start_tokens,
-        )
+        self._engine, self._audio, self._start = engine, audio, start_tokens
+        self._rules, self._end = offline_rules(tokenizer), tokenizer.end_of_text
         positions = engine.dimensions.decoder.positions
         self._max_tokens = min(positions // 2, positions - len(start_tokens))
         self._text = engine.text_cache(len(start_tokens))
@@ -72,10 +68,7 @@ class Search:
         while going_on and len(finished) < size:
             branches, going_on = self._extend(going_on, size), []
             for attempt, text in branches:
-                if (
-                    attempt.tokens[-1] == self._rules.tokenizer.end_of_text
-                    or len(attempt.tokens) == self._max_tokens
-                ):
+                if attempt.tokens[-1] == self._end or len(attempt.tokens) == self._max_tokens:
                     finished.append(attempt)
                     continue
                 if any(text is taken for _, taken in going_on):  # only a fork needs a copy
@@ -90,15 +83,10 @@ class Search:
             for _ in range(count)
         ]
         jobs = [greedy(rules, prefix, _HEARD, self._max_tokens - 1) for prefix in prefixes]
-        attempts = [
-            Attempt(
-                *zip(
-                    *((row.token, math.log(row.probability), row.attention) for row in found.rows),
-                    strict=True,
-                )
-            )
-            for found in run_all(self._engine.decode, jobs)
-        ]
+        attempts = [Attempt()] * count
+        for index, found in enumerate(run_all(self._engine.decode, jobs)):
+            for row in found.rows:
+                attempts[index] = attempts[index].extended(row.token, row.probability, row.attention)
         return max(attempts, key=lambda attempt: attempt.mean_log_prob)
 
     def _extend(self, branches: Sequence[tuple[Attempt, Cache]], size: int) -> list[tuple[Attempt, Cache]]:
@@ -114,15 +102,12 @@ class Search:
             for each in self._likeliest(attempt, result, size + 1)
         ]
         longer.sort(key=lambda branch: -sum(branch[0].log_probs))
-        going_on = np.cumsum(
-            [attempt.tokens[-1] != self._rules.tokenizer.end_of_text for attempt, _ in longer]
-        )
+        going_on = np.cumsum([attempt.tokens[-1] != self._end for attempt, _ in longer])
         return longer[: going_on.searchsorted(size) + 1]
 
     def _likeliest(self, attempt: Attempt, result: TokenResult, count: int) -> list[Attempt]:
-        tokens, probabilities = distribution(
-            self._rules, result.logits[0], Row(attempt.tokens, (), 0, _HEARD)
-        )
+        row = Row(attempt.tokens, (), 0, _HEARD)
+        tokens, probabilities = distribution(self._rules, result.logits[0], row)
         best = np.argpartition(-probabilities, min(count, len(tokens)) - 1)[:count]
         return [
             attempt.extended(int(tokens[at]), float(probabilities[at]), result.attention[0]) for at in best

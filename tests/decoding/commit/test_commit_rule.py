@@ -6,6 +6,7 @@ import pytest
 from scripted import heard, piece, proposal
 
 from ced.decoding.commit.rule import CommitRule, before_echo, is_unfinished
+from ced.settings import StreamSettings
 
 PAUSED = 185  # the voice ends here, just long enough ago
 SENTENCE = [(" the", 20), (" cat", 40), ("s", 50), (",", 60), (" sat", 80), (".", 100)]
@@ -21,7 +22,7 @@ class Trusting:
 
 def committed(tokens, trusted, voiced=None, before=(), is_sure=True, final=False, cutting=False):
     offered = proposal(*tokens, committed=before)
-    rule = CommitRule(Trusting(trusted), 0.25)
+    rule = CommitRule(Trusting(trusted), StreamSettings(commit_risk=0.25))
     count, confidences = rule.decide(
         offered, heard(200, voiced), is_sure=is_sure, final=final, cutting=cutting
     )
