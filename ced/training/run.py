@@ -40,7 +40,9 @@ def train(config: TrainingConfig, report: Report) -> Path | None:
     return path
 
 
-def _add_commit_head(path: Path, data: Data, device: torch.device, config: TrainingConfig, report: Report) -> None:
+def _add_commit_head(
+    path: Path, data: Data, device: torch.device, config: TrainingConfig, report: Report
+) -> None:
     model = load(config.model, device=str(device), adapter=path, threads=torch.get_num_threads())
     features, stood = gather(
         model.recogniser,

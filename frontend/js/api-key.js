@@ -1,6 +1,6 @@
 // The API key, asked for in a dialog and kept until the tab closes.
 
-import { byId, setText } from "./dom.js";
+import { byId, setText } from "./view/dom.js";
 import { recall, remember } from "./storage.js";
 
 export let apiKey = recall("sessionStorage", "api-key") ?? "";

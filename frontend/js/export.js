@@ -2,8 +2,8 @@
 
 import { apiKey, askForKey } from "./api-key.js";
 import { fetchSubtitles } from "./connection.js";
-import { byId, setText } from "./dom.js";
-import { hideFault, showFault } from "./status.js";
+import { byId, setText } from "./view/dom.js";
+import { hideFault, showFault } from "./view/status.js";
 
 const TYPES = { txt: "text/plain", srt: "application/x-subrip", vtt: "text/vtt" };
 

@@ -1,18 +1,18 @@
 // Joins the controls to a take, and a take's events to the views.
 
 import { apiKey, askForKey } from "./api-key.js";
-import { openAudioFile } from "./audio-file.js";
+import { openAudioFile } from "./audio/file.js";
 import { fetchServerInfo } from "./connection.js";
-import { byId, setText } from "./dom.js";
+import { byId, setText } from "./view/dom.js";
 import { enableExports, wireExports } from "./export.js";
 import { Fault } from "./fault.js";
-import { LatencyMeter } from "./latency.js";
-import { openMicrophone } from "./microphone.js";
+import { LatencyMeter } from "./view/latency.js";
+import { openMicrophone } from "./audio/microphone.js";
 import { adoptServerInfo, lockLanguage, playsFiles, streamSettings, wireSettings } from "./settings.js";
-import { hideFault, showAudio, showFault, showLatency, showState, showStatus } from "./status.js";
+import { hideFault, showAudio, showFault, showLatency, showState, showStatus } from "./view/status.js";
 import { Take } from "./take.js";
-import { Timeline } from "./timeline.js";
-import { Transcript } from "./transcript.js";
+import { Timeline } from "./view/timeline.js";
+import { Transcript } from "./view/transcript.js";
 
 const CAUGHT_UP_SECONDS = 1;
 

@@ -1,6 +1,6 @@
 // The settings card. It starts from the server's defaults, and remembers what the user changes.
 
-import { byId, setText } from "./dom.js";
+import { byId, setText } from "./view/dom.js";
 import { recall, remember } from "./storage.js";
 
 const [slider, language, play] = ["look-ahead", "language", "play"].map(byId);

@@ -1,6 +1,6 @@
 // A file as an audio source: played in real time, or sent as fast as the server decodes it.
 
-import { Fault } from "./fault.js";
+import { Fault } from "../fault.js";
 
 const SAMPLE_RATE = 16000;
 const MAX_MEGABYTES = 200;

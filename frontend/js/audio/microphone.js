@@ -1,7 +1,7 @@
 // The microphone as an audio source, at whatever rate the browser runs: some refuse a forced one.
 
-import { unreachable } from "./connection.js";
-import { Fault } from "./fault.js";
+import { unreachable } from "../connection.js";
+import { Fault } from "../fault.js";
 
 const REFUSALS = {
   NotAllowedError: ["The microphone is blocked.", "Allow it for this site in the address bar, or open a file."],
