@@ -5,15 +5,11 @@ from collections.abc import Callable
 from dataclasses import fields
 from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
-import ced
 from ced.settings import SETTINGS, Setting
-
-if TYPE_CHECKING:
-    import ced.model
 
 DEFAULT_MODEL = "base"
 
@@ -92,7 +88,7 @@ OutputFile = Annotated[Path | None, plain("Write here instead of standard output
 
 
 def model_flags(threads: int | None = None) -> Flags:
-    """For `load_model`."""
+    """Arguments of `ced.load`, whose `name` is `model` here."""
     return {
         "model": (Model, DEFAULT_MODEL),
         "adapter": (Adapter, None),
@@ -100,10 +96,6 @@ def model_flags(threads: int | None = None) -> Flags:
         "precision": (Precision, None),
         "threads": (Threads, threads),
     }
-
-
-def load_model(model: str, **keywords: Any) -> "ced.model.Model":
-    return ced.load(model, **keywords)
 
 
 def recognition_flags(*, leave_out: tuple[str, ...] = (), remote: bool = False) -> Flags:

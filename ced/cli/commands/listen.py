@@ -2,6 +2,7 @@
 
 from typing import Annotated
 
+import ced
 from ced.cli import options
 from ced.cli.options import plain
 from ced.settings import SETTINGS, StreamSettings
@@ -46,4 +47,4 @@ def command(
         ]
         run.listen_through(url, api_key, settings | dict.fromkeys(left))
     else:
-        run.listen_with(options.load_model(**loading), settings)
+        run.listen_with(ced.load(loading.pop("model"), **loading), settings)

@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any
 
+import ced
 from ced.cli import options
 from ced.cli.options import option, plain
 from ced.errors import SettingsError
@@ -93,7 +94,7 @@ def command(
     from ced.serving.runner import serve
     from ced.serving.service import Service
 
-    loaded = options.load_model(**loading)
+    loaded = ced.load(loading.pop("model"), **loading)
     workers = workers or _default_workers(str(loaded.device), loading["threads"])
     config = ServerConfig(limits, keys, origins, workers, defaults)
     log.info("serving %s on %s in %s", loaded.name, loaded.device, loaded.precision)

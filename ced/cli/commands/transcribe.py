@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+import ced
 from ced.cli import options
 from ced.cli.options import plain
 from ced.errors import SettingsError
@@ -44,7 +45,7 @@ def command(
 
     @cache
     def load_model() -> "Model":
-        loaded = options.load_model(**loading)
+        loaded = ced.load(loading.pop("model"), **loading)
         loaded.stream(**settings)  # only the model knows its languages
         if realtime:
             loaded.warm_up()
