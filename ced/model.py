@@ -1,6 +1,5 @@
 """The library's entry point: a loaded model, and the streams and transcripts that it makes."""
 
-import hashlib
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
@@ -18,7 +17,8 @@ from ced.audio.units import SAMPLE_RATE
 from ced.decoding.commit.head import CommitHead
 from ced.decoding.commit.margins import MarginRule
 from ced.decoding.recogniser import Recogniser
-from ced.engine.loading import Hardware, load_live, load_stock
+from ced.engine.devices import Hardware
+from ced.engine.loading import load_live, load_stock
 from ced.engine.protocol import Engine
 from ced.errors import SettingsError
 from ced.events import Event
@@ -27,7 +27,6 @@ from ced.streaming.baseline import baseline_events
 from ced.streaming.state import StreamState
 from ced.streaming.stream import Stream, live_events
 from ced.text.transcript import Transcript
-from ced.whisper.adapter import identifying_bytes
 from ced.whisper.checkpoint import Checkpoint
 from ced.whisper.vocabulary import load_tokenizer
 
@@ -45,7 +44,7 @@ def load(
     """Load a Whisper checkpoint by size, hub id or folder.
 
     `adapter` is a file, "none", or None for the one shipped for these weights. `threads` is for each
-    operation, and sets PyTorch's count for the whole process.
+    operation. Where PyTorch runs the network, it sets PyTorch's count for the whole process.
     """
     hardware = Hardware.choose(device, precision, threads)
     checkpoint = Checkpoint.open(name)
@@ -63,15 +62,11 @@ class Model:
         tokenizer = load_tokenizer(checkpoint)
         loaded = load_live(checkpoint, adapter, hardware)
         policy = CommitHead(loaded.commit_head) if loaded.commit_head else MarginRule()
-        self._checkpoint = checkpoint
+        self._checkpoint, self._hardware = checkpoint, hardware
         self.recogniser = Recogniser(loaded.engine, tokenizer, policy)
         self.name, self.device, self.precision = name, hardware.device, hardware.precision
-        self.languages = tokenizer.languages
-        self.adapter_name = loaded.adapter_path.stem if loaded.adapter_path else None
-        self.checkpoint_fingerprint = loaded.checkpoint_fingerprint
-        adapter_bytes = identifying_bytes(loaded.adapter_path) if loaded.adapter_path else b""
-        identity = f"{self.checkpoint_fingerprint} {self.precision}".encode() + adapter_bytes
-        self.fingerprint = hashlib.sha256(identity).hexdigest()[:32]
+        self.languages, self.adapter_name = tokenizer.languages, loaded.adapter_name
+        self.checkpoint_fingerprint, self.fingerprint = loaded.checkpoint_fingerprint, loaded.fingerprint
 
     def stream(self, **settings: Any) -> Stream:
         """Start a live stream. `settings` are declared in `ced.settings.StreamSettings`."""
@@ -128,4 +123,4 @@ class Model:
 
     @cached_property
     def _stock(self) -> Engine:
-        return load_stock(self._checkpoint, self.device)
+        return load_stock(self._checkpoint, self._hardware)

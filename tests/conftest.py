@@ -14,6 +14,13 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def graph_store(tmp_path_factory):
+    """One for the whole run and its child processes, apart from the user's own."""
+    own = tmp_path_factory.getbasetemp()
+    os.environ["CED_CACHE_DIR"] = str((own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "cache")
+
+
 class Sample(NamedTuple):
     path: Path
     samples: np.ndarray  # float32 at 16 kHz

@@ -2,12 +2,18 @@
 
 from functools import cache
 from typing import NamedTuple
+from uuid import uuid4
 
 import torch
 
 from ced.audio.mel import window_mel
 from ced.audio.units import WINDOW_FRAMES
 from ced.engine import loading
+from ced.engine.devices import Hardware
+from ced.engine.fused.building import build_bundle
+from ced.engine.fused.engine import FusedEngine
+from ced.engine.fused.runtime import has_exact_products, session_options
+from ced.engine.fused.store import stored_bundle
 from ced.engine.protocol import ChunkRequest, Engine, TokenRequest
 from ced.text.tokenizer import Tokenizer
 from ced.whisper.checkpoint import Checkpoint
@@ -34,9 +40,17 @@ class Stock(NamedTuple):
         return self.engine.decode([TokenRequest(text, audio, frames, tokens, 0, len(tokens))])[0]
 
 
-def load_stock(name):
+def load_stock(name, precision="fp32"):
     checkpoint = Checkpoint.open(name)
-    return Stock(loading.load_stock(checkpoint), load_tokenizer(checkpoint))
+    return Stock(
+        loading.load_stock(checkpoint, Hardware.choose("cpu", precision, 1)), load_tokenizer(checkpoint)
+    )
+
+
+def fused_engine(network, heads, silence=None):
+    """By way of the disk, as in use."""
+    bundle = stored_bundle(uuid4(), lambda: build_bundle(network, heads, silence, has_exact_products()))
+    return FusedEngine(network.dimensions, bundle, session_options())
 
 
 @cache

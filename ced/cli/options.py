@@ -75,7 +75,7 @@ Precision = Annotated[
     option("--precision", "int8, fp16 or fp32. Default: int8 on CPU, fp16 on CUDA.", "Model", "TYPE"),
 ]
 Threads = Annotated[int | None, option("--threads", "CPU threads for each operation.", "Model", "N", min=1)]
-_WORKERS_HELP = "Threads for each stage. Default: half of the cores, up to 2."
+_WORKERS_HELP = "Pairs of threads that run steps. Default: one for two cores, up to 2."
 Workers = Annotated[int | None, option("--workers", _WORKERS_HELP, "Model", "N", min=1, max=64)]
 
 ApiKey = Annotated[str | None, option("--api-key", "The server's key. Also CED_API_KEY.", None, "KEY")]

@@ -1,39 +1,32 @@
-"""From a checkpoint and an adapter to an engine."""
+"""From a checkpoint and an adapter to an engine. With its graphs on disk, int8 does without PyTorch."""
 
-import os
+import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
-from ced.engine.devices import choose_device, choose_precision
-from ced.engine.eager import EagerEngine
-from ced.engine.int8 import Int8Engine
+from ced.engine.devices import Hardware
+from ced.engine.fused.bundle import Bundle
+from ced.engine.fused.engine import FusedEngine
+from ced.engine.fused.runtime import has_exact_products, session_options
+from ced.engine.fused.store import stored_bundle
 from ced.engine.protocol import Engine
-from ced.errors import ModelError, SettingsError
+from ced.support.machine import usable_cores
 from ced.support.resources import models_dir
-from ced.whisper.adapter import Adapter, read_metadata
-from ced.whisper.checkpoint import Checkpoint, fingerprint
-from ced.whisper.silence import encode_silence
+from ced.whisper.checkpoint import Checkpoint
+from ced.whisper.dimensions import AlignmentHeads
+from ced.whisper.hub import weight_files
+
+if TYPE_CHECKING:
+    from ced.whisper.adapted import Adapted
 
 _WIDEST_ON_ONE_THREAD = 512  # up to whisper-base, a step's operations are too small to share
 _MAX_DEFAULT_THREADS = 4
-
-
-@dataclass(frozen=True)
-class Hardware:
-    device: str
-    precision: str
-    threads: int | None
-
-    @classmethod
-    def choose(cls, device: str | None, precision: str | None, threads: int | None) -> "Hardware":
-        if threads is not None and threads < 1:
-            raise SettingsError(f"threads must be at least 1, not {threads}")
-        chosen = choose_device(device)
-        return cls(str(chosen), choose_precision(precision, chosen), threads)
+_HEAD = "commit_head."
 
 
 @dataclass(frozen=True)
@@ -41,50 +34,100 @@ class Loaded:
     engine: Engine
     commit_head: dict[str, NDArray[np.float32]]  # empty without one
     checkpoint_fingerprint: str
-    adapter_path: Path | None
+    fingerprint: str
+    adapter_name: str | None
 
 
 def load_live(checkpoint: Checkpoint, adapter: str | Path | None, hardware: Hardware) -> Loaded:
     """`adapter` is a file, "none", or None for the one shipped for these weights."""
+    heads = checkpoint.alignment_heads()
+    if hardware.precision != "int8":
+        from ced.engine.eager import EagerEngine
+        from ced.engine.pooled import PooledEngine
+
+        adapted = prepare_live(checkpoint, adapter, hardware)
+        kind = PooledEngine if hardware.device.startswith("cuda") else EagerEngine
+        engine = kind(adapted.network, heads, adapted.silence)
+        return Loaded(engine, adapted.commit_head, **adapted.names(hardware.precision))
+
+    def build(full_range: bool) -> Bundle:
+        from ced.engine.fused.building import build_bundle
+
+        adapted = prepare_live(checkpoint, adapter, hardware)
+        bundle = build_bundle(adapted.network, heads, adapted.silence, full_range)
+        bundle.arrays.update({_HEAD + name: array for name, array in adapted.commit_head.items()})
+        bundle.facts["names"] = adapted.names(hardware.precision)
+        return bundle
+
+    adapters = (adapter is None, [(path.stem, _digest(path)) for path in _adapter_paths(adapter)])
+    fused = load_fused(checkpoint, heads, hardware, adapters, build)
+    arrays = fused.bundle.arrays
+    head = {name.removeprefix(_HEAD): arrays[name] for name in arrays if name.startswith(_HEAD)}
+    return Loaded(fused, head, **fused.bundle.facts["names"])
+
+
+def prepare_live(checkpoint: Checkpoint, adapter: str | Path | None, hardware: Hardware) -> "Adapted":
+    """The network in PyTorch, on its device."""
+    import torch
+
+    from ced.whisper.adapted import adapt
+
+    torch.set_num_threads(_threads(checkpoint, hardware))
+    adapted = adapt(checkpoint, _adapter_paths(adapter), adapter is not None, hardware.device)
+    adapted.network.to(hardware.device, torch.float16 if hardware.precision == "fp16" else torch.float32)
+    return adapted
+
+
+def load_stock(checkpoint: Checkpoint, hardware: Hardware) -> Engine:
+    """For the offline baseline: the published weights, with no silence memory."""
+    heads = checkpoint.alignment_heads()
+
+    def build(full_range: bool) -> Bundle:
+        from ced.engine.fused.building import build_bundle
+
+        return build_bundle(checkpoint.load_network(), heads, None, full_range)
+
+    if hardware.offline_precision == "int8":
+        return load_fused(checkpoint, heads, hardware, "stock", build)
+
+    import torch
+
+    from ced.engine.eager import EagerEngine
+
+    torch.set_num_threads(_threads(checkpoint, hardware))
+    return EagerEngine(checkpoint.load_network().to(hardware.device), heads)
+
+
+def load_fused(
+    checkpoint: Checkpoint,
+    heads: AlignmentHeads,
+    hardware: Hardware,
+    changes: object,
+    build: Callable[[bool], Bundle],
+) -> FusedEngine:
+    """`changes` stands for all that `build` adds to the checkpoint. It is told whether to use full range."""
+    files = [path.resolve() for path in weight_files(checkpoint.folder)]
+    weights = [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in files]
+    full_range = has_exact_products()
+    source = (weights, checkpoint.dimensions, heads, changes, full_range)
+    bundle = stored_bundle(source, lambda: build(full_range))
+    return FusedEngine(checkpoint.dimensions, bundle, session_options(_threads(checkpoint, hardware)))
+
+
+def _threads(checkpoint: Checkpoint, hardware: Hardware) -> int:
     is_small = checkpoint.dimensions.encoder.width <= _WIDEST_ON_ONE_THREAD
-    threads = hardware.threads or (1 if is_small else min(os.cpu_count() or 1, _MAX_DEFAULT_THREADS))
-    torch.set_num_threads(threads)
-    network = checkpoint.load_network()
-    identity = fingerprint(network)
-    # Weights that are the same once rounded to bfloat16 are copies of one checkpoint.
-    known_as = {identity, fingerprint(network, torch.bfloat16)}
-    path = _adapter_path(adapter, known_as)
-    if path is None:
-        silence, head = encode_silence(network.to(hardware.device)).shortened(), {}
-    else:
-        changes = Adapter.read(path)
-        if not _fits(path, known_as):
-            raise ModelError(
-                f"adapter {path} was trained for '{changes.checkpoint_name}', not for these weights"
-            )
-        changes.merge_into(network)
-        silence, head = changes.silence, {name: each.numpy() for name, each in changes.commit_head.items()}
-    engine: Engine
-    if hardware.precision == "int8":
-        engine = Int8Engine(network, checkpoint.alignment_heads(), silence, threads)
-    else:
-        network.to(hardware.device, torch.float16 if hardware.precision == "fp16" else torch.float32)
-        engine = EagerEngine(network, checkpoint.alignment_heads(), silence)
-    return Loaded(engine, head, identity, path)
+    return hardware.threads or (1 if is_small else min(usable_cores(), _MAX_DEFAULT_THREADS))
 
 
-def load_stock(checkpoint: Checkpoint, device: str = "cpu") -> Engine:
-    """For the offline baseline: the published weights in float32, with no silence memory."""
-    return EagerEngine(checkpoint.load_network().to(device), checkpoint.alignment_heads())
-
-
-def _fits(adapter: Path, known_as: set[str]) -> bool:
-    metadata = read_metadata(adapter)
-    return any(metadata.get(f"checkpoint_fingerprint{suffix}") in known_as for suffix in ("", "_bf16"))
-
-
-def _adapter_path(adapter: str | Path | None, known_as: set[str]) -> Path | None:
+def _adapter_paths(adapter: str | Path | None) -> list[Path]:
     if adapter is None:
-        shipped = sorted(models_dir().glob("*.safetensors"))
-        return next((path for path in shipped if _fits(path, known_as)), None)
-    return None if isinstance(adapter, str) and adapter.lower() == "none" else Path(adapter).expanduser()
+        return sorted(models_dir().glob("*.safetensors"))
+    return [] if isinstance(adapter, str) and adapter.lower() == "none" else [Path(adapter).expanduser()]
+
+
+def _digest(adapter: Path) -> str | None:
+    """None for a file that cannot be read, whose fault is then named as the bundle is built."""
+    try:
+        return hashlib.sha256(adapter.read_bytes()).hexdigest() if adapter.is_file() else None
+    except OSError:
+        return None

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ced.audio.mel import Mel
 from ced.whisper.dimensions import Dimensions
 
-# Only the engine that made one of these looks inside it.
+# Only the engine that made one of these looks inside it, but for training, which reads `States.hidden`.
 Cache = Any
 States = Any
 
@@ -19,11 +19,19 @@ States = Any
 class ChunkRequest:
     """Encode frames `start` to `stop` and commit those before `commit`. The rest is look-ahead."""
 
-    cache: Cache | None  # with none, the frames see only each other, as in stock Whisper
+    cache: Cache  # with None, the frames see only each other, as in stock Whisper
     mel: Mel  # of the segment so far
     start: int
     commit: int
     stop: int
+
+    def columns(self) -> NDArray[np.float32]:
+        """[2 * frames + 3, mels]: what the convolutions read for these frames, with zeros past the ends."""
+        first = 2 * self.start - 2
+        heard = self.mel[:, max(first, 0) : 2 * self.stop + 1].T
+        columns = np.zeros((2 * self.stop + 1 - first, len(self.mel)), np.float32)
+        columns[max(-first, 0) :][: len(heard)] = heard
+        return columns
 
 
 @dataclass(frozen=True)

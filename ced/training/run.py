@@ -27,7 +27,7 @@ def train(config: TrainingConfig, report: Report) -> Path | None:
     if config.threads:
         torch.set_num_threads(config.threads)
     torch.set_flush_denormal(True)
-    device = choose_device(config.device)
+    device = torch.device(choose_device(config.device))
     checkpoint = Checkpoint.open(config.model)
     data = load_data(config, load_tokenizer(checkpoint).languages)
     with join_team(device) as team:

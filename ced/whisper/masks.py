@@ -4,13 +4,17 @@ Live, a mask over audio is the part of a cache that is read: `visible_slots`. In
 segment in one pass, it is a matrix: `encoder_mask` and `cross_mask`. Text has `text_mask` in both.
 """
 
+from __future__ import annotations
+
 from bisect import bisect_left
 from dataclasses import dataclass
+from math import inf
+from typing import TYPE_CHECKING
 
-import torch
-from torch import Tensor
+if TYPE_CHECKING:  # the fused engine asks for `visible_slots`, and does without PyTorch
+    from torch import Tensor
 
-from ced.whisper.silence import Memory
+    from ced.whisper.silence import Memory
 
 
 def visible_slots(memory_frames: range, length: int) -> slice:
@@ -25,7 +29,7 @@ def text_mask(position: int, rows: int, like: Tensor) -> Tensor | None:
     """Added to the scores of `rows` tokens from `position` on: each sees itself and those before it."""
     if rows == 1:
         return None
-    return like.new_full((rows, position + rows), -torch.inf).triu_(position + 1)
+    return like.new_full((rows, position + rows), -inf).triu_(position + 1)
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,8 @@ def encoder_mask(frames: int, chunk: int, look_ahead: int, memory: Memory) -> Ch
     Each step's look-ahead frames are copied in behind its chunk, so that they are computed as they would be
     live: without the audio that later steps bring.
     """
+    import torch
+
     spans = [
         torch.arange(start, min(start + chunk + look_ahead, frames)) for start in range(0, frames, chunk)
     ]
@@ -56,6 +62,8 @@ def encoder_mask(frames: int, chunk: int, look_ahead: int, memory: Memory) -> Ch
 
 def cross_mask(committed: Tensor, frames: int, memory: Memory) -> Tensor:
     """[rows, memory slots + frames]: a row sees its count of `committed` frames, and the silence beyond."""
+    import torch
+
     seen, device = committed[:, None], committed.device
     sees_silence = torch.tensor(memory.frames, device=device) >= seen
     return torch.cat([sees_silence, torch.arange(frames, device=device) < seen], dim=1)

@@ -8,14 +8,14 @@ import pytest
 import torch
 from random_checkpoint import write_checkpoint
 from spoken import noise, words
-from stock import Stock, stock_tiny
+from stock import Stock, fused_engine, stock_tiny
 from transformers import WhisperForConditionalGeneration
 
 from ced.audio.mel import samples_needed, segment_mel, window_mel
 from ced.audio.units import FRAME_SAMPLES, WINDOW_FRAMES
 from ced.decoding.offline.search import Search
 from ced.engine.eager import EagerEngine
-from ced.engine.int8 import Int8Engine
+from ced.engine.pooled import PooledEngine
 from ced.engine.protocol import ChunkRequest, Engine, TokenRequest
 from ced.whisper.checkpoint import Checkpoint
 from ced.whisper.silence import encode_silence
@@ -29,7 +29,8 @@ class Kind(NamedTuple):
 
 ENGINES = {
     "eager": Kind(EagerEngine, error=1e-4, attention_error=1e-4),
-    "int8": Kind(Int8Engine, error=0.25, attention_error=0.08),
+    "pooled": Kind(PooledEngine, error=1e-4, attention_error=1e-4),
+    "fused": Kind(fused_engine, error=0.25, attention_error=0.08),
 }
 
 ROUNDING = 1e-4
@@ -174,6 +175,30 @@ def test_uncommitted_states_change_no_logit(engine):
     assert abs(score(39).logits - original.logits).max() > ROUNDING
 
 
+def test_a_prompt_may_be_longer_than_the_audio(kind, small):
+    def hear_and_read(make):
+        engine = build(make, small, 300, 300)
+        return read(engine, hear(engine, AUDIO), 10, TOKENS * 5)
+
+    ours, reference = hear_and_read(kind.make), hear_and_read(EagerEngine)
+    np.testing.assert_allclose(ours.logits, reference.logits, atol=kind.error, rtol=0)
+    np.testing.assert_allclose(ours.attention, reference.attention, rtol=kind.attention_error)
+
+
+def test_a_batch_of_any_size_equals_solo(engine):
+    audios = hear(engine, AUDIO), hear(engine, OTHER_AUDIO)
+    streams = [(audios[at % 2], 10 * at + 5, TOKENS[: at + 1]) for at in range(7)]
+    for what, result in zip(
+        streams, engine.decode([reading(engine, *what) for what in streams]), strict=True
+    ):
+        assert distance(result, read(engine, *what)) < ROUNDING
+
+
+def test_nothing_is_written_beyond_a_cache(engine):
+    with pytest.raises((ValueError, RuntimeError)):
+        engine.decode([TokenRequest(engine.text_cache(4), hear(engine, AUDIO), 40, TOKENS, 0)])
+
+
 def test_tokens_one_by_one_and_in_company_equal_one_pass(engine, kind):
     audio, text = hear(engine, AUDIO), engine.text_cache(len(TOKENS))
     whole = read(engine, audio, 40)
@@ -219,7 +244,7 @@ def test_copied_text_goes_on_as_its_source_does_and_apart_from_it(engine):
     engine.copy_text(source, copy, 5)
     expected = run(source, TOKENS[5:], 5)
     assert distance(run(source, [9] * 8, 0), expected) > 0.1
-    assert distance(run(copy, TOKENS[5:], 5), expected) == 0
+    assert distance(run(copy, TOKENS[5:], 5), expected) < ROUNDING
 
 
 def test_with_no_cache_it_is_stock_whisper(engine, kind, small):

@@ -107,11 +107,10 @@ class Search:
 
     def _likeliest(self, attempt: Attempt, result: TokenResult, count: int) -> list[Attempt]:
         row = Row(attempt.tokens, (), 0, _HEARD)
-        tokens, probabilities = distribution(self._rules, result.logits[0], row)
-        best = np.argpartition(-probabilities, min(count, len(tokens)) - 1)[:count]
-        return [
-            attempt.extended(int(tokens[at]), float(probabilities[at]), result.attention[0]) for at in best
-        ]
+        probabilities = distribution(self._rules, result.logits[0], row)
+        best = np.argpartition(-probabilities, count)[:count].tolist()
+        chances = ((token, float(probabilities[token])) for token in best)
+        return [attempt.extended(token, chance, result.attention[0]) for token, chance in chances if chance]
 
     def _copy(self, text: Cache, positions: int) -> Cache:
         copy = self._engine.text_cache(len(self._start) + self._max_tokens)

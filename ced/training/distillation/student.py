@@ -1,12 +1,10 @@
 """The student: the frozen checkpoint with trainable low-rank changes and a trainable silence memory."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
-from ced.engine.int8 import Int8Linear, frozen_linear
+from ced.training.distillation.int8 import FrozenInt8
 from ced.whisper.adapter import Adapter
 from ced.whisper.network import Network
 from ced.whisper.silence import Memory, Silence
@@ -16,33 +14,10 @@ DECODER_STRIDE = 12
 _DECODER_RANK_SHARE = 4  # a small rank, since a decoder can learn a few hours of text by heart
 
 
-class _Int8Product(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, x: Tensor, layer: "_FrozenInt8") -> Tensor:
-        context.layer = layer
-        return layer.product(x.detach())
-
-    @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None]:
-        return context.layer.transposed(gradients[0]), None
-
-
-class _FrozenInt8(nn.Module):
-    """A frozen layer needs no weight gradient, so on a CPU both directions can use the int8 product."""
-
-    def __init__(self, layer: nn.Linear) -> None:
-        super().__init__()
-        self.product = Int8Linear(layer, threads=torch.get_num_threads())
-        self.transposed = Int8Linear(frozen_linear(layer.weight.T, None), threads=torch.get_num_threads())
-
-    def forward(self, x: Tensor) -> Tensor:
-        return _Int8Product.apply(x, self)
-
-
 class LoraLinear(nn.Module):
     def __init__(self, layer: nn.Linear, rank: int, int8: bool) -> None:
         super().__init__()
-        self.frozen = _FrozenInt8(layer) if int8 else layer
+        self.frozen = FrozenInt8(layer) if int8 else layer
         self.down = nn.Parameter(torch.randn(rank, layer.in_features) * (3 * layer.in_features) ** -0.5)
         self.up = nn.Parameter(torch.zeros(layer.out_features, rank))
         self.strength = 1.0
@@ -60,7 +35,7 @@ class Student(nn.Module):
                 if isinstance(layer, nn.Linear):
                     side.blocks.set_submodule(name, LoraLinear(layer, side_rank, int8))
         if int8:
-            stock.decoder.add_module("audio_key_value", _FrozenInt8(stock.decoder.audio_key_value))
+            stock.decoder.add_module("audio_key_value", FrozenInt8(stock.decoder.audio_key_value))
         short = full_silence.shortened(ENCODER_STRIDE, DECODER_STRIDE)
         self.encoder_silence = nn.Parameter(short.encoder.keys_values.clone())
         self.decoder_silence = nn.Parameter(short.decoder.keys_values.clone())

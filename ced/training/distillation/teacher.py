@@ -16,8 +16,7 @@ from ced.decoding.language import StartTokenProbs, start_logits
 from ced.decoding.records import AudioContext
 from ced.decoding.timing import token_spans
 from ced.engine.batching import Passes, run_all
-from ced.engine.eager import EagerEngine, EagerStates
-from ced.engine.protocol import ChunkRequest
+from ced.engine.protocol import ChunkRequest, Engine, States
 from ced.text.tokenizer import Tokenizer
 from ced.training.examples import Example
 
@@ -39,7 +38,7 @@ class TeacherTargets:
 
 @dataclass(frozen=True)
 class Teacher:
-    engine: EagerEngine
+    engine: Engine
     tokenizer: Tokenizer
 
     def teach(self, examples: Sequence[Example]) -> list[TeacherTargets]:
@@ -50,8 +49,9 @@ class Teacher:
             requests.append(ChunkRequest(self.engine.encoder_cache(frames), mel, 0, frames, frames))
         return run_all(self.engine.decode, list(map(self._read, examples, self.engine.encode(requests))))
 
-    def _read(self, example: Example, states: EagerStates) -> Passes[TeacherTargets]:
-        engine, tokenizer, frames = self.engine, self.tokenizer, len(states.hidden)
+    def _read(self, example: Example, states: States) -> Passes[TeacherTargets]:
+        hidden = torch.as_tensor(states.hidden)
+        engine, tokenizer, frames = self.engine, self.tokenizer, len(hidden)
         positions = engine.dimensions.decoder.positions
         text, audio = engine.text_cache(positions), engine.audio_cache(frames)
         engine.commit(states, audio, 0)
@@ -67,9 +67,9 @@ class Teacher:
             rows.append(logits.copy())
 
         def targets(tokens: list[int], logits: list[Logits], spans: NDArray[np.int64]) -> TeacherTargets:
-            tensor = torch.from_numpy(np.stack([start, *logits])).to(states.hidden.device)
+            tensor = torch.from_numpy(np.stack([start, *logits])).to(hidden.device)
             return TeacherTargets(
-                example, states.hidden, [*prefix.start_tokens], tokens, tensor[0], tensor[1:], spans
+                example, hidden, [*prefix.start_tokens], tokens, tensor[0], tensor[1:], spans
             )
 
         if example.has_speech:

@@ -1,25 +1,31 @@
 """One step of distillation, and the state that a checkpoint must hold."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
+from ced.engine.devices import Hardware
 from ced.engine.eager import EagerEngine
-from ced.engine.int8 import Int8Engine
+from ced.engine.fused.building import build_bundle
+from ced.engine.loading import load_fused
+from ced.engine.protocol import Engine
 from ced.training.config import TrainingConfig, TrainingError
 from ced.training.distillation.losses import Losses, distil
 from ced.training.distillation.optimiser import Muon
 from ced.training.distillation.student import Student
 from ced.training.distillation.teacher import Teacher, TeacherTargets
 from ced.training.team import Team
-from ced.whisper.checkpoint import Checkpoint, fingerprint
+from ced.whisper.checkpoint import Checkpoint
 from ced.whisper.silence import encode_silence
 from ced.whisper.vocabulary import load_tokenizer
+from ced.whisper.weights import fingerprint
 
 _SILENCE_LEARNING_RATE = 5e-3
 _WARM_UP_STEPS = 10
+_TEACHERS_STRIDES = (6, 6)
 _DECAY_SHARE = 0.8  # of the run, over which the learning rate falls to zero
 
 
@@ -34,9 +40,11 @@ class Trainer:
         silence = encode_silence(stock.to(team.device))
         on_cpu = team.device.type == "cpu"
         self._bfloat16 = team.device.type == "cuda"
-        heads, teachers_silence = checkpoint.alignment_heads(), silence.shortened(6, 6)
+        heads, teachers_silence = checkpoint.alignment_heads(), silence.shortened(*_TEACHERS_STRIDES)
         if on_cpu:
-            engine: EagerEngine = Int8Engine(stock, heads, teachers_silence, torch.get_num_threads())
+            hardware = Hardware.choose("cpu", "int8", torch.get_num_threads())
+            build = partial(build_bundle, stock, heads, teachers_silence)
+            engine: Engine = load_fused(checkpoint, heads, hardware, _TEACHERS_STRIDES, build)
         else:
             engine = EagerEngine(
                 stock.to(torch.bfloat16 if self._bfloat16 else torch.float32), heads, teachers_silence

@@ -1,0 +1,73 @@
+"""The GPU's engine, on the CPU: few shapes, no state outside its tensors, and places that are used again."""
+
+from dataclasses import replace
+
+import pytest
+from torch.fx.experimental.proxy_tensor import make_fx
+
+import ced
+from ced.engine.devices import Hardware
+from ced.engine.loading import prepare_live
+from ced.engine.pooled import PooledEngine
+from ced.streaming.scheduler import run_until_idle
+from ced.streaming.state import StreamState
+from ced.whisper.checkpoint import Checkpoint
+
+
+class Replays:
+    """As a CUDA graph does: it records a step's operations once, and fails if one needs a tensor's values."""
+
+    def __init__(self):
+        self.recorded, self.calls = {}, 0
+
+    def __call__(self, step, inputs):
+        self.calls += 1
+        if (key := (step.shapes(), *(each.shape for each in inputs))) not in self.recorded:
+            self.recorded[key] = make_fx(lambda *given: step(*given))(*inputs)
+        return self.recorded[key](*inputs)
+
+
+@pytest.fixture(scope="module")
+def reference():
+    return ced.load("tiny", device="cpu", precision="fp32", threads=1)
+
+
+@pytest.fixture(scope="module")
+def parts():
+    checkpoint = Checkpoint.open("tiny")
+    adapted = prepare_live(checkpoint, None, Hardware.choose("cpu", "fp32", 1))
+    return adapted.network, checkpoint.alignment_heads(), adapted.silence
+
+
+def timed_texts(model, engine, recordings):
+    streams = [
+        StreamState(replace(model.recogniser, engine=engine), model.stream().settings) for _ in recordings
+    ]
+    for stream, samples in zip(streams, recordings, strict=True):
+        stream.put_audio(samples)
+        stream.put_end()
+    return sorted(
+        (event.type, getattr(event, "text", ""), event.audio_time) for event in run_until_idle(streams)
+    )
+
+
+def test_streams_in_a_batch_say_what_the_reference_says(reference, parts, clips):
+    recordings = [clips[name].samples for name in ("kitchen", "word", "train")]
+    expected = timed_texts(reference, reference.recogniser.engine, recordings)
+    assert timed_texts(reference, PooledEngine(*parts), recordings) == expected
+
+
+def test_steps_can_be_recorded_and_replayed(reference, parts, clips):
+    replays, recordings = Replays(), [clips["kitchen"].samples]
+    expected = timed_texts(reference, reference.recogniser.engine, recordings)
+    assert timed_texts(reference, PooledEngine(*parts, replays), recordings) == expected
+    assert len(replays.recorded) < 0.7 * replays.calls
+
+
+def test_a_pool_grows_only_for_caches_that_are_kept(parts):
+    engine = PooledEngine(*parts)
+    kept = [engine.text_cache(8) for _ in range(3)]
+    for _ in range(20):
+        place = engine.text_cache(8).index
+        assert place not in [cache.index for cache in kept]
+    assert kept[0].pool.keys_values.shape[2] == 8
