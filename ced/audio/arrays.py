@@ -1,5 +1,6 @@
 """Checking the arrays that programs give."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -17,9 +18,9 @@ def as_frames(samples: Any) -> NDArray[np.float32]:
         raise AudioError(f"samples must be an array of floats or int16, not {array.dtype.name}")
     if array.ndim != 1 and (array.ndim != 2 or not 1 <= array.shape[1] <= MAX_CHANNELS):
         raise AudioError(f"samples must have the shape [samples] or [samples, channels], not {array.shape}")
-    if not np.isfinite(array).all():
-        raise AudioError("the audio has NaN or infinite samples")
     scaled = array / np.float32(32768) if array.dtype.kind == "i" else array
-    if (peak := np.abs(scaled).max(initial=0).item()) > MAX_LEVEL:
+    if not math.isfinite(peak := np.abs(scaled).max(initial=0).item()):
+        raise AudioError("the audio has NaN or infinite samples")
+    if peak > MAX_LEVEL:
         raise AudioError(f"the audio has {why_too_loud(peak)}")
     return (scaled[:, None] if array.ndim == 1 else scaled).astype(np.float32, copy=False)

@@ -33,7 +33,7 @@ class Ducking:
         self._unheard = np.hstack([self._unheard, resampled])
         while self._unheard.shape[1] >= VAD_SAMPLES:
             windows, self._unheard = np.hsplit(self._unheard, [VAD_SAMPLES])
-            in_centre, in_rest = map(VoiceDetector.probability, self._detectors, windows)
+            [in_centre], [in_rest] = map(VoiceDetector.probabilities, self._detectors, windows)
             step = _GAIN_STEPS[in_centre > _SPEECH, in_rest > _SPEECH]
             self._gain = min(max(self._gain * step, _LOWEST_GAIN), 1.0)
         return self._gain

@@ -10,7 +10,7 @@ from ced.audio.units import SAMPLE_RATE, Samples
 
 VAD_SAMPLES = 512
 _CONTEXT_SAMPLES = 64
-_RATE = np.array(SAMPLE_RATE, np.int64)
+_BLANK_STATE = dict.fromkeys("hc", np.zeros((1, 1, 128), np.float32))
 # Silero misses faint speech, so it hears the audio raised towards a usual peak level.
 _TARGET_PEAK = 0.25
 _MAX_GAIN = 30.0
@@ -22,28 +22,41 @@ _RESET_WINDOWS = 20
 
 class VoiceDetector:
     def __init__(self) -> None:
-        self._state = np.zeros((2, 1, 128), np.float32)
+        self._state = _BLANK_STATE
         self._context = np.zeros(_CONTEXT_SAMPLES, np.float32)
         self._peak = 0.0
         self._quiet_windows = 0
 
-    def probability(self, window: Samples) -> float:
-        """How likely it is that the next `VAD_SAMPLES` samples are speech."""
-        self._peak = max(float(np.abs(window).max()), self._peak * _PEAK_DECAY, _TARGET_PEAK / _MAX_GAIN)
-        heard = np.concatenate([self._context, window]) * np.float32(max(_TARGET_PEAK / self._peak, 1))
-        self._context = window[-_CONTEXT_SAMPLES:].copy()
-        output, self._state = _session().run(None, {"input": heard[None], "state": self._state, "sr": _RATE})
-        probability = float(output[0, 0])
-        self._quiet_windows = self._quiet_windows + 1 if probability < _QUIET else 0
-        if self._quiet_windows == _RESET_WINDOWS:
-            self._state = np.zeros_like(self._state)
-        return probability
+    def probabilities(self, samples: Samples) -> list[float]:
+        """How likely each of the next windows of `VAD_SAMPLES` is to be speech. Several cost less each."""
+        windows = samples.reshape(-1, VAD_SAMPLES)
+        heard = np.empty((len(windows), _CONTEXT_SAMPLES + VAD_SAMPLES), np.float32)
+        heard[0, :_CONTEXT_SAMPLES], heard[1:, :_CONTEXT_SAMPLES] = (
+            self._context,
+            windows[:-1, -_CONTEXT_SAMPLES:],
+        )
+        heard[:, _CONTEXT_SAMPLES:], self._context = windows, samples[-_CONTEXT_SAMPLES:].copy()
+        for row, peak in zip(heard, np.abs(windows).max(axis=1).tolist(), strict=True):
+            self._peak = max(peak, self._peak * _PEAK_DECAY, _TARGET_PEAK / _MAX_GAIN)
+            row *= np.float32(max(_TARGET_PEAK / self._peak, 1))
+        found: list[float] = []
+        while len(found) < len(heard):
+            until_reset = max(_RESET_WINDOWS - self._quiet_windows, 0) or _RESET_WINDOWS
+            found += self._run(heard[len(found) :][:until_reset])
+        return found
+
+    def _run(self, heard: Samples) -> list[float]:
+        output, hidden, cell = _session().run(None, {"input": heard, **self._state})
+        for probability in (found := output.tolist()):
+            self._quiet_windows = self._quiet_windows + 1 if probability < _QUIET else 0
+        self._state = _BLANK_STATE if self._quiet_windows == _RESET_WINDOWS else {"h": hidden, "c": cell}
+        return found
 
 
 @cache
 def _session() -> onnxruntime.InferenceSession:
     # The package is not imported, since that would set PyTorch's thread count for the whole process.
-    path = distribution("silero-vad").locate_file("silero_vad/data/silero_vad_16k_op15.onnx")
+    path = distribution("silero-vad").locate_file("silero_vad/data/silero_vad_16k_sequence.onnx")
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     return onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])

@@ -70,32 +70,39 @@ def greedy(
 
 def choose(rules: Rules, logits: Logits, attention: NDArray[np.float32], row: Row) -> TokenStep:
     end_of_text = rules.tokenizer.end_of_text
-    contenders, probabilities = distribution(rules, logits, row)
+    probabilities = distribution(rules, logits, row)
     for guard in rules.guards:
         guard(logits, row)
-    left = contenders[logits[contenders] > -np.inf]
-    token = int(left[logits[left].argmax()]) if len(left) else end_of_text
-    others = np.where((logits[contenders] > -np.inf) & (contenders != token), probabilities, 0)
+    token = int(logits.argmax())
+    token = token if probabilities[token] else end_of_text  # the guards left no contender
+    probability, ending = float(probabilities[token]), float(probabilities[end_of_text])
+    # einsum, since `@` may wake NumPy's BLAS threads.
+    continuing = float(np.einsum("t,t", probabilities, rules.tokenizer.continuing))
+    probabilities[token] = 0
+    while probabilities[second := int(probabilities.argmax())] and logits[second] == -np.inf:
+        probabilities[second] = 0
     return TokenStep(
         token=token,
-        best_text_token=int(contenders[others.argmax()]) if token == end_of_text else token,
-        probability=float(probabilities[contenders == token].sum()),
-        runner_up=float(others.max()),
-        ending=float(probabilities[contenders == end_of_text].sum()),
-        continuing=float((probabilities * rules.tokenizer.continuing[contenders]).sum()),
+        best_text_token=second if token == end_of_text else token,
+        probability=probability,
+        runner_up=float(probabilities[second]),
+        ending=ending,
+        continuing=continuing,
         attention=attention,
         peak=row.peak,
     )
 
 
-def distribution(rules: Rules, logits: Logits, row: Row) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
-    """Apply the filters. Gives the tokens with any chance, which most have not, and their probabilities."""
+def distribution(rules: Rules, logits: Logits, row: Row) -> NDArray[np.float32]:
+    """Apply the filters. Gives each token's probability, which is 0 unless it is a contender."""
     for apply in rules.filters:
         apply(logits, row)
     end_of_text = rules.tokenizer.end_of_text
-    is_contender = logits > logits[:end_of_text].max() - rules.contender_range
+    best_text = logits[:end_of_text].max()
+    is_contender = logits > best_text - rules.contender_range
     is_contender[end_of_text] = logits[end_of_text] > -np.inf
-    contenders = np.flatnonzero(is_contender)
-    scores = logits[contenders]
-    weights = np.exp(np.maximum(scores - scores.max(), _LEAST_LOG_PROBABILITY))
-    return contenders, weights / weights.sum()
+    weights = logits - max(best_text, logits[end_of_text:].max())
+    np.exp(weights.clip(_LEAST_LOG_PROBABILITY, 0, out=weights), out=weights)
+    weights *= is_contender
+    weights *= 1 / np.einsum("t->", weights)
+    return weights

@@ -10,7 +10,7 @@ from ced.decoding.greedy import Prefix, Rules, greedy
 from ced.decoding.language import LanguageTracker, StartTokenProbs, start_logits
 from ced.decoding.recogniser import Recogniser
 from ced.decoding.records import AudioContext, CommittedPiece
-from ced.decoding.speech import CERTAIN_VOICE, is_speech
+from ced.decoding.speech import CERTAIN_VOICE, is_speech, is_vetoed
 from ced.decoding.stops import doubts_the_edge, most_tokens, ran_out_of_audio
 from ced.engine.batching import Passes
 from ced.engine.protocol import Cache
@@ -65,6 +65,9 @@ class SegmentDecoder:
     ) -> Passes[list[CommittedPiece]]:
         """What this step commits. A `final` one ends the segment; after a `cutting` one speech goes on."""
         start, language, is_sure = yield from self._judge_language(heard, final)
+        if start and is_vetoed(start.no_speech, heard):
+            self.partial, self._draft, self.pending, self._read_frames = "", [], [], heard.frames
+            return []
         proposal = yield from self._propose(language, start, heard, final)
         if not _is_speech(proposal, start, heard):
             self.partial, self._draft, self.pending = "", proposal.hypothesis.draft(0), []

@@ -39,8 +39,9 @@ class AudioBuffer:
     def append(self, samples: Samples) -> None:
         self._samples[self.end - self._start :][: len(samples)] = samples
         self.end += len(samples)
-        while self.end - self.judged >= VAD_SAMPLES:
-            probability = self._detector.probability(self.since(self.judged)[:VAD_SAMPLES])
+        if not (whole := (self.end - self.judged) // VAD_SAMPLES * VAD_SAMPLES):
+            return
+        for probability in self._detector.probabilities(self.since(self.judged)[:whole]):
             self.speaking = probability >= (_SPEECH_ENDS if self.speaking else _SPEECH_BEGINS)
             self._voiced.append(self.speaking)
             self._probabilities.append(probability)

@@ -1,4 +1,4 @@
-"""A stream's input, in order, handed on in blocks that do not depend on how it was cut."""
+"""A stream's input, in order, handed on in the sizes that are asked for, however it was cut."""
 
 from collections import deque
 from dataclasses import dataclass
@@ -9,8 +9,6 @@ import numpy as np
 from ced.audio.arrays import as_frames
 from ced.audio.downmix import Downmix
 from ced.audio.units import Samples
-
-_BLOCKS_PER_SECOND = 100
 
 
 @dataclass(frozen=True)
@@ -28,36 +26,44 @@ Command = Flush | Configure
 
 
 class Inbox:
-    """One thread may put while another takes."""
+    """One thread may put while another takes, so each count has one writer."""
 
     def __init__(self, sample_rate: int) -> None:
-        self._block_samples = sample_rate // _BLOCKS_PER_SECOND
         self._downmix = Downmix(sample_rate)
         self._items: deque[Samples | Command] = deque()
-        self._remainder = np.zeros(0, np.float32)
+        self._commands_put = self._commands_taken = self._samples_taken = 0
         self.received_samples = 0
 
-    def __bool__(self) -> bool:
-        return bool(self._items)
+    @property
+    def held_samples(self) -> int:
+        return self.received_samples - self._samples_taken
+
+    def has(self, samples: int) -> bool:
+        """That many samples, or a command."""
+        return self.held_samples >= samples or self._commands_put > self._commands_taken
 
     def put_audio(self, samples: Any) -> None:
-        mono = self._downmix.mix(as_frames(samples))
-        self.received_samples += len(mono)
-        joined = np.concatenate([self._remainder, mono])
-        whole = len(joined) - len(joined) % self._block_samples
-        self._remainder = joined[whole:].copy()
-        if whole:
-            self._items.append(joined[:whole])
+        if len(mono := self._downmix.mix(as_frames(samples))):
+            self._items.append(mono.copy())  # the caller may use its array again
+            self.received_samples += len(mono)
 
     def put_command(self, command: Command) -> None:
-        if len(self._remainder):
-            self._items.append(self._remainder)
-            self._remainder = np.zeros(0, np.float32)
         self._items.append(command)
+        self._commands_put += 1
 
-    def take(self) -> Samples | Command:
-        item = self._items[0]
-        if isinstance(item, np.ndarray) and len(item) > self._block_samples:
-            self._items[0] = item[self._block_samples :]
-            return item[: self._block_samples]
-        return self._items.popleft()
+    def take(self, samples: int) -> Samples | Command:
+        """That many samples, or those before the next command, or else that command."""
+        parts = []
+        while samples and isinstance(item := self._items[0], np.ndarray):
+            parts.append(item[:samples])
+            if len(item) > samples:
+                self._items[0] = item[samples:]
+            else:
+                self._items.popleft()
+            samples -= len(parts[-1])
+        if not parts:
+            self._commands_taken += 1
+            return self._items.popleft()
+        joined = np.concatenate(parts)
+        self._samples_taken += len(joined)
+        return joined

@@ -16,6 +16,7 @@ from ced.streaming.audio_buffer import AudioBuffer
 from ced.streaming.inbox import Command, Configure, Flush
 from ced.streaming.steps import Chunk, End, Step, Verdict
 
+_BLOCKS_PER_SECOND = 100  # steps fall due at the ends of these, counted from the last command
 _CUT_FRAMES = 16 * FRAMES_PER_SECOND
 _LEAD_IN_SAMPLES = 18 * FRAME_SAMPLES
 _LEAD_OUT_FRAMES = 15
@@ -45,6 +46,8 @@ class Segmenter:
         self._segment: _Segment | None = None
         self._free_from = 0  # where the last segment ended, in samples
         self._taken = 0
+        self._block_samples = settings.sample_rate // _BLOCKS_PER_SECOND
+        self._endpoint_samples = settings.endpoint_ms * SAMPLE_RATE // 1000
         self.steps: deque[Step] = deque()
         self._is_announced = False
         self.awaits_verdict = False
@@ -53,7 +56,25 @@ class Segmenter:
     def audio_time(self) -> float:
         return self._taken / self._settings.sample_rate
 
+    def wanted_samples(self) -> int:
+        """Of input, in whole blocks. No fewer can make a step due, so nothing need run till they come."""
+        segment, buffer = self._segment, self._buffer
+        if segment is None or not self._is_announced:
+            due = buffer.judged + VAD_SAMPLES if self._settings.vad else 0
+        else:
+            due = segment.origin + samples_needed(self._next_commit(segment) + self._look_ahead)
+            if self._settings.vad:  # speech ends where a window does, and a pause is whole windows
+                due = min(due, buffer.speech_end - -self._endpoint_samples // VAD_SAMPLES * VAD_SAMPLES)
+        missing = (due - 1) * self._settings.sample_rate // SAMPLE_RATE - self._taken  # rounded down
+        return max(-(-missing // self._block_samples), 1) * self._block_samples
+
+    def idle_until(self) -> float:
+        """The time in the stream before which there is nothing more to do."""
+        spare = 0 if self.steps or self.awaits_verdict else self.wanted_samples() - self._block_samples
+        return (self._taken + spare) / self._settings.sample_rate
+
     def take(self, item: Samples | Command) -> None:
+        """At most `wanted_samples`."""
         if isinstance(item, Flush):
             self._buffer.append(self._resampler.drain())
             self._open_if_due()
@@ -69,10 +90,7 @@ class Segmenter:
             self._buffer.append(self._resampler.push(item))
             self._open_if_due()
             self._announce_if_due()
-        paused = (
-            self._buffer.judged - self._buffer.speech_end >= self._settings.endpoint_ms * SAMPLE_RATE // 1000
-        )
-        if self._settings.vad and paused:
+        if self._settings.vad and self._buffer.judged - self._buffer.speech_end >= self._endpoint_samples:
             self._close("pause")
         self._plan_chunks()
 
@@ -118,9 +136,12 @@ class Segmenter:
             self._is_announced = True
             self.steps.append(SpeechStart(self._segment.onset / SAMPLE_RATE, self.audio_time))
 
+    def _next_commit(self, segment: _Segment) -> int:
+        return segment.committed + segment.carried + self._chunk
+
     def _plan_chunks(self) -> None:
         while (segment := self._segment) and not self.awaits_verdict:
-            commit = segment.committed + segment.carried + self._chunk
+            commit = self._next_commit(segment)
             samples = self._buffer.since(segment.origin)
             if len(samples) < samples_needed(commit + self._look_ahead):
                 return

@@ -19,7 +19,7 @@ from ced.streaming.steps import Chunk, Step, Verdict
 from ced.streaming.transcriber import Transcriber
 
 MAX_STEPS_AHEAD = 4  # of the encoder stage
-_MAX_BLOCKS_PER_STEP = 200  # bounds one step's work in a long silence
+_MAX_TAKES_PER_STEP = 60  # bounds one step's work in a long silence
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,7 @@ class StreamState:
         self._encoder_cache: Cache | None = None
         self._encoded: deque[_Encoded] = deque()
         self._encoded_seconds = 0.0
+        self._wanted_samples = self._segmenter.wanted_samples()
         self._verdicts: deque[Verdict] = deque()  # the one thing that goes back: where a segment is cut
 
     def put_audio(self, samples: Any) -> None:
@@ -74,6 +75,11 @@ class StreamState:
 
     @property
     def decoded_seconds(self) -> float:
+        return min(self.settled_seconds, self.received_seconds)
+
+    @property
+    def settled_seconds(self) -> float:
+        """Input up to here needs no more work, though some of it may be yet to come."""
         encoded = self._encoded_seconds
         try:
             return self._encoded[0].since_seconds
@@ -81,8 +87,15 @@ class StreamState:
             return encoded
 
     @property
+    def missing_seconds(self) -> float:
+        """Of audio, before any step can be due."""
+        return (self._wanted_samples - self._inbox.held_samples) / self.settings.sample_rate
+
+    @property
     def can_encode(self) -> bool:
-        has_input = self._verdicts if self._segmenter.awaits_verdict else self._inbox
+        has_input = (
+            self._verdicts if self._segmenter.awaits_verdict else self._inbox.has(self._wanted_samples)
+        )
         return len(self._encoded) < MAX_STEPS_AHEAD and bool(self._segmenter.steps or has_input)
 
     def encode(self, max_chunks: int) -> Job[ChunkRequest, States, list[Event]]:
@@ -95,19 +108,21 @@ class StreamState:
         for step in steps:
             if step is not None:
                 self._encoded.append(_Encoded(step, next(states, None), self._encoded_seconds))
-            self._encoded_seconds = self._segmenter.audio_time
+            self._encoded_seconds = max(self._encoded_seconds, self._segmenter.audio_time)
+        self._encoded_seconds = max(self._encoded_seconds, self._segmenter.idle_until())
         return []
 
     def _plan_step(self) -> Step | None:
         """Read input until a step is due."""
         segmenter = self._segmenter
-        for _ in range(_MAX_BLOCKS_PER_STEP):
+        for _ in range(_MAX_TAKES_PER_STEP):
             if segmenter.steps or not self.can_encode:
                 break
             if segmenter.awaits_verdict:
                 segmenter.resume(self._verdicts.popleft())
             else:
-                segmenter.take(self._inbox.take())
+                segmenter.take(self._inbox.take(self._wanted_samples))
+            self._wanted_samples = segmenter.wanted_samples()
         return segmenter.steps.popleft() if segmenter.steps else None
 
     def _request(self, chunk: Chunk) -> ChunkRequest:

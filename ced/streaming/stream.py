@@ -27,7 +27,7 @@ class Stream:
     def feed(self, samples: Any) -> list[Event]:
         """Take float or int16 samples, as [samples] or [samples, channels]. Bad ones change nothing."""
         self._state.put_audio(samples)
-        return list(run_until_idle([self._state]))
+        return list(run_until_idle([self._state])) if self._state.can_encode else []
 
     def flush(self) -> list[Event]:
         """Close the segment now, and carry on."""

@@ -5,7 +5,7 @@ import math
 import pytest
 from scripted import heard, step
 
-from ced.decoding.speech import is_speech
+from ced.decoding.speech import is_speech, is_vetoed
 
 
 def judged(no_speech=0.3, log_probability=-0.1, rows=7, voiced=30, certainty=0.8):
@@ -37,3 +37,10 @@ def test_a_brief_sound_needs_more_tokens(voiced, fewest):
 
 def test_a_token_with_no_chance_is_no_fault():
     assert not is_speech(0.0, [step(0.0)] * 7, heard(certainty=0.8))
+
+
+@pytest.mark.parametrize("certainty", [0.99, 0.8])
+@pytest.mark.parametrize("no_speech", [0.49, 0.5, 0.79, 0.8])
+def test_decoding_is_skipped_just_where_the_best_of_texts_would_be_refused(no_speech, certainty):
+    is_refused = not judged(no_speech, log_probability=0, rows=50, voiced=200, certainty=certainty)
+    assert is_vetoed(no_speech, heard(certainty=certainty)) == is_refused

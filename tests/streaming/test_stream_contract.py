@@ -169,14 +169,14 @@ def test_a_stream_whose_step_raised_is_closed(tiny, sample, monkeypatch, fault):
 def test_commits_made_before_a_fault_come_out_ahead_of_it(tiny, sample, demo, monkeypatch, fault):
     take, commits = Transcriber.take, []
 
-    def fail_after_two_commits(*given):
-        if len(commits) >= 2:
+    def fail_after_a_commit(*given):
+        if commits:
             raise fault
         events = yield from take(*given)
         commits.extend(only(Commit, events))
         return events
 
-    monkeypatch.setattr(Transcriber, "take", fail_after_two_commits)
+    monkeypatch.setattr(Transcriber, "take", fail_after_a_commit)
     events = []
     with pytest.raises(fault):
         events.extend(tiny.events(sample.samples))

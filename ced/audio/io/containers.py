@@ -55,7 +55,7 @@ class ContainerDecoder:
     Silence takes the place of a damaged stretch, and the last `pull` raises AudioError to tell of it.
     """
 
-    blocks = True
+    blocks = can_fail = True
 
     def __init__(self, encoding: str) -> None:
         self._encoding = encoding

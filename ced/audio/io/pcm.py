@@ -42,6 +42,10 @@ class PcmDecoder:
         self._head = b""
         self._pending = b""
 
+    @property
+    def can_fail(self) -> bool:
+        return self._encoding == "f32le" or len(self._head) < SIGNATURE_BYTES
+
     def push(self, data: bytes) -> None:
         if len(self._head) < SIGNATURE_BYTES:
             self._head = (self._head + data)[:SIGNATURE_BYTES]
