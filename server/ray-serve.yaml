@@ -19,7 +19,7 @@ applications:
     deployments:
       - name: ced
         ray_actor_options:
-          num_cpus: 2 # one for each stage
+          num_cpus: 2 # one for each of its threads
         max_queued_requests: 32 # streams that wait for a free replica; more get HTTP 503
         autoscaling_config:
           min_replicas: 2

@@ -1,4 +1,4 @@
-"""Run by test_ray.py in a network of its own: a cluster grows, loses a replica, and drains one."""
+"""Run by test_ray.py in a network of its own: a cluster grows, loses a replica, drains one, and shrinks."""
 
 import asyncio
 import json
@@ -21,14 +21,14 @@ from ced.client.connection import connect
 PORT = 8123
 
 
-def deploy(folder, most_replicas):
+def deploy(folder, most_replicas, **timing):
     config = yaml.safe_load((Path(__file__).parents[1] / "server" / "ray-serve.yaml").read_text())
     config["http_options"]["port"] = PORT
     [application] = config["applications"]
     application["args"].update(model="tiny", language="en", max_streams=1)
     scaling = {"min_replicas": 1, "max_replicas": most_replicas, "target_ongoing_requests": 1}
     quickly = {"upscale_delay_s": 0, "look_back_period_s": 2, "metrics_interval_s": 0.5}
-    application["deployments"][0]["autoscaling_config"].update(scaling | quickly)
+    application["deployments"][0]["autoscaling_config"].update(scaling | quickly | timing)
     (folder / "config.yaml").write_text(yaml.safe_dump(config))
     serve_command(["run", "--non-blocking", str(folder / "config.yaml")], standalone_mode=False)
 
@@ -98,6 +98,15 @@ async def main(folder, clip):
     result["killed"] = await interrupt_two_speakers(samples, kill)
     result["drained"] = await interrupt_two_speakers(samples, shrink)
     wait_for_replicas(RUNNING=1)
+
+    def count():
+        result["replicas_before_rest"] = len(replica_names())
+
+    deploy(folder, most_replicas=2, downscale_delay_s=5)
+    await interrupt_two_speakers(samples, count)
+    wait_for_replicas(RUNNING=1)
+    result["replicas_at_rest"] = len(replica_names())
+    result["after_rest"] = await speak(samples, asyncio.Barrier(1))
     (folder / "result.json").write_text(json.dumps(result))
 
 

@@ -15,8 +15,12 @@ class ServerConfig:
     limits: Limits = field(default_factory=Limits)
     api_keys: tuple[str, ...] = field(default=(), repr=False)
     allowed_origins: tuple[str, ...] = ()
-    workers: int = 1  # threads for each of the two stages
+    workers: int = 1  # pairs of threads
     stream_defaults: Mapping[str, Any] = field(default_factory=dict)  # keywords of `Model.stream`
+
+    @property
+    def step_threads(self) -> int:
+        return 2 * self.workers
 
 
 def split_list(values: Iterable[str] | None) -> tuple[str, ...]:

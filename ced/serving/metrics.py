@@ -20,7 +20,7 @@ class Metrics:
         self.errors = Counter("ced_errors", "Refusals and faults", ["code"], registry=registry)
         for code in CODES:  # a rate cannot see the step from no series to 1
             self.errors.labels(code)
-        self.live_load = Gauge("ced_live_load", "Live streams' share of the busier stage", registry=registry)
+        self.live_load = Gauge("ced_live_load", "Live streams' share of the threads' time", registry=registry)
         self.audio_seconds = Counter("ced_audio_seconds", "Audio dealt with", registry=registry)
         self.buffered_bytes = Gauge("ced_buffered_bytes", "Audio that waits to be decoded", registry=registry)
         self.worst_lag_seconds = Gauge("ced_worst_lag_seconds", "The largest lag now", registry=registry)

@@ -39,8 +39,8 @@ class Service:
         self.sessions: set[Session] = set()
         self.warm = False
         self.draining = False
-        self._scheduler = Scheduler(self.config.workers, self.metrics.record_step)
-        self._admission = Admission(self.config.workers)
+        self._scheduler = Scheduler(self.config.step_threads, self.metrics.record_step)
+        self._admission = Admission(self.config.step_threads)
         self._upload_requests = 0  # an upload has no session until its file has arrived
         self.metrics.live_load.set_function(lambda: self._admission.load)
         self.metrics.streams_limit.set(self.limits.max_streams)

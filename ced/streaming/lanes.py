@@ -11,6 +11,7 @@ from ced.streaming.state import StreamState
 
 STAGES = ("encode", "decode")
 MAX_BATCH = 16
+WHOLE_BATCH = 4  # has most of what sharing gains on a CPU
 LIVE_BACKLOG_SECONDS = 3.0  # a stream with more audio than this waiting is a file, unless it is `paced`
 STARVED_SECONDS = 2.0  # a stream that has been passed over for this long joins the next batch
 ACTIVE_SECONDS = 3.0  # a stream with no decoder step for this long is silent, and with no step at all idle
@@ -22,7 +23,7 @@ class Update(NamedTuple):
 
     events: list[Event]
     committed_seconds: float
-    decoded_seconds: float
+    settled_seconds: float
     fault: Exception | None = None
 
 
@@ -39,7 +40,7 @@ class Lane:
     served_at: dict[str, float] = field(default_factory=lambda: dict.fromkeys(STAGES, time.monotonic()))
     stepped_at: float = -math.inf
     spoke_at: float = -math.inf
-    busy_seconds: dict[str, float] = field(default_factory=lambda: dict.fromkeys(STAGES, 0.0))  # its shares
+    busy_seconds: float = 0.0  # its share of the steps that it was in
 
     @property
     def received_seconds(self) -> float:
@@ -47,7 +48,7 @@ class Lane:
 
     @property
     def backlog_seconds(self) -> float:
-        return self.received_seconds - self.stream.decoded_seconds
+        return max(self.received_seconds - self.stream.settled_seconds, 0.0)
 
     @property
     def live(self) -> bool:
@@ -59,7 +60,18 @@ class Lane:
         return self.stream.can_encode if stage == "encode" else self.stream.can_decode
 
 
-def choose_batch(lanes: list[Lane], stage: str, idle_workers: int, now: float) -> list[Lane]:
+def choose_stage(lanes: list[Lane], now: float) -> str:
+    """The one that a live or starved stream waits for. Decoding goes first, since it ends a step's delay."""
+
+    def urgency(stage: str) -> tuple[bool, bool, bool]:
+        ready = [lane for lane in lanes if lane.is_ready(stage)]
+        is_urgent = any(lane.live or now - lane.served_at[stage] > STARVED_SECONDS for lane in ready)
+        return bool(ready), is_urgent, stage == "decode"
+
+    return max(STAGES, key=urgency)
+
+
+def choose_batch(lanes: list[Lane], stage: str, threads: int, idle_threads: int, now: float) -> list[Lane]:
     """Live streams go first and together. The others get the time that is left, and are never starved."""
     ready = sorted((lane for lane in lanes if lane.is_ready(stage)), key=lambda lane: lane.served_at[stage])
     live = [lane for lane in ready if lane.live]
@@ -67,7 +79,9 @@ def choose_batch(lanes: list[Lane], stage: str, idle_workers: int, now: float) -
     starved = [lane for lane in behind if now - lane.served_at[stage] > STARVED_SECONDS][:1]
 
     def share(candidates: list[Lane]) -> list[Lane]:
-        return candidates[: min(MAX_BATCH, math.ceil(len(candidates) / idle_workers))]
+        """A thread that is busy now must find work when it is done, so part of a large batch is left."""
+        own = max(math.ceil(len(candidates) / threads), WHOLE_BATCH)
+        return candidates[: min(math.ceil(len(candidates) / idle_threads), own, MAX_BATCH)]
 
     if live:
         return share(live) + starved

@@ -1,6 +1,7 @@
 """The one driver of streams. Each of the two stages takes the streams that are ready as one batch.
 
-The server gives each stage threads of its own. The library, training and the benchmark run them by turns.
+In the server, each of several threads runs whichever stage is due. The library, training and the benchmark
+run the stages by turns.
 """
 
 import threading
@@ -10,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from ced.engine.batching import run_jobs
 from ced.events import Event
-from ced.streaming.lanes import STAGES, Lane, Update, choose_batch, choose_chunks
+from ced.streaming.lanes import STAGES, Lane, Update, choose_batch, choose_chunks, choose_stage
 from ced.streaming.state import MAX_STEPS_AHEAD, StreamState
 
 UPLOAD_CHUNKS = MAX_STEPS_AHEAD // 2  # more would fill the queue, and the threads would wait for each other
@@ -27,7 +28,7 @@ def run_until_idle(
     for stream in streams:
         scheduler.add(Lane(stream, updates.append, background=True))
     try:
-        while scheduler.step("decode") or scheduler.step("encode"):
+        while scheduler.step():
             while updates:
                 update = updates.popleft()
                 yield from update.events
@@ -41,21 +42,20 @@ def run_until_idle(
 
 class Scheduler:
     def __init__(
-        self, workers: int = 1, on_step: OnStep | None = None, max_chunks: int = UPLOAD_CHUNKS
+        self, threads: int = 1, on_step: OnStep | None = None, max_chunks: int = UPLOAD_CHUNKS
     ) -> None:
         self._on_step, self._max_chunks = on_step, max_chunks
         self._lanes: list[Lane] = []
         self._changed = threading.Condition()
         self._stopping = False
-        self._idle_workers = dict.fromkeys(STAGES, workers)
+        self._thread_count = self._idle_threads = threads
         self._threads: list[threading.Thread] = []
 
     def start(self) -> None:
         """Run the stages on threads until `stop`."""
         self._threads = [
-            threading.Thread(target=self._work, args=(stage,), name=f"ced-{stage}-{index}", daemon=True)
-            for stage, workers in self._idle_workers.items()
-            for index in range(workers)
+            threading.Thread(target=self._work, name=f"ced-step-{index}", daemon=True)
+            for index in range(self._thread_count)
         ]
         for thread in self._threads:
             thread.start()
@@ -80,18 +80,18 @@ class Scheduler:
                 self._lanes.remove(lane)
 
     def wake(self) -> None:
-        """Call this after putting anything into a stream."""
+        """Call this when input has made a stream ready."""
         with self._changed:
-            self._changed.notify_all()
+            self._changed.notify()
 
-    def _work(self, stage: str) -> None:
+    def _work(self) -> None:
         # One call for each step, so that an idle thread keeps no finished stream's caches alive.
-        while self.step(stage, wait=True):
+        while self.step(wait=True):
             pass
 
-    def step(self, stage: str, *, wait: bool = False) -> bool:
-        """Run one batch through a stage, if there is one."""
-        batch, chunks = self._take(stage, wait)
+    def step(self, stage: str | None = None, *, wait: bool = False) -> bool:
+        """Run one batch, if there is one, through this stage or else the one that is due."""
+        stage, batch, chunks = self._take(stage, wait)
         if not batch:
             return False
         started = time.perf_counter()
@@ -104,30 +104,34 @@ class Scheduler:
         if self._on_step:
             self._on_step(stage, len(batch), seconds)
         with self._changed:
-            self._idle_workers[stage] += 1
+            self._idle_threads += 1
             for lane, outcome in zip(batch, outcomes, strict=True):
                 lane.running.remove(stage)
-                lane.busy_seconds[stage] += seconds / len(batch)
+                lane.busy_seconds += seconds / len(batch)
                 lane.served_at[stage] = lane.stepped_at = time.monotonic()
                 if stage == "decode":
                     lane.spoke_at = lane.stepped_at
                 self._report(lane, outcome)
-            self._changed.notify_all()
         return True
 
-    def _take(self, stage: str, wait: bool) -> tuple[list[Lane], int]:
+    def _take(self, only: str | None, wait: bool) -> tuple[str, list[Lane], int]:
         with self._changed:
             while not self._stopping:
                 now = time.monotonic()
-                if batch := choose_batch(self._lanes, stage, self._idle_workers[stage], now):
-                    self._idle_workers[stage] -= 1
+                stage = only or choose_stage(self._lanes, now)
+                if batch := choose_batch(self._lanes, stage, self._thread_count, self._idle_threads, now):
+                    self._idle_threads -= 1
                     for lane in batch:
                         lane.running.add(stage)
-                    return batch, choose_chunks(self._lanes, batch, now, self._max_chunks)
+                    if self._idle_threads and any(
+                        lane.is_ready(each) for lane in self._lanes for each in STAGES
+                    ):
+                        self._changed.notify()
+                    return stage, batch, choose_chunks(self._lanes, batch, now, self._max_chunks)
                 if not wait:
                     break
                 self._changed.wait()
-            return [], 0
+            return "", [], 0
 
     def _report(self, lane: Lane, outcome: list[Event] | Exception) -> None:
         events, fault = ([], outcome) if isinstance(outcome, Exception) else (outcome, None)
@@ -137,4 +141,4 @@ class Scheduler:
         stream = lane.stream
         if fault is not None or stream.finished:
             self._lanes.remove(lane)
-        lane.deliver(Update(events, stream.committed_seconds, stream.decoded_seconds, fault))
+        lane.deliver(Update(events, stream.committed_seconds, stream.settled_seconds, fault))

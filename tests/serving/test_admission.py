@@ -23,7 +23,7 @@ TICK = 0.1
 
 
 class Machine:
-    """One stage that serves live lanes first, at `cost` seconds for each second of audio."""
+    """Threads that serve live lanes first, at `cost` seconds for each second of audio."""
 
     def __init__(self, cost, workers=1):
         self.cost, self.workers, self.now = cost, workers, 0.0
@@ -31,7 +31,7 @@ class Machine:
 
     def open(self, send=lambda lane: TICK):
         """`send` gives the seconds of audio that arrive in a tick."""
-        lane = Lane(SimpleNamespace(received_seconds=0.0, decoded_seconds=0.0), print)
+        lane = Lane(SimpleNamespace(received_seconds=0.0, settled_seconds=0.0), print)
         self.senders[lane] = send
         self.admission.observe(self.now, self.senders)
         return lane
@@ -48,8 +48,8 @@ class Machine:
             lanes = sorted(self.senders, key=lambda lane: (not lane.live, lane.backlog_seconds))
             for index, lane in enumerate(lanes):
                 done = min(lane.backlog_seconds, room / sum(peer.live == lane.live for peer in lanes[index:]))
-                lane.stream.decoded_seconds += done
-                lane.busy_seconds["decode"] += done * self.cost
+                lane.stream.settled_seconds += done
+                lane.busy_seconds += done * self.cost
                 room -= done
             self.admission.observe(self.now, self.senders)
             self.states.add(self.admission.state)
@@ -117,7 +117,7 @@ def test_files_are_never_behind_even_when_served_more_slowly_than_speech():
     machine = Machine(0.2)
     speaker, files = machine.open(), [machine.open(twenty_seconds_ahead) for _ in range(12)]
     machine.run(120)
-    assert all(file.stream.decoded_seconds < 60 and not file.live for file in files)
+    assert all(file.stream.settled_seconds < 60 and not file.live for file in files)
     assert speaker.live and machine.states == {"ready"}
 
 

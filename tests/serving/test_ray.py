@@ -72,3 +72,8 @@ def test_a_replica_that_is_removed_lets_its_stream_end(cluster, clips):
     assert cluster["states_while_draining"] == {"RUNNING": 1, "STOPPING": 1}
     assert [stream["reconnections"] for stream in cluster["drained"]] == [0, 0]
     assert [spoken(stream["text"]) for stream in cluster["drained"]] == [spoken(clips["weather"].text)] * 2
+
+
+def test_a_cluster_at_rest_shrinks_by_itself_and_still_serves(cluster, clips):
+    assert (cluster["replicas_before_rest"], cluster["replicas_at_rest"]) == (2, 1)
+    assert spoken(cluster["after_rest"]["text"]) == spoken(clips["weather"].text)

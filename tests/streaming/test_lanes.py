@@ -6,12 +6,12 @@ from ced.streaming.lanes import MAX_BATCH, STARVED_SECONDS, Lane, choose_batch, 
 
 
 def lane(backlog, *, ready=True, background=False, waited=0.0, **state):
-    stream = SimpleNamespace(can_encode=ready, received_seconds=backlog, decoded_seconds=0.0)
+    stream = SimpleNamespace(can_encode=ready, received_seconds=backlog, settled_seconds=0.0)
     return Lane(stream, print, background, served_at={"encode": -waited}, **state)
 
 
-def chosen(*lanes, workers=1):
-    return choose_batch(list(lanes), "encode", workers, now=0.0)
+def chosen(*lanes, threads=1, idle=1):
+    return choose_batch(list(lanes), "encode", threads, idle, now=0.0)
 
 
 def test_live_streams_go_before_files():
@@ -55,5 +55,9 @@ def test_no_stream_is_starved():
     assert len(batch) == MAX_BATCH and longest_waiting in batch
 
 
-def test_idle_workers_share_the_ready_streams():
-    assert len(chosen(*(lane(0.3) for _ in range(6)), workers=2)) == 3
+def test_idle_threads_share_the_ready_streams():
+    assert len(chosen(*(lane(0.3) for _ in range(6)), threads=2, idle=2)) == 3
+
+
+def test_part_of_a_large_batch_is_left_for_a_busy_thread():
+    assert [len(chosen(*(lane(0.3) for _ in range(count)), threads=2)) for count in (4, 6, 14)] == [4, 4, 7]

@@ -32,8 +32,8 @@ class Listener:
 
 
 @contextmanager
-def running(listeners, **options):
-    scheduler = Scheduler(**options)
+def running(listeners, threads=2, **options):
+    scheduler = Scheduler(threads, **options)
     for listener in listeners:
         scheduler.add(Lane(listener.stream, listener.deliver))
     scheduler.start()
@@ -86,9 +86,9 @@ def test_delaying_a_stage_changes_no_event(tiny, clips, alone, monkeypatch, stag
 
 @pytest.mark.parametrize("workers", [1, 2])
 def test_streams_are_batched_and_keep_their_own_events(tiny, clips, alone, workers):
-    names, sizes = ["kitchen", "word"] * workers, {"encode": set(), "decode": set()}
+    names, sizes = ["kitchen", "word"] * 2 * workers, {"encode": set(), "decode": set()}
     listeners = [Listener(tiny, clips[name].samples) for name in names]
-    with running(listeners, workers=workers, on_step=lambda stage, size, seconds: sizes[stage].add(size)):
+    with running(listeners, 2 * workers, on_step=lambda stage, size, seconds: sizes[stage].add(size)):
         for name, listener in zip(names, listeners, strict=True):
             assert timed_text(listener.result()) == timed_text(alone[name])
     assert max(sizes["encode"]) > 1 and max(sizes["decode"]) > 1

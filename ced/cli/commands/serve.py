@@ -118,8 +118,8 @@ def _wyoming_listener(host: str, port: int) -> Any:
 
 
 def _default_workers(device: str, threads: int) -> int:
-    # Python runs one thread at a time between operations, so beyond a few threads more processes do better.
-    return max(1, min(2, usable_cores() // (2 * threads))) if device == "cpu" else 1
+    # A fifth of a stream's cost is under the interpreter's lock, so beyond this more processes do better.
+    return max(1, min(2, -(-usable_cores() // (2 * threads)))) if device == "cpu" else 1
 
 
 def _start_logging() -> None:

@@ -1,7 +1,7 @@
 """Whether there is time for one more live stream. One that is admitted stays, so this must look ahead.
 
 Lag shows nothing until a stage is saturated, and then it is too late. What a second of live audio costs
-each stage is known long before, and the time that files take does not count in it.
+is known long before, and the time that files take does not count in it.
 """
 
 import math
@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from ced.serving.access.pace import Pace
-from ced.streaming.lanes import STAGES, Lane
+from ced.streaming.lanes import Lane
 
 BEHIND_SECONDS = 1.0
 CAUGHT_UP_SECONDS = 0.5
-FULL_SHARE = 0.8  # of the busier stage's time. A stream costs more once its segments have grown long
+FULL_SHARE = 0.8  # of the threads' time. A stream costs more once its segments have grown long
 # The short memory notices a rise. The long one keeps a lull from letting in streams that will not fit.
 MEMORIES_SECONDS = (5.0, 30.0)
 FREE_SECONDS = 1.0  # a stream's first audio only waits for a chunk to fill, and would make it look cheap
@@ -25,17 +25,16 @@ SILENT_SECONDS = 2.0
 @dataclass
 class _Work:
     audio_seconds: float = 0.0
-    busy_seconds: dict[str, float] = field(default_factory=lambda: dict.fromkeys(STAGES, 0.0))
+    busy_seconds: float = 0.0
 
     def add(self, other: "_Work", weight: float) -> None:
         self.audio_seconds += weight * other.audio_seconds
-        for stage in STAGES:
-            self.busy_seconds[stage] += weight * other.busy_seconds[stage]
+        self.busy_seconds += weight * other.busy_seconds
 
     @property
     def cost(self) -> float:
-        """Seconds of the busier stage for each second of audio."""
-        return max(self.busy_seconds.values()) / max(self.audio_seconds, FREE_SECONDS)
+        """Seconds of a thread for each second of audio."""
+        return self.busy_seconds / max(self.audio_seconds, FREE_SECONDS)
 
 
 @dataclass
@@ -53,13 +52,13 @@ class _Watched:
 
 
 class Admission:
-    def __init__(self, workers: int) -> None:
-        self._workers = workers
+    def __init__(self, threads: int) -> None:
+        self._threads = threads
         self._watched: dict[Lane, _Watched] = {}
         self._observed_at = -math.inf
         self._recent = {seconds: _Work() for seconds in MEMORIES_SECONDS}
         self.state: Literal["ready", "full", "behind"] = "ready"
-        self.load = 0.0  # the share of the busier stage's time that live streams take
+        self.load = 0.0  # the share of the threads' time that live streams take
 
     def observe(self, now: float, lanes: Iterable[Lane]) -> None:
         """Call this several times a second, with every stream but the uploads. It sets `Lane.paced`."""
@@ -74,7 +73,10 @@ class Admission:
     def _account(self, now: float, lane: Lane, watched: _Watched) -> None:
         watched.pace.observe(now, lane.received_seconds, lane.backlog_seconds)
         lane.paced = not watched.pace.is_file
-        before, watched.work = watched.work, _Work(lane.stream.decoded_seconds, dict(lane.busy_seconds))
+        before, watched.work = (
+            watched.work,
+            _Work(lane.received_seconds - lane.backlog_seconds, lane.busy_seconds),
+        )
         if watched.has_sent_for(FREE_SECONDS, now):
             for recent in self._recent.values():
                 recent.add(watched.work, 1)
@@ -84,7 +86,7 @@ class Admission:
         streams = self._watched.values()
         cost = 0.0
         if any(each.has_sent_for(PROVEN_SECONDS, now) for each in streams):
-            cost = max(recent.cost for recent in self._recent.values()) / self._workers
+            cost = max(recent.cost for recent in self._recent.values()) / self._threads
         self.load = cost * sum(each.is_sending(now) for each in streams)
         worst_seconds = max((each.pace.late_seconds for each in streams), default=0.0)
         if worst_seconds > (CAUGHT_UP_SECONDS if self.state == "behind" else BEHIND_SECONDS):

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import suppress
 from typing import Any
@@ -19,6 +20,7 @@ Render = Callable[[Any], Iterable[dict[str, Any]]]
 LAST_WRITES_SECONDS = 30.0  # how long a client may take to read the end of a stream that is over
 RESTART_CLOSE_CODE = 1012
 
+_QUEUED_SECONDS = 0.005  # a message that took longer to come was waited for
 _SUBPROTOCOLS = ("realtime", *KEY_SCHEMES)
 _RECOVERABLE = ("bad_message", "bad_settings")
 
@@ -55,7 +57,9 @@ async def close(websocket: WebSocket, code: int = 1000, reason: str = "") -> Non
 
 async def messages(websocket: WebSocket, limits: Limits) -> AsyncIterator[bytes | str]:
     """The client's messages until it goes. One that is too large raises."""
+    asked_at = time.monotonic()
     while (message := await websocket.receive())["type"] == "websocket.receive":
+        was_queued = time.monotonic() - asked_at < _QUEUED_SECONDS
         data = message["text"] if message.get("bytes") is None else message["bytes"]
         size = len(data.encode() if isinstance(data, str) else data)
         if size > limits.max_message_bytes:
@@ -63,7 +67,10 @@ async def messages(websocket: WebSocket, limits: Limits) -> AsyncIterator[bytes 
                 "too_large", f"a message has {size} bytes: the limit is {limits.max_message_bytes}"
             )
         yield data
-        await asyncio.sleep(0)  # receiving does not yield while messages are queued, and others need turns
+        # Receiving does not yield while messages are queued, and others need turns.
+        if was_queued:
+            await asyncio.sleep(0)
+        asked_at = time.monotonic()
 
 
 def parse_json(text: str) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from ced.streaming.scheduler import Scheduler
 
 STREAM_AHEAD_SECONDS = 5.0
 PIECE_BYTES = 16_384
+_ROUNDING_SECONDS = 0.001
 MAX_OPEN_COMMANDS = 64  # flushes and configures that are not yet answered
 
 
@@ -44,6 +45,8 @@ class Intake:
         else:
             self._items.append(bytearray(data))
         self._count(len(data))
+        if self._is_due():
+            self._changed.set()
 
     async def put_command(self, command: Callable[[], None]) -> None:
         await self._until(lambda: self.ended or self._open_commands < MAX_OPEN_COMMANDS)
@@ -74,7 +77,7 @@ class Intake:
         """Feed the stream to its end. Bad audio raises AudioError, and the stream is ended all the same."""
         try:
             while self._items or not self.ended:
-                await self._until(lambda: self.ended or self.waiting)
+                await self._until(lambda: self.ended or self._is_due())
                 await self._feed_next()
             self._decoder.end()
             await self._feed_samples()
@@ -83,6 +86,13 @@ class Intake:
             self._put_end()
             raise
         self._put_end()
+
+    def _is_due(self) -> bool:
+        """Small messages of audio gather here for as long as the stream could do nothing with them."""
+        if len(self._items) != 1 or not isinstance(self._items[0], bytearray) or self._decoder.can_fail:
+            return self.waiting
+        is_enough = self._lane.upstream_seconds >= self._lane.stream.missing_seconds - _ROUNDING_SECONDS
+        return is_enough or self.buffered_bytes >= min(PIECE_BYTES, self._max_bytes)
 
     async def _feed_next(self) -> None:
         if not self._items:
@@ -98,6 +108,7 @@ class Intake:
         if not item:
             self._items.popleft()
         self._count(-len(piece))
+        self._changed.set()
         self._decoder.push(piece)
         await self._feed_samples()
 
@@ -108,7 +119,8 @@ class Intake:
             if samples is None:
                 return
             stream.put_audio(samples)
-            self._scheduler.wake()
+            if stream.can_encode:
+                self._scheduler.wake()
             await self._until(
                 lambda: self._cut or stream.received_seconds - stream.decoded_seconds < STREAM_AHEAD_SECONDS
             )
@@ -120,7 +132,6 @@ class Intake:
     def _count(self, change_bytes: int) -> None:
         self.buffered_bytes += change_bytes
         self._lane.upstream_seconds = self.buffered_bytes / self._decoder.bytes_per_second
-        self._changed.set()
 
     async def _until(self, condition: Callable[[], bool]) -> None:
         while not condition():

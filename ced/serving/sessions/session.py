@@ -61,6 +61,7 @@ class Session:
         self._fault: ServingError | None = None
         self._logged_codes: set[str] = set()
         self._update = Update([], 0.0, 0.0)
+        self._counted_seconds = 0.0
         self._progress = Progress(0.0, 0.0, 0.0)
         self._active_at = time.monotonic()
         self._lag_told_at: float | None = None
@@ -79,11 +80,16 @@ class Session:
 
     @property
     def lag_seconds(self) -> float:
-        return max(0.0, self.lane.backlog_seconds)
+        return self.lane.backlog_seconds
 
     @property
     def buffered_bytes(self) -> int:
         return self._intake.buffered_bytes
+
+    @property
+    def _decoded_seconds(self) -> float:
+        """As far as the events that have been told."""
+        return min(self._update.settled_seconds, self.lane.received_seconds)
 
     async def put_audio(self, data: bytes) -> None:
         """Waits while the buffer is full. Input after the end is ignored."""
@@ -194,11 +200,12 @@ class Session:
     def _take_update(self, update: Update) -> None:
         if self.released.is_set():
             return
-        if update.decoded_seconds > self._update.decoded_seconds:
-            self._metrics.audio_seconds.inc(update.decoded_seconds - self._update.decoded_seconds)
+        self._update = update
+        if (fresh_seconds := self._decoded_seconds - self._counted_seconds) > 0:
+            self._counted_seconds += fresh_seconds
+            self._metrics.audio_seconds.inc(fresh_seconds)
             if not self.background:
                 self._metrics.lag_seconds.observe(self.lag_seconds)
-        self._update = update
         self.keep_alive()  # a client that waits for the server is not idle
         self._intake.advanced(sum(isinstance(event, Flushed | Configured) for event in update.events))
         for event in update.events:
@@ -221,7 +228,7 @@ class Session:
                 self.fail(ServingError("idle_timeout", f"no audio or message came for {idle_seconds:g} s"))
 
     def _tell_progress(self) -> None:
-        positions = (self.received_seconds, self._update.committed_seconds, self._update.decoded_seconds)
+        positions = (self.received_seconds, self._update.committed_seconds, self._decoded_seconds)
         progress = Progress(*(round(seconds, 3) for seconds in positions))
         # Unread notices would be stale, and must not use up the room that is meant for words.
         if progress != self._progress and not self._outbox:
