@@ -1,20 +1,23 @@
 """What clients get from a server: commit delay, flush time, memory, and how many streams it holds."""
 
 import asyncio
+import json
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from websockets import ConnectionClosed
 
 from ced.benchmark.server import ChildServer, resident_mb
 from ced.benchmark.speech import BLOCK_SECONDS, Speech
-from ced.client.connection import RemoteStream, connect
+from ced.client.connection import connect
+from ced.client.dialing import dial, error_from_dict, stream_url
 from ced.client.faults import ServingError
-from ced.events import Commit, Configured, Flushed
+from ced.events import Configured
 
 HELD_P95_MS = 500
 OVERLOAD_FACTOR = 3
@@ -57,7 +60,8 @@ class Load:
         sizes = [resident_mb(self.server.metrics())]
         async with AsyncExitStack() as streams:
             for index in range(1 + further_streams):
-                stream = await streams.enter_async_context(self._connect(vad=False))
+                opening = connect(self.server.url, reconnect_seconds=0, vad=False, **self.settings)
+                stream = await streams.enter_async_context(opening)
                 for block in self.speech.blocks(seconds, index / (1 + further_streams)):
                     await stream.send(block)
                 await stream.configure()  # answered once the audio before it is dealt with
@@ -77,9 +81,8 @@ class Load:
     async def flush(self, seconds: float) -> dict[str, Any]:
         """From sending a flush in the middle of paced speech to its `flushed`."""
         sent_at: deque[float] = deque()
-        async with self._connect() as stream, asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._speak(stream, time.monotonic(), seconds, 0.0, sent_at))
-            waits = [time.monotonic() - sent_at.popleft() async for e in stream if isinstance(e, Flushed)]
+        events = self._speak(seconds, 0.0, sent_at)
+        waits = [time.monotonic() - sent_at.popleft() async for e, _ in events if e["type"] == "flushed"]
         return percentiles_ms(waits)
 
     async def paced(self, streams: int, seconds: float) -> dict[str, Any]:
@@ -132,9 +135,6 @@ class Load:
             "timeline": _timeline(samples, delays),
         }
 
-    def _connect(self, **settings: Any) -> Any:
-        return connect(self.server.url, reconnect_seconds=0, **{**self.settings, **settings})
-
     async def _time_commits(
         self,
         wait_seconds: float,
@@ -144,37 +144,42 @@ class Load:
         refused: list[ServingError],
     ) -> None:
         await asyncio.sleep(wait_seconds)
-        async with AsyncExitStack() as held:
-            try:
-                stream = await held.enter_async_context(self._connect())
-            except ServingError as error:
-                if error.code != "busy":
-                    raise
-                refused.append(error)
-                return
-            tasks = await held.enter_async_context(asyncio.TaskGroup())
-            start = time.monotonic()
-            tasks.create_task(self._speak(stream, start, seconds, share))
-            async for event in stream:
-                if isinstance(event, Commit):
-                    now = time.monotonic()
-                    delays.append((now, now - start - event.audio_time))
+        try:
+            async for event, late_seconds in self._speak(seconds, share):
+                if event["type"] == "commit":
+                    delays.append((time.monotonic(), late_seconds))
+        except ServingError as error:
+            if error.code != "busy":
+                raise
+            refused.append(error)
 
     async def _speak(
-        self,
-        stream: RemoteStream,
-        start: float,
-        seconds: float,
-        share: float,
-        flushes: deque[float] | None = None,
-    ) -> None:
-        for count, block in enumerate(self.speech.blocks(seconds, share), 1):
-            await asyncio.sleep(start + count * BLOCK_SECONDS - time.monotonic())
-            await stream.send(block)
-            if flushes is not None and count % round(FLUSH_EVERY_SECONDS / BLOCK_SECONDS) == 0:
-                flushes.append(time.monotonic())
-                await stream.flush()
-        await stream.end()
+        self, seconds: float, share: float, flushes: deque[float] | None = None
+    ) -> AsyncIterator[tuple[dict[str, Any], float]]:
+        """Each event, and how long after its audio it came. A bare socket leaves the cores to the server."""
+        connection, _ = await dial(stream_url(self.server.url, self.settings), None, None)
+        start = time.monotonic()
+
+        async def send() -> None:
+            for count, block in enumerate(self.speech.messages(seconds, share), 1):
+                await asyncio.sleep(start + count * BLOCK_SECONDS - time.monotonic())
+                await connection.send(block)
+                if flushes is not None and count % round(FLUSH_EVERY_SECONDS / BLOCK_SECONDS) == 0:
+                    flushes.append(time.monotonic())
+                    await connection.send('{"type": "flush"}')
+            await connection.send('{"type": "end"}')
+
+        sender = asyncio.create_task(send())
+        try:
+            async for message in connection:
+                if (event := json.loads(message))["type"] == "error":
+                    raise error_from_dict(event)
+                yield event, time.monotonic() - start - event.get("audio_time", 0)
+        except ConnectionClosed as error:
+            raise ServingError("connection", "the connection to the server was lost") from error
+        finally:
+            sender.cancel()
+            await asyncio.gather(sender, connection.close(), return_exceptions=True)
 
 
 def _server_work(before: Mapping[str, float], after: Mapping[str, float]) -> dict[str, Any]:

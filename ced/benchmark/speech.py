@@ -7,10 +7,11 @@ import numpy as np
 
 from ced.audio.io.files import read_audio
 from ced.audio.units import SAMPLE_RATE, Samples
+from ced.client.outgoing import to_s16le
 from ced.errors import AudioError
 from ced.support.resources import samples_dir
 
-BLOCK_SECONDS = 0.04
+BLOCK_SECONDS = 0.02
 BLOCK_SAMPLES = round(BLOCK_SECONDS * SAMPLE_RATE)
 
 
@@ -20,10 +21,18 @@ class Speech:
         self._samples = np.concatenate([read_audio(file) for file in self.files])
         if not len(self._samples):
             raise AudioError("the recordings hold no audio")
-        self.seconds = len(self._samples) / SAMPLE_RATE
+        self._length, self.seconds = len(self._samples), len(self._samples) / SAMPLE_RATE
+        self._samples = np.resize(self._samples, self._length + BLOCK_SAMPLES)  # it goes on with its start
+        self._pcm = to_s16le(self._samples)
 
     def blocks(self, seconds: float, start_share: float = 0.0) -> Iterator[Samples]:
         """`seconds` of audio in a microphone's blocks, from `start_share` of the way through."""
-        first = round(start_share * len(self._samples))
-        for start in range(first, first + round(seconds * SAMPLE_RATE), BLOCK_SAMPLES):
-            yield self._samples.take(np.arange(start, start + BLOCK_SAMPLES), mode="wrap")
+        return (self._samples[start : start + BLOCK_SAMPLES] for start in self._starts(seconds, start_share))
+
+    def messages(self, seconds: float, start_share: float) -> Iterator[bytes]:
+        """`blocks`, as they go over a socket."""
+        return (self._pcm[2 * at : 2 * (at + BLOCK_SAMPLES)] for at in self._starts(seconds, start_share))
+
+    def _starts(self, seconds: float, start_share: float) -> Iterator[int]:
+        first = round(start_share * self._length)
+        return (at % self._length for at in range(first, first + round(seconds * SAMPLE_RATE), BLOCK_SAMPLES))

@@ -9,16 +9,19 @@ from pathlib import Path
 from typing import Any
 
 import ced
+from ced.benchmark.cost import measure_cost
 from ced.benchmark.load import HELD_P95_MS, Load, search_capacity
 from ced.benchmark.server import child_server, help_seconds
 from ced.benchmark.speech import Speech
+from ced.streaming.lanes import MAX_BATCH
 from ced.support.machine import usable_cores
 
 JSON_VERSION = 1
 MAX_STREAMS = 512
-DEFAULT_SECONDS, MATRIX_SECONDS = 30.0, 10.0
+DEFAULT_SECONDS, SHORT_SECONDS = 30.0, 10.0
 SERVER_PARTS = ("startup", "memory", "flush", "paced", "capacity", "overload")
-PARTS = (*SERVER_PARTS, "cost", "matrix")
+USUAL_PARTS = (*SERVER_PARTS, "cost", "matrix")
+PARTS = (*USUAL_PARTS, "gpu")
 
 
 @dataclass(frozen=True)
@@ -56,17 +59,27 @@ class Suite:
                     results[part] = asyncio.run(self._run_on(load, part, results))
                     yield part, results[part]
         if "cost" in parts or "matrix" in parts:
-            from ced.benchmark.cost import measure_cost, measure_matrix
+            yield from self._run_here(parts)
+        if "gpu" in parts:
+            from ced.benchmark.gpu import check_gpu
 
-            model = ced.load(self.model, **self.model_options)
-            model.warm_up()
-            for part, measure in (("cost", measure_cost), ("matrix", measure_matrix)):
-                if part in parts:
-                    result = measure(model, self.speech, self.settings, self._seconds(part))
-                    yield part, {"device": str(model.device), "precision": model.precision, **result}
+            audio = self.speech, self.settings, self._seconds("gpu")
+            yield "gpu", check_gpu(self.model, self.model_options, *audio, self.streams or MAX_BATCH)
+
+    def _run_here(self, parts: Sequence[str]) -> Iterator[tuple[str, dict[str, Any]]]:
+        model = ced.load(self.model, **self.model_options)
+        model.warm_up()
+        about = {"device": str(model.device), "precision": model.precision}
+        if "cost" in parts:
+            yield "cost", about | measure_cost(model, self.speech, self.settings, self._seconds("cost"))
+        if "matrix" in parts:
+            from ced.benchmark.matrix import measure_matrix
+
+            audio = self.speech, self.settings, self._seconds("matrix")
+            yield "matrix", about | measure_matrix(model, *audio, self.model_options["threads"])
 
     def _seconds(self, part: str) -> float:
-        return self.seconds or (MATRIX_SECONDS if part == "matrix" else DEFAULT_SECONDS)
+        return self.seconds or (SHORT_SECONDS if part in ("matrix", "gpu") else DEFAULT_SECONDS)
 
     async def _run_on(self, load: Load, part: str, earlier: Mapping[str, Any]) -> dict[str, Any]:
         match part:

@@ -1,5 +1,6 @@
 """A part's result as lines for a person."""
 
+from itertools import starmap
 from typing import Any
 
 
@@ -25,12 +26,31 @@ def describe(part: str, result: dict[str, Any]) -> list[str]:
             stages = ", ".join(f"{stage} {cost:.3f}" for stage, cost in result["cpu_by_stage"].items())
             wall = f"{result['wall_per_audio_second']:.3f} s of wall time"
             return [f"{result['cpu_per_audio_second']:.3f} CPU s per audio s ({stages}); {wall}"]
+        case "gpu":
+            return [
+                f"{result['device']} in {result['precision']}",
+                *starmap(_engine, result["engines"].items()),
+            ]
     rates = ", ".join(f"{rate:.0f} at {rows}" for rows, rate in result["gflops_by_rows"].items())
-    return [f"{result['precision']} GFLOP/s by rows: {rates}"] + [
+    return [
+        f"{result['precision']} GFLOP/s by rows: {rates}; memory {result['memory_gb_per_second']} GB/s"
+    ] + [
         f"{name}: {stage['gflops']} GFLOP/s, {stage['share_of_best_rate']:.0%} of the best rate; "
-        f"{stage['share_of_time_in_products']:.0%} of its time is in products"
+        f"{stage['weights_gb_per_second']} GB/s of weights; {stage['share_of_time_in_products']:.0%} of "
+        f"its time is in products and {stage['share_of_time_in_attention']:.0%} in attention"
         for name, stage in result["stages"].items()
     ]
+
+
+def _engine(name: str, check: dict[str, Any]) -> str:
+    if "fault" in check:
+        return f"{name}: FAILED: {check['fault']}"
+    speeds = check["audio_seconds_per_second_by_streams"].items()
+    return (
+        f"{name}: {'passed' if check['passed'] else 'FAILED'}, with probabilities within "
+        f"{check['probability_error']} and {check['same_words']:.0%} of the words the same; audio s per s by "
+        f"streams: {', '.join(f'{speed} at {streams}' for streams, speed in speeds)}"
+    )
 
 
 def describe_trial(trial: dict[str, Any]) -> str:

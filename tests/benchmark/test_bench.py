@@ -5,6 +5,7 @@ import pytest
 
 from ced.benchmark.load import percentiles_ms, search_capacity
 from ced.cli.main import main
+from ced.engine.pooled import PooledEngine
 
 
 def test_bench(capsys, tmp_path):
@@ -22,7 +23,31 @@ def test_bench(capsys, tmp_path):
     cost = report["cost"]
     assert sum(cost["cpu_by_stage"].values()) == pytest.approx(cost["cpu_per_audio_second"], abs=0.001)
     for stage in report["matrix"]["stages"].values():
-        assert stage["gflop_per_audio_second"] > 0 and 0 < stage["share_of_time_in_products"] < 1
+        assert stage["gflop_per_audio_second"] > 0 and stage["weights_gb_per_second"] > 0
+        assert stage["share_of_time_in_products"] > 0 and stage["share_of_time_in_attention"] > 0
+
+
+def bench(*arguments):
+    with pytest.raises(SystemExit) as ended:
+        main(
+            ["bench", *arguments, "--model", "tiny", "--language", "en", "--seconds", "2", "--device", "cpu"]
+        )
+    return ended.value.code or 0
+
+
+def test_the_reference_has_a_profile_too(tmp_path):
+    assert bench("matrix", "--precision", "fp32", "--json", str(tmp_path / "bench.json")) == 0
+    for stage in json.loads((tmp_path / "bench.json").read_text())["matrix"]["stages"].values():
+        assert stage["share_of_time_in_products"] > 0 and stage["share_of_time_in_attention"] > 0
+
+
+@pytest.mark.parametrize("is_broken", [False, True])
+def test_the_gpu_check_can_be_rehearsed_and_can_fail(capsys, monkeypatch, is_broken):
+    if is_broken:
+        monkeypatch.setattr(PooledEngine, "commit", lambda *_: None)
+    assert bench("gpu", "--streams", "2") == int(is_broken)
+    text = capsys.readouterr().out
+    assert "eager: passed" in text and f"pooled: {'FAILED' if is_broken else 'passed'}" in text
 
 
 @pytest.mark.parametrize("guess", [1, 4, 50])

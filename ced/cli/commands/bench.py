@@ -9,13 +9,14 @@ import typer
 
 from ced.cli import options
 from ced.cli.options import plain
-from ced.errors import SettingsError
+from ced.errors import ModelError, SettingsError
 from ced.settings import StreamSettings
 
 Parts = Annotated[
     list[str] | None,
     typer.Argument(
-        help="Any of startup, memory, flush, paced, capacity, overload, cost, matrix. Default: all.",
+        help="Any of startup, memory, flush, paced, capacity, overload, cost, matrix and gpu."
+        " Default: all but gpu.",
         metavar="PART",
     ),
 ]
@@ -47,7 +48,7 @@ def command(
 ) -> None:
     """Measure CPU, memory and delay, partly against a server that this starts on loopback."""
     from ced.benchmark.speech import Speech
-    from ced.benchmark.suite import PARTS, Suite
+    from ced.benchmark.suite import PARTS, USUAL_PARTS, Suite
     from ced.benchmark.summary import describe, describe_trial
     from ced.cli.destinations import open_report
 
@@ -70,7 +71,9 @@ def command(
     with open_report(json_file) as save:
         save(json.dumps(report, indent=2))  # a path that cannot be written fails now
         print(f"Measuring {model} on {machine['cores']} cores of {machine['processor']}.", file=sys.stderr)
-        for part, result in suite.run(parts or PARTS):
+        for part, result in suite.run(parts or USUAL_PARTS):
             report[part] = result
             save(json.dumps(report, indent=2))
             print(f"{part:9}" + f"\n{'':9}".join(describe(part, result)), flush=True)
+    if "gpu" in report and not report["gpu"]["passed"]:
+        raise ModelError("an engine did not agree with the reference")

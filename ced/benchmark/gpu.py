@@ -1,0 +1,134 @@
+"""Checks the GPU's engine against the reference on the CPU, and times it, plainly and in CUDA graphs."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from difflib import SequenceMatcher
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+import ced
+from ced.audio.mel import segment_mel
+from ced.audio.units import FRAME_SAMPLES
+from ced.benchmark.speech import Speech
+from ced.decoding.recogniser import Recogniser
+from ced.engine.devices import Hardware
+from ced.engine.eager import EagerEngine
+from ced.engine.loading import prepare_live
+from ced.engine.pooled import PooledEngine, Step
+from ced.engine.protocol import ChunkRequest, Engine, TokenRequest
+from ced.errors import ModelError
+from ced.events import Done
+from ced.settings import StreamSettings
+from ced.streaming.scheduler import run_until_idle
+from ced.streaming.state import StreamState
+from ced.whisper.checkpoint import Checkpoint
+
+MAX_PROBABILITY_ERROR = 0.05
+MIN_SAME_WORDS = 0.9
+_CHECKED_FRAMES, _CHUNK = 200, 20
+
+
+class CudaGraphs:
+    """A `Runner` that captures a step once for each shape, and again when a pool has grown."""
+
+    def __init__(self) -> None:
+        self._captured: dict[Any, tuple[torch.cuda.CUDAGraph, Sequence[Tensor], tuple[Tensor, Tensor]]] = {}
+
+    def __call__(self, step: Step, inputs: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        if (key := (step.shapes(), *(each.shape for each in inputs))) not in self._captured:
+            step(*inputs)  # libraries set themselves up at their first call, which cannot be captured
+            with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+                self._captured[key] = graph, inputs, step(*inputs)
+        graph, captured, outputs = self._captured[key]
+        for old, new in zip(captured, inputs, strict=True):
+            old.copy_(new)
+        graph.replay()
+        return outputs
+
+
+def check_gpu(
+    name: str,
+    options: Mapping[str, Any],
+    speech: Speech,
+    settings: Mapping[str, Any],
+    seconds: float,
+    most: int,
+) -> dict[str, Any]:
+    """With the device "cpu" this is a rehearsal, in float32 and without CUDA graphs."""
+    device = options["device"] or "cuda"
+    precision = options["precision"] or ("fp32" if device == "cpu" else None)
+    hardware = Hardware.choose(device, precision, options["threads"])
+    if hardware.precision == "int8":
+        raise ModelError("the GPU's engine has no int8: choose fp16 or fp32")
+    reference = ced.load(name, **{**options, "device": "cpu", "precision": "fp32"})
+    in_force = reference.stream(**settings).settings
+    [text], _ = _play(reference.recogniser, in_force, speech, seconds, 1)
+    tokenizer = reference.recogniser.tokenizer
+    tokens = (
+        tokenizer.prefix(in_force.language or tokenizer.languages[0], []) + tokenizer.encode(" " + text)[:8]
+    )
+    expected = _probabilities(reference.recogniser.engine, speech, tokens)
+    results = {}
+    for kind, engine in _engines(Checkpoint.open(name), options["adapter"], hardware):
+        recogniser, speeds, same = replace(reference.recogniser, engine=engine), {}, 1.0
+        try:
+            error = float(np.abs(_probabilities(engine, speech, tokens) - expected).max())
+            for streams in sorted({1, min(4, most), most}):
+                _play(recogniser, in_force, speech, seconds, streams)  # for each shape's one-off costs
+                texts, wall_seconds = _play(recogniser, in_force, speech, seconds, streams)
+                same = min(
+                    same, max(SequenceMatcher(None, text.split(), own.split()).ratio() for own in texts)
+                )
+                speeds[str(streams)] = round(streams * seconds / wall_seconds, 1)
+        except RuntimeError as fault:  # the other engines' figures are still worth having
+            results[kind] = {"passed": False, "fault": " ".join(str(fault).split())[:300]}
+            continue
+        results[kind] = {
+            "passed": error <= MAX_PROBABILITY_ERROR and same >= MIN_SAME_WORDS and bool(text),
+            "probability_error": round(error, 5),
+            "same_words": round(same, 3),
+            "audio_seconds_per_second_by_streams": speeds,
+        }
+    card = (
+        torch.cuda.get_device_name(hardware.device) if hardware.device.startswith("cuda") else hardware.device
+    )
+    passed = all(result["passed"] for result in results.values())
+    return {"device": card, "precision": hardware.precision, "passed": passed, "engines": results}
+
+
+def _engines(checkpoint: Checkpoint, adapter: str | None, hardware: Hardware) -> Iterator[tuple[str, Engine]]:
+    adapted = prepare_live(checkpoint, adapter, hardware)
+    parts = adapted.network, checkpoint.alignment_heads(), adapted.silence
+    yield "eager", EagerEngine(*parts)
+    yield "pooled", PooledEngine(*parts)
+    if hardware.device.startswith("cuda"):
+        with torch.cuda.device(hardware.device):
+            yield "graphs", PooledEngine(*parts, CudaGraphs())
+
+
+def _play(
+    recogniser: Recogniser, settings: StreamSettings, speech: Speech, seconds: float, count: int
+) -> tuple[list[str], float]:
+    """The streams' texts, as they end, and the wall time. One hears the speech from its start."""
+    streams = [StreamState(recogniser, settings) for _ in range(count)]
+    for index, stream in enumerate(streams):
+        stream.put_audio(np.concatenate(list(speech.blocks(seconds, index / count))))
+        stream.put_end()
+    started = time.perf_counter()
+    texts = [event.text for event in run_until_idle(streams, max_chunks=1) if isinstance(event, Done)]
+    return texts, time.perf_counter() - started
+
+
+def _probabilities(engine: Engine, speech: Speech, tokens: list[int]) -> np.ndarray:
+    samples = np.concatenate(list(speech.blocks(5)))[: (_CHECKED_FRAMES + 2 * _CHUNK) * FRAME_SAMPLES]
+    mel = segment_mel(samples, engine.dimensions.mels)
+    cache, audio = engine.encoder_cache(_CHECKED_FRAMES + _CHUNK), engine.audio_cache(_CHECKED_FRAMES)
+    for start in range(0, _CHECKED_FRAMES, _CHUNK):
+        [states] = engine.encode([ChunkRequest(cache, mel, start, start + _CHUNK, start + 2 * _CHUNK)])
+        engine.commit(states, audio, start)
+    request = TokenRequest(engine.text_cache(len(tokens)), audio, _CHECKED_FRAMES, tokens, 0, len(tokens))
+    return torch.from_numpy(engine.decode([request])[0].logits).softmax(1).numpy()

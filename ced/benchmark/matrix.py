@@ -1,0 +1,129 @@
+"""How much of a step is products and attention, and how near it comes to the machine's limits."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+
+from ced.benchmark.cost import StagedRun
+from ced.benchmark.profiles import Profile, profiled
+from ced.benchmark.speech import Speech
+from ced.engine.fused.graph import Graph
+from ced.engine.fused.runtime import has_exact_products, open_session, session_options
+from ced.engine.protocol import ChunkRequest, Engine, TokenRequest
+from ced.model import Model
+from ced.streaming.state import StreamState
+from ced.whisper.dimensions import TransformerConfig
+
+ROW_COUNTS = (1, 8, 32, 256)
+_SECONDS_FOR_EACH_RATE = 0.3
+_UNCACHED_WEIGHTS = 64_000_000  # more than a processor's cache holds
+_BLOCKS_A_TURN = 50
+_WEIGHT_BYTES = {"int8": 1, "fp16": 2, "fp32": 4}
+
+
+class _Counted:
+    """An engine, and for each stage the operations of its linear layers and the weights that it read."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self.operations: Counter[str] = Counter()
+        self.weights: Counter[str] = Counter()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._engine, name)
+
+    def encode(self, requests: Sequence[ChunkRequest]) -> list[Any]:
+        encoder, decoder = self.dimensions.encoder, self.dimensions.decoder
+        # The last layer has nothing more to do for the look-ahead once it has its keys and values.
+        late = encoder.width * (encoder.width + 2 * encoder.hidden)
+        rows = sum(each.stop - each.start for each in requests)
+        self._count("encode", rows, _block_weights(encoder, 4) - late + 3 * encoder.width**2)
+        committed = sum(each.commit - each.start for each in requests)
+        self._count("encode", committed, late + 2 * decoder.layers * decoder.width**2)
+        return self._engine.encode(requests)
+
+    def decode(self, requests: Sequence[TokenRequest]) -> list[Any]:
+        decoder, scored = self.dimensions.decoder, sum(each.scored_rows for each in requests)
+        self._count("decode", sum(len(each.tokens) for each in requests), _block_weights(decoder, 6))
+        self._count("decode", scored, decoder.width * self.dimensions.vocabulary)
+        return self._engine.decode(requests)
+
+    def _count(self, stage: str, rows: int, weights: int) -> None:
+        self.operations[stage] += 2 * rows * weights
+        self.weights[stage] += weights
+
+
+def measure_matrix(
+    model: Model, speech: Speech, settings: Mapping[str, Any], seconds: float, threads: int
+) -> dict[str, Any]:
+    """A profiler slows what lies between kernels, so a plain stream, by turns, gives the steps' own time."""
+    counted, profile = _Counted(model.recogniser.engine), Profile()
+    in_force, blocks = model.stream(**settings).settings, speech.blocks(seconds)
+    with profiled(model.recogniser.engine, profile) as watched:
+        engines: list[Any] = [counted, watched]
+        runs = [StagedRun(StreamState(replace(model.recogniser, engine=each), in_force)) for each in engines]
+        while turn := list(islice(blocks, _BLOCKS_A_TURN)):
+            for run in runs:
+                run.play(turn)
+        audio_seconds, _ = (run.finish() for run in runs)
+    rates, stages = _product_rates(model, threads), {}
+    for stage, stage_seconds in runs[0].wall_seconds.items():
+        gflops = counted.operations[stage] / stage_seconds / 1e9
+        stages[stage] = {
+            "gflop_per_audio_second": round(counted.operations[stage] / audio_seconds / 1e9, 2),
+            "gflops": round(gflops, 1),
+            "share_of_best_rate": round(gflops / max(rates.values()), 3),
+            "weights_gb_per_second": round(
+                counted.weights[stage] * _WEIGHT_BYTES[model.precision] / stage_seconds / 1e9, 1
+            ),
+            "share_of_time_in_products": round(profile.products[stage] / stage_seconds, 3),
+            "share_of_time_in_attention": round(profile.attention[stage] / stage_seconds, 3),
+        }
+    values = torch.ones(_UNCACHED_WEIGHTS, device=model.device) if model.device != "cpu" else None
+    memory = np.ones(_UNCACHED_WEIGHTS, np.float32) if values is None else values
+    return {
+        "gflops_by_rows": {str(rows): round(rate, 1) for rows, rate in rates.items()},
+        "memory_gb_per_second": round(memory.nbytes / _best_seconds(lambda: float(memory.max())) / 1e9, 1),
+        "stages": stages,
+    }
+
+
+def _block_weights(stack: TransformerConfig, squares: int) -> int:
+    return stack.layers * stack.width * (squares * stack.width + 2 * stack.hidden)
+
+
+def _product_rates(model: Model, threads: int) -> dict[int, float]:
+    """GFLOP/s of bare products in the model's precision and shape, with weights that do not stay in cache."""
+    stack = model.recogniser.engine.dimensions.encoder
+    weights = torch.randn(-(-_UNCACHED_WEIGHTS // (stack.hidden * stack.width)), stack.hidden, stack.width)
+    multiply: Callable[[torch.Tensor], object]
+    if model.precision == "int8":
+        graph = Graph(has_exact_products())
+        x = graph.input("x")
+        for index, weight in enumerate(weights):
+            graph.node("Shape", graph.product(x, weight), name=graph.output(f"y{index}", np.int64))
+        session = open_session(graph.serialise(), session_options(threads))
+        multiply = lambda rows: session.run(None, {"x": rows[None].numpy()})  # noqa: E731
+    else:
+        weights = weights.to(model.device, torch.float16 if model.precision == "fp16" else torch.float32)
+        multiply = lambda rows: float(sum((rows @ weight.T)[0, 0] for weight in weights))  # noqa: E731
+    rates = {}
+    for count in ROW_COUNTS:
+        rows = torch.randn(count, stack.width).to(weights)
+        rates[count] = 2 * count * weights.numel() / _best_seconds(lambda rows=rows: multiply(rows)) / 1e9  # type: ignore[misc]
+    return rates
+
+
+def _best_seconds(work: Callable[[], object]) -> float:
+    times: list[float] = []
+    while len(times) < 2 or sum(times) < _SECONDS_FOR_EACH_RATE:
+        started = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - started)
+    return min(times)
