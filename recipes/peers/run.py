@@ -14,7 +14,7 @@ from pathlib import Path
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("system", choices=["local-agreement", "align-att", "faster-whisper"])
+    parser.add_argument("system", choices=["local-agreement", "align-att", "faster-whisper", "moonshine"])
     parser.add_argument("manifest", type=Path, help="a NeMo-style manifest")
     parser.add_argument("--out", type=Path, required=True, help="the folder for SYSTEM.jsonl")
     parser.add_argument("--limit", type=int, help="take this many clips, the same ones as `ced eval --limit`")
@@ -28,6 +28,8 @@ def main() -> None:
     os.environ.update(
         OMP_NUM_THREADS=str(args.threads), HF_HUB_DISABLE_TELEMETRY="1", ORT_DISABLE_TELEMETRY="1"
     )
+    if args.threads == 1:
+        os.environ["MOONSHINE_ORT_SINGLE_THREAD"] = "1"
     logging.disable(logging.WARNING)  # WhisperLiveKit logs every step; its errors still show
     from faster_whisper import decode_audio
     from systems import SAMPLE_RATE, SYSTEMS, Weights

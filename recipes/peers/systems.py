@@ -1,12 +1,13 @@
 """The peers, each behind one call: samples in, `Step`s out. Runs in the peers' own environment.
 
-All get the same checkpoint, int8 wherever they can use it, greedy decoding and no voice detector.
+All but Moonshine get the same checkpoint, int8 where they can use it, greedy decoding and no voice detector.
 """
 
 import base64
 import functools
 import gzip
 import json
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -141,4 +142,35 @@ class AlignAtt(_WhisperLiveKit):
         return processor.start_silence()[0]
 
 
-SYSTEMS = {"local-agreement": LocalAgreement, "align-att": AlignAtt, "faster-whisper": FasterWhisper}
+class Moonshine:
+    """The English model that its package carries. A line is final once its voice detector has ended it."""
+
+    name = "Moonshine tiny"
+    offline = False
+
+    def __init__(self, weights: Weights, language: str, step_seconds: float) -> None:
+        from moonshine_voice import ModelArch, Transcriber, get_model_path
+
+        self.step_samples = round(step_seconds * SAMPLE_RATE)
+        self.model = Transcriber(get_model_path("tiny-en"), ModelArch.TINY, update_interval=math.inf)
+
+    def steps(self, samples: np.ndarray) -> Iterator[Step]:
+        written = 0
+        with self.model.create_stream() as stream:
+            stream.start()
+            for start in range(0, len(samples), self.step_samples):
+                end = min(start + self.step_samples, len(samples))
+                stream.add_audio(samples[start:end].tolist(), SAMPLE_RATE)
+                lines = (stream.stop() if end == len(samples) else stream.update_transcription()).lines
+                texts = [f" {line.text}" if line.text else "" for line in lines]
+                final = len(lines) if end == len(samples) else sum(line.is_complete for line in lines)
+                yield Step(end / SAMPLE_RATE, "".join(texts[written:final]), "".join(texts[final:]))
+                written = final
+
+
+SYSTEMS = {
+    "local-agreement": LocalAgreement,
+    "align-att": AlignAtt,
+    "faster-whisper": FasterWhisper,
+    "moonshine": Moonshine,
+}
