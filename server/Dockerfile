@@ -13,11 +13,14 @@ RUN pip install --no-cache-dir --index-url "$TORCH_INDEX" --constraint /tmp/cons
 COPY . /tmp/ced
 RUN pip install --no-cache-dir --constraint /tmp/constraints.txt /tmp/ced && useradd --create-home --uid 1000 ced
 
-# The weights are part of the image, so that a container starts without a network.
+# The weights and graphs are part of the image, so that a container starts soon and without a network.
 USER 1000
 WORKDIR /home/ced
 ENV HOME=/home/ced CED_MODEL=$MODEL CED_HOST=0.0.0.0 CED_PORT=8000
-RUN python -c "import os, ced; ced.load(os.environ['CED_MODEL'])"
+# Graphs are keyed by the weights' times, of which an image keeps whole seconds only.
+RUN python -c "import os; from ced.whisper.checkpoint import Checkpoint; Checkpoint.open(os.environ['CED_MODEL'])" \
+    && find .cache/huggingface -type f -exec touch --date=@0 {} + \
+    && python -c "import os, ced; ced.load(os.environ['CED_MODEL'])"
 
 EXPOSE 8000
 COPY server/healthcheck.py /opt/healthcheck.py
