@@ -72,7 +72,8 @@ def prepare_live(checkpoint: Checkpoint, adapter: str | Path | None, hardware: H
 
     from ced.whisper.adapted import adapt
 
-    torch.set_num_threads(_threads(checkpoint, hardware))
+    if hardware.precision != "int8":
+        torch.set_num_threads(_threads(checkpoint, hardware))
     adapted = adapt(checkpoint, _adapter_paths(adapter), adapter is not None, hardware.device)
     adapted.network.to(hardware.device, torch.float16 if hardware.precision == "fp16" else torch.float32)
     return adapted

@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+import torch
 from random_checkpoint import write_checkpoint
 from spoken import noise
 
@@ -129,6 +130,22 @@ def test_the_bundle_used_longest_ago_makes_room(graphs, tmp_path, builds, monkey
     for checkpoint in (first, third, first, third):
         ced.load(checkpoint)
     assert len(builds) == 3 and len(bundles(graphs)) == 2
+
+
+def test_only_bundles_are_ever_removed(graphs, checkpoint, monkeypatch):
+    monkeypatch.setattr(store, "MAX_BYTES", 0)
+    others = [graphs / name / "notes.txt" for name in ("sales", "a" * 32, "b" * 32 + ".partial")]
+    for path in others:
+        path.parent.mkdir(parents=True)
+        path.write_text("mine")
+    ced.load(checkpoint)
+    assert all(path.exists() for path in others)
+
+
+def test_building_leaves_the_threads_of_pytorch_alone(graphs, checkpoint):
+    before = torch.get_num_threads()
+    ced.load(checkpoint, threads=before + 1)
+    assert torch.get_num_threads() == before
 
 
 def test_a_running_model_outlives_its_bundle(graphs, checkpoint):

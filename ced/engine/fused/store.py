@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import shutil
 import warnings
 import zlib
@@ -20,6 +21,7 @@ from ced.engine.fused.bundle import Bundle
 MAX_BYTES = 8 * 2**30  # beyond this, the bundles that were used longest ago are removed
 FORMAT_VERSION = 1
 _INDEX = "index.json"
+_KEY = re.compile("[0-9a-f]{32}")
 
 
 def store_dir() -> Path:
@@ -109,8 +111,11 @@ def _checksum(path: Path) -> int:
 
 
 def _evict(keep: Path) -> None:
+    """Only whole bundles: the folder may hold a user's own files, or one that is being written."""
     with suppress(OSError):  # another process may be at it too
-        folders = [path for path in keep.parent.iterdir() if path.is_dir()]
+        folders = [
+            path for path in keep.parent.iterdir() if _KEY.fullmatch(path.name) and (path / _INDEX).is_file()
+        ]
         total = 0
         for folder in sorted(folders, key=lambda path: -path.stat().st_mtime):
             total += sum(file.stat().st_size for file in folder.iterdir())
