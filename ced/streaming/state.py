@@ -105,11 +105,12 @@ class StreamState:
             steps.append(self._plan_step())
         requests = [self._request(step) for step in steps if isinstance(step, Chunk)]
         states = iter((yield requests) if requests else ())
+        since = min(self._encoded_seconds, self._segmenter.audio_time)  # a command cuts a wait short
         for step in steps:
             if step is not None:
-                self._encoded.append(_Encoded(step, next(states, None), self._encoded_seconds))
-            self._encoded_seconds = max(self._encoded_seconds, self._segmenter.audio_time)
-        self._encoded_seconds = max(self._encoded_seconds, self._segmenter.idle_until())
+                self._encoded.append(_Encoded(step, next(states, None), since))
+            since = self._segmenter.audio_time
+        self._encoded_seconds = self._segmenter.idle_until()
         return []
 
     def _plan_step(self) -> Step | None:

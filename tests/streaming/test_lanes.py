@@ -2,7 +2,7 @@
 
 from types import SimpleNamespace
 
-from ced.streaming.lanes import MAX_BATCH, STARVED_SECONDS, Lane, choose_batch, choose_chunks
+from ced.streaming.lanes import MAX_BATCH, STARVED_SECONDS, Lane, choose_batch, choose_chunks, choose_stage
 
 
 def lane(backlog, *, ready=True, background=False, waited=0.0, **state):
@@ -61,3 +61,18 @@ def test_idle_threads_share_the_ready_streams():
 
 def test_part_of_a_large_batch_is_left_for_a_busy_thread():
     assert [len(chosen(*(lane(0.3) for _ in range(count)), threads=2)) for count in (4, 6, 14)] == [4, 4, 7]
+
+
+def waiting_for(stage, backlog, waited=0.0):
+    ready = {"can_encode": stage == "encode", "can_decode": stage == "decode"}
+    stream = SimpleNamespace(**ready, received_seconds=backlog, settled_seconds=0.0)
+    return Lane(stream, print, served_at={stage: -waited})
+
+
+def test_the_stage_of_a_live_or_starved_stream_goes_first_and_else_decoding():
+    file, speaker = waiting_for("decode", 200), waiting_for("decode", 0.3)
+    assert choose_stage([waiting_for("encode", 200)], now=0.0) == "encode"
+    assert choose_stage([waiting_for("encode", 200), file], now=0.0) == "decode"
+    assert choose_stage([waiting_for("encode", 0.3), file], now=0.0) == "encode"
+    assert choose_stage([waiting_for("encode", 200, STARVED_SECONDS + 1), file], now=0.0) == "encode"
+    assert choose_stage([waiting_for("encode", 0.3), speaker], now=0.0) == "decode"

@@ -11,6 +11,7 @@ import ced
 from ced import AudioError, Commit, Configured, Done, Flushed, Partial, Segment, SettingsError, SpeechStart
 from ced.audio.io.pacing import LARGE_BLOCK_SECONDS
 from ced.events import event_from_dict
+from ced.streaming.stream import Stream
 from ced.streaming.transcriber import Transcriber
 
 
@@ -203,3 +204,12 @@ def test_a_model_that_babbles_keeps_the_contract(tmp_path, sample, shape, second
     assert_contract(events, seconds)
     assert timed_words(events)
     assert len(committed(events)) < 60 * seconds
+
+
+def test_a_flush_takes_back_the_promise_of_having_nothing_to_do(tiny, sample):
+    state = tiny.stream_state(language="en", latency="accurate", vad=False)
+    stream = Stream(state)
+    stream.feed(sample.samples[:1600])
+    assert state.settled_seconds > 1
+    stream.flush()
+    assert state.settled_seconds == pytest.approx(0.1)
