@@ -30,6 +30,7 @@ from ced.whisper.checkpoint import Checkpoint
 MAX_PROBABILITY_ERROR = 0.05
 MIN_SAME_WORDS = 0.9
 _CHECKED_FRAMES, _CHUNK = 200, 20
+_CHECKED_STREAMS = 3  # no power of two, so that the batch is padded
 
 
 class CudaGraphs:
@@ -66,7 +67,8 @@ def check_gpu(
         raise ModelError("the GPU's engine has no int8: choose fp16 or fp32")
     reference = ced.load(name, **{**options, "device": "cpu", "precision": "fp32"})
     in_force = reference.stream(**settings).settings
-    [text], _ = _play(reference.recogniser, in_force, speech, seconds, 1)
+    texts, _ = _play(reference.recogniser, in_force, speech, seconds, _CHECKED_STREAMS)
+    text = max(texts, key=len)
     tokenizer = reference.recogniser.tokenizer
     tokens = (
         tokenizer.prefix(in_force.language or tokenizer.languages[0], []) + tokenizer.encode(" " + text)[:8]
@@ -74,15 +76,13 @@ def check_gpu(
     expected = _probabilities(reference.recogniser.engine, speech, tokens)
     results = {}
     for kind, engine in _engines(Checkpoint.open(name), options["adapter"], hardware):
-        recogniser, speeds, same = replace(reference.recogniser, engine=engine), {}, 1.0
+        recogniser, speeds = replace(reference.recogniser, engine=engine), {}
         try:
             error = float(np.abs(_probabilities(engine, speech, tokens) - expected).max())
+            same = _same_words(texts, _play(recogniser, in_force, speech, seconds, _CHECKED_STREAMS)[0])
             for streams in sorted({1, min(4, most), most}):
                 _play(recogniser, in_force, speech, seconds, streams)  # for each shape's one-off costs
-                texts, wall_seconds = _play(recogniser, in_force, speech, seconds, streams)
-                same = min(
-                    same, max(SequenceMatcher(None, text.split(), own.split()).ratio() for own in texts)
-                )
+                _, wall_seconds = _play(recogniser, in_force, speech, seconds, streams)
                 speeds[str(streams)] = round(streams * seconds / wall_seconds, 1)
         except RuntimeError as fault:  # the other engines' figures are still worth having
             results[kind] = {"passed": False, "fault": " ".join(str(fault).split())[:300]}
@@ -113,7 +113,7 @@ def _engines(checkpoint: Checkpoint, adapter: str | None, hardware: Hardware) ->
 def _play(
     recogniser: Recogniser, settings: StreamSettings, speech: Speech, seconds: float, count: int
 ) -> tuple[list[str], float]:
-    """The streams' texts, as they end, and the wall time. One hears the speech from its start."""
+    """The streams' texts, as they end, and the wall time. Each hears another part of the speech."""
     streams = [StreamState(recogniser, settings) for _ in range(count)]
     for index, stream in enumerate(streams):
         stream.put_audio(np.concatenate(list(speech.blocks(seconds, index / count))))
@@ -121,6 +121,13 @@ def _play(
     started = time.perf_counter()
     texts = [event.text for event in run_until_idle(streams, max_chunks=1) if isinstance(event, Done)]
     return texts, time.perf_counter() - started
+
+
+def _same_words(expected: Sequence[str], found: Sequence[str]) -> float:
+    """Of the worst stream in a batch. They end in any order, so each is paired with its nearest."""
+    return min(
+        max(SequenceMatcher(None, text.split(), own.split()).ratio() for own in found) for text in expected
+    )
 
 
 def _probabilities(engine: Engine, speech: Speech, tokens: list[int]) -> np.ndarray:

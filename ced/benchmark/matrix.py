@@ -62,7 +62,7 @@ class _Counted:
 def measure_matrix(
     model: Model, speech: Speech, settings: Mapping[str, Any], seconds: float, threads: int
 ) -> dict[str, Any]:
-    """A profiler slows what lies between kernels, so a plain stream, by turns, gives the steps' own time."""
+    """A plain stream gives the rates, and a profiled one the shares of time."""
     counted, profile = _Counted(model.recogniser.engine), Profile()
     in_force, blocks = model.stream(**settings).settings, speech.blocks(seconds)
     with profiled(model.recogniser.engine, profile) as watched:
@@ -75,6 +75,7 @@ def measure_matrix(
     rates, stages = _product_rates(model, threads), {}
     for stage, stage_seconds in runs[0].wall_seconds.items():
         gflops = counted.operations[stage] / stage_seconds / 1e9
+        profiled_seconds = runs[1].wall_seconds[stage] - profile.overhead[stage]
         stages[stage] = {
             "gflop_per_audio_second": round(counted.operations[stage] / audio_seconds / 1e9, 2),
             "gflops": round(gflops, 1),
@@ -82,8 +83,8 @@ def measure_matrix(
             "weights_gb_per_second": round(
                 counted.weights[stage] * _WEIGHT_BYTES[model.precision] / stage_seconds / 1e9, 1
             ),
-            "share_of_time_in_products": round(profile.products[stage] / stage_seconds, 3),
-            "share_of_time_in_attention": round(profile.attention[stage] / stage_seconds, 3),
+            "share_of_time_in_products": round(profile.products[stage] / profiled_seconds, 3),
+            "share_of_time_in_attention": round(profile.attention[stage] / profiled_seconds, 3),
         }
     values = torch.ones(_UNCACHED_WEIGHTS, device=model.device) if model.device != "cpu" else None
     memory = np.ones(_UNCACHED_WEIGHTS, np.float32) if values is None else values

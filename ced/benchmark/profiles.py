@@ -1,6 +1,7 @@
 """The time that an engine spends in its kernels, by the profiler of the library that runs them."""
 
 import json
+import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -26,6 +27,8 @@ class Profile:
 
     products: dict[str, float] = field(default_factory=lambda: defaultdict(float))
     attention: dict[str, float] = field(default_factory=lambda: defaultdict(float))
+    # Between the kernels of a graph, or around the profiled call. It is mostly the profiler's own.
+    overhead: dict[str, float] = field(default_factory=lambda: defaultdict(float))
 
     def add(self, stage: str, kernel: str, microseconds: float) -> None:
         self.products[stage] += microseconds / 1e6 * (kernel in _PRODUCTS)
@@ -46,6 +49,9 @@ def profiled(engine: Engine, profile: Profile) -> Iterator[Any]:
             for event in json.loads(Path(session.end_profiling()).read_bytes()):
                 if event["cat"] == "Node":
                     profile.add(_STAGES[side], event["args"]["op_name"], event["dur"])
+                    profile.overhead[_STAGES[side]] -= event["dur"] / 1e6
+                elif event["name"] == "model_run":
+                    profile.overhead[_STAGES[side]] += event["dur"] / 1e6
 
 
 class _InPyTorch:
@@ -57,10 +63,14 @@ class _InPyTorch:
             return getattr(self._engine, name)
 
         def run(requests: Sequence[Any]) -> Any:
+            entered = time.perf_counter()
             with torch.profiler.profile() as profiler:
+                started = time.perf_counter()
                 results = getattr(self._engine, name)(requests)
+                seconds = time.perf_counter() - started
             for kernel in profiler.key_averages():
                 self._profile.add(name, kernel.key, kernel.device_time_total or kernel.cpu_time_total)
+            self._profile.overhead[name] += time.perf_counter() - entered - seconds
             return results
 
         return run

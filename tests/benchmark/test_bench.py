@@ -1,5 +1,6 @@
 import asyncio
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -24,6 +25,7 @@ def test_bench(capsys, tmp_path):
     assert sum(cost["cpu_by_stage"].values()) == pytest.approx(cost["cpu_per_audio_second"], abs=0.001)
     for stage in report["matrix"]["stages"].values():
         assert stage["gflop_per_audio_second"] > 0 and stage["weights_gb_per_second"] > 0
+        assert stage["share_of_time_in_products"] + stage["share_of_time_in_attention"] < 1
         assert stage["share_of_time_in_products"] > 0 and stage["share_of_time_in_attention"] > 0
 
 
@@ -41,13 +43,19 @@ def test_the_reference_has_a_profile_too(tmp_path):
         assert stage["share_of_time_in_products"] > 0 and stage["share_of_time_in_attention"] > 0
 
 
-@pytest.mark.parametrize("is_broken", [False, True])
-def test_the_gpu_check_can_be_rehearsed_and_can_fail(capsys, monkeypatch, is_broken):
-    if is_broken:
-        monkeypatch.setattr(PooledEngine, "commit", lambda *_: None)
-    assert bench("gpu", "--streams", "2") == int(is_broken)
+def encode_only_the_first_of_a_batch(engine, requests, encode=PooledEngine.encode):
+    return encode(engine, [requests[0], *(replace(each, mel=each.mel * 0) for each in requests[1:])])
+
+
+@pytest.mark.parametrize(
+    "broken", [{}, {"commit": lambda *_: None}, {"encode": encode_only_the_first_of_a_batch}]
+)
+def test_the_gpu_check_can_be_rehearsed_and_can_fail(capsys, monkeypatch, broken):
+    for name, method in broken.items():
+        monkeypatch.setattr(PooledEngine, name, method)
+    assert bench("gpu", "--streams", "1") == len(broken)
     text = capsys.readouterr().out
-    assert "eager: passed" in text and f"pooled: {'FAILED' if is_broken else 'passed'}" in text
+    assert "eager: passed" in text and f"pooled: {'FAILED' if broken else 'passed'}" in text
 
 
 @pytest.mark.parametrize("guess", [1, 4, 50])
