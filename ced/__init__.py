@@ -4,7 +4,7 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from ced.errors import AudioError, CedError, ModelError, SettingsError, StreamClosedError
-from ced.events import Commit, Configured, Done, Event, Flushed, Partial, Segment, SpeechStart, Word
+from ced.events import Commit, Configured, Done, Event, Flushed, Partial, Revision, Segment, SpeechStart, Word
 from ced.text.transcript import Transcript
 
 if TYPE_CHECKING:
@@ -25,6 +25,7 @@ __all__ = [
     "Model",
     "ModelError",
     "Partial",
+    "Revision",
     "Segment",
     "SettingsError",
     "SpeechStart",

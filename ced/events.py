@@ -30,6 +30,8 @@ class _Record:
         record = {"type": self.type, **asdict(self)}  # type: ignore[call-overload]
         if "words" in record:
             record["words"] = list(record["words"])
+        if record.get("revised_text", "") is None:
+            del record["revised_text"]
         return record
 
 
@@ -76,6 +78,19 @@ class Segment(_Record):
 
 
 @dataclass(frozen=True)
+class Revision(_Record):
+    """The second pass's text for the commits between `start` and `end`. Revisions join as commits do."""
+
+    type: ClassVar[str] = "revision"
+    text: str
+    words: tuple[Word, ...]
+    start: float
+    end: float
+    audio_time: float
+    language: str | None = None
+
+
+@dataclass(frozen=True)
 class Flushed(_Record):
     """Everything before a flush has been committed."""
 
@@ -100,9 +115,10 @@ class Done(_Record):
     type: ClassVar[str] = "done"
     text: str
     audio_time: float
+    revised_text: str | None = None  # the same of the revisions, if they were asked for
 
 
-Event = SpeechStart | Partial | Commit | Segment | Flushed | Configured | Done
+Event = SpeechStart | Partial | Commit | Segment | Revision | Flushed | Configured | Done
 
 _EVENT_TYPES = {kind.type: kind for kind in get_args(Event)}
 
@@ -112,7 +128,7 @@ def event_from_dict(record: Mapping[str, Any]) -> Event | None:
     kind = _EVENT_TYPES.get(record.get("type"))
     if kind is None:
         return None
-    if kind is Commit:
+    if kind in (Commit, Revision):
         record = {**record, "words": tuple(_build(Word, word) for word in record.get("words", ()))}
     return _build(kind, record)
 

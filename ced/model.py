@@ -15,8 +15,8 @@ from ced.audio.downmix import Downmix
 from ced.audio.io.files import AudioReader
 from ced.audio.units import SAMPLE_RATE
 from ced.decoding.commit.head import CommitHead
-from ced.decoding.commit.margins import MarginRule
 from ced.decoding.recogniser import Recogniser
+from ced.decoding.revision import SecondPass
 from ced.engine.devices import Hardware
 from ced.engine.loading import load_live, load_stock
 from ced.engine.protocol import Engine
@@ -40,30 +40,42 @@ def load(
     adapter: str | Path | None = None,
     threads: int | None = None,
     precision: str | None = None,
+    reviser: str | Path | None = None,
 ) -> "Model":
     """Load a Whisper checkpoint by size, hub id or folder.
 
     `adapter` is a file, "none", or None for the one shipped for these weights. `threads` is for each
-    operation. Where PyTorch runs the network, it sets PyTorch's count for the whole process.
+    operation. Where PyTorch runs the network, it sets PyTorch's count for the whole process. `reviser` is
+    another checkpoint, for the second pass of streams that `revise`.
     """
     hardware = Hardware.choose(device, precision, threads)
     checkpoint = Checkpoint.open(name)
     # A server shows this name to its clients, so a folder's path is left out.
     shown = checkpoint.folder.name if Path(name).expanduser().is_absolute() else str(name)
-    return Model(shown, checkpoint, adapter, hardware)
+    return Model(shown, checkpoint, adapter, hardware, Checkpoint.open(reviser) if reviser else None)
 
 
 class Model:
     """Made by `ced.load`. It holds weights only, so any number of streams may share it."""
 
     def __init__(
-        self, name: str, checkpoint: Checkpoint, adapter: str | Path | None, hardware: Hardware
+        self,
+        name: str,
+        checkpoint: Checkpoint,
+        adapter: str | Path | None,
+        hardware: Hardware,
+        reviser: Checkpoint | None = None,
     ) -> None:
         tokenizer = load_tokenizer(checkpoint)
         loaded = load_live(checkpoint, adapter, hardware)
-        policy = CommitHead(loaded.commit_head) if loaded.commit_head else MarginRule()
+        policy = CommitHead(loaded.commit_head) if loaded.commit_head else CommitHead.general()
         self._checkpoint, self._hardware = checkpoint, hardware
         self.recogniser = Recogniser(loaded.engine, tokenizer, policy)
+        self._second_pass = SecondPass(loaded.engine, tokenizer)
+        if reviser:
+            self._second_pass = SecondPass(
+                load_live(reviser, "none", hardware).engine, load_tokenizer(reviser)
+            )
         self.name, self.device, self.precision = name, hardware.device, hardware.precision
         self.languages, self.adapter_name = tokenizer.languages, loaded.adapter_name
         self.checkpoint_fingerprint, self.fingerprint = loaded.checkpoint_fingerprint, loaded.fingerprint
@@ -80,7 +92,8 @@ class Model:
     def stream_state(self, *, language: str | None = None, **settings: Any) -> StreamState:
         """A stream for a scheduler to run. It is no part of the public interface."""
         language = self.recogniser.tokenizer.choose_language(language)
-        return StreamState(self.recogniser, StreamSettings.resolve(language=language, **settings))
+        resolved = StreamSettings.resolve(language=language, **settings)
+        return StreamState(self.recogniser, resolved, self._second_pass if resolved.revise else None)
 
     def transcribe(
         self, source: Source, *, offline: bool = False, beam_size: int = 1, **settings: Any
@@ -98,6 +111,8 @@ class Model:
         """
         if beam_size != 1 and not offline:
             raise SettingsError("beam search is for the offline baseline only")
+        if settings.get("revise") and offline:
+            raise SettingsError("revise is for live streams only: the offline baseline has one pass")
         with ExitStack() as stack:
             blocks: Iterable[np.ndarray]
             if isinstance(source, np.ndarray):

@@ -51,6 +51,7 @@ class StreamSettings:
     prompt: str = _setting("", "Names and terms to expect, in their spelling.", "TEXT", max_characters=1000)
     endpoint_ms: int = _setting(600, "The pause that closes a segment.", "MS", limits=(100, 10_000))
     vad: bool = _setting(True, "Skip silence and close segments at pauses.")
+    revise: bool = _setting(False, "After each pause, hear the speech again whole, for a better text.")
 
     @classmethod
     def resolve(cls, **given: Any) -> "StreamSettings":

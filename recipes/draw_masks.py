@@ -30,7 +30,8 @@ LEGEND = {
 
 def encoder_mask() -> np.ndarray:
     """[frames, frames]: what each committed frame finds at each position of the window."""
-    plan = masks.encoder_mask(FRAMES, CHUNK, LOOK_AHEAD, Memory(torch.zeros(1, 2, 1, FRAMES, 1)))
+    steps = [(end, min(end + LOOK_AHEAD, FRAMES)) for end in range(CHUNK, FRAMES + 1, CHUNK)]
+    plan = masks.encoder_mask(steps, Memory(torch.zeros(1, 2, 1, FRAMES, 1)))
     positions = np.concatenate([np.arange(FRAMES), plan.frames.numpy()])
     kinds = np.concatenate([np.full(FRAMES, SILENCE), np.where(plan.committed.numpy(), SEEN, AHEAD)])
     mask = np.full((FRAMES, FRAMES), HIDDEN)

@@ -15,7 +15,7 @@ from pathlib import Path
 import ced
 from ced.data.corpora import load_corpus
 from ced.decoding.commit.candidates import Candidate, CommitPolicy
-from ced.decoding.commit.margins import MarginRule
+from ced.decoding.commit.head import CommitHead
 from ced.decoding.records import AudioContext
 from ced.streaming.state import StreamState
 from ced.streaming.stream import Stream
@@ -58,7 +58,7 @@ def main() -> None:
         patient = PatientPolicy()
         # The oracle shares the patient's list, which is full by the time that its own turn comes.
         policies: dict[str, CommitPolicy] = {"patient": patient, "oracle": Oracle(patient.committed)}
-        for name, policy in (policies | {"margin rule": MarginRule()}).items():
+        for name, policy in (policies | {"general head": CommitHead.general()}).items():
             stream = Stream(StreamState(replace(model.recogniser, policy=policy), settings))
             events = stream.feed(samples) + stream.finish()
             header = {"type": "system", "version": 1, "name": name, "model": arguments.model}

@@ -26,6 +26,12 @@ def trimmed(samples):
     return samples[loud[0] : loud[-1] + 1]
 
 
+def without_pauses(samples):
+    blocks = samples[: len(samples) // 320 * 320].reshape(-1, 320)
+    loud = np.abs(blocks).max(axis=1) > 0.02 * np.abs(samples).max()
+    return blocks[np.convolve(loud, np.ones(5), "same") > 0].ravel()
+
+
 def words(text):
     return _normalise(text).split()
 

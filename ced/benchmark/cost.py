@@ -18,8 +18,9 @@ class StagedRun:
     def __init__(self, stream: StreamState) -> None:
         self._stream = stream
         self._cpu = 0.0
-        self.wall_seconds = dict.fromkeys(STAGES, 0.0)
-        self.cpu_seconds = dict.fromkeys(STAGES, 0.0)
+        stages = [stage for stage in STAGES if stage != "revise" or stream.settings.revise]
+        self.wall_seconds = dict.fromkeys(stages, 0.0)
+        self.cpu_seconds = dict.fromkeys(stages, 0.0)
 
     def play(self, blocks: Iterable[Samples]) -> None:
         for block in blocks:
@@ -50,5 +51,5 @@ def measure_cost(model: Model, speech: Speech, settings: Mapping[str, Any], seco
         "audio_seconds": round(audio_seconds, 2),
         "cpu_per_audio_second": round(sum(run.cpu_seconds.values()) / audio_seconds, 4),
         "wall_per_audio_second": round(sum(run.wall_seconds.values()) / audio_seconds, 4),
-        "cpu_by_stage": {stage: round(run.cpu_seconds[stage] / audio_seconds, 4) for stage in STAGES},
+        "cpu_by_stage": {stage: round(cpu / audio_seconds, 4) for stage, cpu in run.cpu_seconds.items()},
     }

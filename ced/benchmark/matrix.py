@@ -64,7 +64,7 @@ def measure_matrix(
 ) -> dict[str, Any]:
     """A plain stream gives the rates, and a profiled one the shares of time."""
     counted, profile = _Counted(model.recogniser.engine), Profile()
-    in_force, blocks = model.stream(**settings).settings, speech.blocks(seconds)
+    in_force, blocks = replace(model.stream(**settings).settings, revise=False), speech.blocks(seconds)
     with profiled(model.recogniser.engine, profile) as watched:
         engines: list[Any] = [counted, watched]
         runs = [StagedRun(StreamState(replace(model.recogniser, engine=each), in_force)) for each in engines]

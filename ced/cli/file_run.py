@@ -80,7 +80,14 @@ class FileRun:
                     resources.enter_context(open_target(target)) if isinstance(target, Path) else target
                 )
                 status = progress.draw if progress and not self.quiet else None
-                return Output(self.format, file=file, destination=destination, label=label, status=status)
+                return Output(
+                    self.format,
+                    file=file,
+                    destination=destination,
+                    label=label,
+                    revised=self.settings["revise"],
+                    status=status,
+                )
 
             try:
                 reader = resources.enter_context(_open_reader(file))

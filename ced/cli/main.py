@@ -11,6 +11,7 @@ from typer.core import TyperCommand, TyperGroup
 import ced
 from ced.cli.messages import print_error
 from ced.errors import CedError
+from ced.support.notices import show_warnings_plainly
 
 COMMANDS = ("transcribe", "listen", "serve", "send", "eval", "align", "train", "bench")
 
@@ -71,6 +72,7 @@ def _forget_service_links() -> None:
 def main(arguments: list[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
     _forget_service_links()
+    show_warnings_plainly()
     # Only the command that was asked for is imported.
     names = (arguments[0],) if arguments and arguments[0] in COMMANDS else COMMANDS
     try:

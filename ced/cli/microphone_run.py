@@ -40,9 +40,9 @@ def print_devices(devices: list[InputDevice]) -> None:
 
 
 class MicrophoneRun:
-    def __init__(self, device: InputDevice, format: str, target: Path | None) -> None:
+    def __init__(self, device: InputDevice, format: str, target: Path | None, revised: bool) -> None:
         self._microphone = Microphone(device)
-        self._format = format
+        self._format, self._revised = format, revised
         self._target = target
         self._stop = threading.Event()
         self._audio: UntilFault[Samples] = UntilFault(())
@@ -89,7 +89,11 @@ class MicrophoneRun:
                 file=sys.stderr,
             )
             output = Output(
-                self._format, destination=destination, line_per_segment=True, status=self._draw_status
+                self._format,
+                destination=destination,
+                line_per_segment=True,
+                revised=self._revised,
+                status=self._draw_status,
             )
             with output:
                 yield output

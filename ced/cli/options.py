@@ -67,6 +67,9 @@ Model = Annotated[str, option("--model", "tiny, base, small, a Whisper hub id or
 Adapter = Annotated[
     str | None, option("--adapter", "An adapter file, or none. Default: the shipped one.", "Model", "PATH")
 ]
+Reviser = Annotated[
+    str | None, option("--reviser", "Another checkpoint, for the second pass.", "Model", "NAME")
+]
 Device = Annotated[
     str | None, option("--device", "cpu, cuda, cuda:N or mps. Default: CUDA if present.", "Model", "NAME")
 ]
@@ -92,6 +95,7 @@ def model_flags(threads: int | None = None) -> Flags:
     return {
         "model": (Model, DEFAULT_MODEL),
         "adapter": (Adapter, None),
+        "reviser": (Reviser, None),
         "device": (Device, None),
         "precision": (Precision, None),
         "threads": (Threads, threads),

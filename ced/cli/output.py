@@ -14,6 +14,7 @@ from rich.text import Text
 from ced.cli.messages import printable
 from ced.events import Commit, Done, Event, Partial, Segment
 from ced.text.formats import TextFormatter, make_formatter
+from ced.text.revisions import RevisionApplier
 
 REFRESHES_PER_SECOND = 10
 
@@ -22,7 +23,8 @@ class Output:
     """Writes `format` to `destination`, or to standard output.
 
     On a terminal, the open segment's committed text is solid and its partial text dim, above the
-    line that `status` draws. `label` names the recording in the text format.
+    line that `status` draws. `label` names the recording in the text format. Output that is `revised`
+    waits for each revision, and shows the commits dim until then.
     """
 
     def __init__(
@@ -33,6 +35,7 @@ class Output:
         destination: TextIO | None = None,
         label: str | None = None,
         line_per_segment: bool = False,
+        revised: bool = False,
         status: Callable[[], RenderableType] | None = None,
     ) -> None:
         self._destination = destination or sys.stdout
@@ -45,6 +48,7 @@ class Output:
             prefix = f"{printable(label)}: " if label else ""
             self._formatter = TextFormatter(label=prefix, line_per_segment=line_per_segment or on_terminal)
         self._shows_words = format == "text" and on_terminal
+        self._revisions = RevisionApplier() if revised and format != "jsonl" else None
         self._status = status
         self._unfinished_line = ""
         self._partial = ""
@@ -86,11 +90,14 @@ class Output:
     def write(self, event: Event) -> None:
         if isinstance(event, Partial | Commit | Segment | Done):
             self._partial = event.text if isinstance(event, Partial) else ""
-        self._emit(self._formatter.write(event))
+        for each in self._revisions.feed(event) if self._revisions else [event]:
+            self._emit(self._formatter.write(each))
 
     def fail(self, message: str, code: str = "bad_audio") -> None:
         """End the output in place of Done, keeping what was committed."""
         self._partial = ""
+        for held in self._revisions.drain() if self._revisions else ():
+            self._emit(self._formatter.write(held))
         self._emit(self._formatter.fail(message, code))
 
     def _emit(self, text: str) -> None:
@@ -105,7 +112,8 @@ class Output:
     def _draw(self) -> RenderableType:
         rows: list[RenderableType] = []
         if self._shows_words:
-            committed, partial = self._unfinished_line, printable(self._partial)
+            held = self._revisions.held_text if self._revisions else ""
+            committed, partial = self._unfinished_line, printable(held + self._partial)
             rows.append(Text.assemble(committed, (partial if committed else partial.lstrip(), "dim")))
         if self._status:
             rows.append(self._status())

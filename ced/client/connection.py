@@ -49,7 +49,7 @@ class RemoteStream:
         self._notify = on_notice or (lambda notice: None)
         self._rate = settings["sample_rate"]
         self._downmix = Downmix(self._rate)
-        self._outgoing, self._splicer = Outgoing(), Splicer()
+        self._outgoing, self._splicer = Outgoing(), Splicer(bool(settings.get("revise")))
         self._events: asyncio.Queue[Event | Exception] = asyncio.Queue()
         self._changed = asyncio.Event()
         self._offset = self._decoded = 0  # samples: the connection's start, and what the server has done

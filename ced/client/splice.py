@@ -8,8 +8,20 @@ import re
 from dataclasses import replace
 from itertools import accumulate
 
-from ced.events import MAX_DONE_CHARACTERS, Commit, Done, Event, Flushed, Partial, Segment, SpeechStart, Word
-from ced.text.scripts import is_unspaced
+from ced.events import (
+    MAX_DONE_CHARACTERS,
+    Commit,
+    Done,
+    Event,
+    Flushed,
+    Partial,
+    Revision,
+    Segment,
+    SpeechStart,
+    Word,
+)
+from ced.text.revisions import RevisionApplier
+from ced.text.scripts import is_unspaced, spaced_after
 
 LEAD_IN_SECONDS = 2.0  # speech may turn out to have started this long before the server said so
 OVERLAP_WORDS = 4  # sent again across a cut in unbroken speech
@@ -20,7 +32,7 @@ _WIDE_PUNCTUATION = re.compile("[\u3000-\u303f\u30fb\uff00-\uffef]")  # it holds
 
 
 class Splicer:
-    def __init__(self) -> None:
+    def __init__(self, revised: bool = False) -> None:
         self.resume_seconds = 0.0  # audio before this is never needed again
         self._offset = 0.0  # where the current connection's audio starts
         self._spliced = False
@@ -32,12 +44,16 @@ class Splicer:
         self._words: list[Word] = []  # the committed ones that a resend would bring back
         self._heard_again: list[Commit] | None = None  # while the resent audio has not passed those words
         self._needs_space = False
+        self._revisions: RevisionApplier | None = RevisionApplier() if revised else None
+        self._closed_seconds = 0.0  # the end of the last segment or revision
+        self._revisable_from = 0.0
 
     def restart(self, offset_seconds: float) -> None:
         """A new connection begins, with the audio from `offset_seconds`."""
         self._offset = offset_seconds
         self._spliced = self._needs_space = True
         self._heard_again = [] if self._words else None
+        self._revisable_from = self._closed_seconds
 
     def decoded(self, seconds: float) -> None:
         """The server has dealt with this much of the stream, so silence before it can be forgotten."""
@@ -46,10 +62,24 @@ class Splicer:
 
     def take(self, event: Event) -> list[Event]:
         """An event of the current connection gives none or more of the whole stream."""
-        events = [event]
-        if self._spliced:
-            events = self._drop_repeats(_shifted(event, self._offset))
-        return [self._record(each) for each in events if not self._is_second_start(each)]
+        event = _shifted(event, self._offset) if self._spliced else event
+        if isinstance(event, Revision):
+            # One that reaches back over words sent again would double them, so their commits stand.
+            events: list[Event] = [event] if event.start >= self._revisable_from else []
+        else:
+            events = self._drop_repeats(event) if self._spliced else [event]
+            events = [self._record(each) for each in events if not self._is_second_start(each)]
+        return [self._follow_revisions(each) for each in events]
+
+    def _follow_revisions(self, event: Event) -> Event:
+        if (revisions := self._revisions) is None:
+            return event
+        if isinstance(event, Revision | Segment) and event.text:
+            self._closed_seconds = max(self._closed_seconds, event.end)
+        if isinstance(event, Revision):
+            event = replace(event, text=spaced_after(revisions.text, event.text))
+        revisions.feed(event)
+        return replace(event, revised_text=revisions.text) if isinstance(event, Done) else event
 
     def _is_second_start(self, event: Event) -> bool:
         return self._spliced and isinstance(event, SpeechStart) and self._speech_start is not None
@@ -154,6 +184,6 @@ def _shifted(event: Event, seconds: float) -> Event:
         names = [name for name in ("start", "end", "audio_time") if hasattr(record, name)]
         return {name: round(getattr(record, name) + seconds, 3) for name in names}
 
-    if isinstance(event, Commit):
+    if isinstance(event, Commit | Revision):
         event = replace(event, words=tuple(replace(word, **later(word)) for word in event.words))
     return replace(event, **later(event))

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ced.decoding.records import AudioContext
+from ced.decoding.speech import CERTAIN_VOICE
 from ced.text.tokenizer import Tokenizer
 
 Logits = NDArray[np.float32]
@@ -26,7 +27,7 @@ class Row:
 
     @property
     def reached_frame(self) -> int:
-        return max(self.frames[-_STEADY_TOKENS:], default=0)
+        return max([self.heard.first_frame, *self.frames[-_STEADY_TOKENS:]])
 
 
 Filter = Callable[[Logits, Row], None]
@@ -70,16 +71,27 @@ class NoRereading:
 
 @dataclass(frozen=True)
 class NoEarlyEnd:
-    """Whisper may end the text at a full stop though speech goes on."""
+    """Whisper may end the text at a full stop, or before a word, though speech goes on."""
 
     end_of_text: int
     unread_frames: int = 45  # of voice
 
     def __call__(self, logits: Logits, row: Row) -> None:
-        is_behind = (
-            row.tokens and row.heard.voiced_between(row.reached_frame + TOKEN_FRAMES) >= self.unread_frames
-        )
-        if is_behind and logits.argmax() == self.end_of_text:
+        is_speech = row.tokens or row.heard.voice_certainty >= CERTAIN_VOICE
+        is_behind = row.heard.voiced_between(row.reached_frame + TOKEN_FRAMES) >= self.unread_frames
+        if is_speech and is_behind and logits.argmax() == self.end_of_text:
+            logits[self.end_of_text] = -np.inf
+
+
+@dataclass(frozen=True)
+class NoMuteSegment:
+    """After earlier text, Whisper may pass over a short answer. A certain voice has said something."""
+
+    end_of_text: int
+
+    def __call__(self, logits: Logits, row: Row) -> None:
+        has_text = row.tokens and max(row.frames[-_STEADY_TOKENS:]) >= row.heard.first_frame
+        if not has_text and row.heard.first_frame and row.heard.voice_certainty >= CERTAIN_VOICE:
             logits[self.end_of_text] = -np.inf
 
 

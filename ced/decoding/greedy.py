@@ -38,21 +38,38 @@ class Prefix:
     tokens: Sequence[int] = ()  # committed text
     frames: Sequence[int] = ()  # where each of those was heard
     cached: int = 0  # positions of `text` that need not be computed again
+    skipped: range = range(0)  # frames whose text is not among the `tokens`
 
     def __len__(self) -> int:
         return len(self.start_tokens) + len(self.tokens)
 
 
 def greedy(
-    rules: Rules, prefix: Prefix, heard: AudioContext, max_tokens: int, draft: Sequence[int] = ()
+    rules: Rules,
+    prefix: Prefix,
+    heard: AudioContext,
+    max_tokens: int,
+    draft: Sequence[int] = (),
+    redraft: Callable[[list[int]], list[int]] | None = None,
 ) -> Passes[Hypothesis]:
-    """Decode to end-of-text or a stop. `draft` is checked in one pass, and other tokens take one each."""
+    """Decode to end-of-text or a stop. `draft` is checked in one pass, and other tokens take one each.
+
+    After each pass, `redraft` makes a new draft from the tokens taken.
+    """
     tokens, frames, draft = list(prefix.tokens), list(prefix.frames), list(draft[:max_tokens])
     position, unread = prefix.cached, [*prefix.start_tokens, *prefix.tokens][prefix.cached :]
     steps: list[TokenStep] = []
     while True:
         [result] = yield [
-            TokenRequest(prefix.text, prefix.audio, heard.frames, unread + draft, position, len(draft) + 1)
+            TokenRequest(
+                prefix.text,
+                prefix.audio,
+                heard.frames,
+                unread + draft,
+                position,
+                len(draft) + 1,
+                prefix.skipped,
+            )
         ]
         for logits, attention in zip(result.logits, result.attention, strict=True):
             attention[:SINK_FRAMES] = 0
@@ -66,6 +83,8 @@ def greedy(
             if not draft or step.token != draft.pop(0):
                 break
         position, unread = len(prefix) + len(steps) - 1, tokens[-1:]
+        if redraft:
+            draft = redraft(tokens[len(prefix.tokens) :])[: max_tokens - len(steps)]
 
 
 def choose(rules: Rules, logits: Logits, attention: NDArray[np.float32], row: Row) -> TokenStep:

@@ -37,9 +37,11 @@ class StartTokenProbs:
         return max(self.languages, key=self.languages.__getitem__)
 
 
-def start_logits(tokenizer: Tokenizer, text: Cache, audio: Cache, frames: int) -> Passes[NDArray[np.float32]]:
+def start_logits(
+    tokenizer: Tokenizer, text: Cache, audio: Cache, frames: int, skipped: range = range(0)
+) -> Passes[NDArray[np.float32]]:
     """This overwrites the first position of `text`."""
-    [result] = yield [TokenRequest(text, audio, frames, [tokenizer.start_of_transcript], 0)]
+    [result] = yield [TokenRequest(text, audio, frames, [tokenizer.start_of_transcript], 0, skipped=skipped)]
     return result.logits[0]
 
 

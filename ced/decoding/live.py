@@ -1,17 +1,32 @@
-"""One segment's text as it grows: decode on from the committed text, and ask the commit rule."""
+"""Text as it grows: decode on from the committed text, and ask the commit rule.
 
-from dataclasses import dataclass, field
+The text and audio of earlier segments stay in the caches as context, for as long as the encoder keeps them.
+"""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
 
 from ced.decoding import cuts
+from ced.decoding.claims import OutOfVoice
 from ced.decoding.commit.candidates import Candidate, Proposal
 from ced.decoding.commit.rule import CommitRule
-from ced.decoding.filters import NoEarlyEnd, NoLoops, NoRereading, NoSymbols, TextOnly
+from ced.decoding.filters import (
+    TOKEN_FRAMES,
+    NoEarlyEnd,
+    NoLoops,
+    NoMuteSegment,
+    NoRereading,
+    NoSymbols,
+    TextOnly,
+)
 from ced.decoding.greedy import Prefix, Rules, greedy
 from ced.decoding.language import LanguageTracker, StartTokenProbs, start_logits
 from ced.decoding.recogniser import Recogniser
 from ced.decoding.records import AudioContext, CommittedPiece
 from ced.decoding.speech import CERTAIN_VOICE, is_speech, is_vetoed
 from ced.decoding.stops import doubts_the_edge, most_tokens, ran_out_of_audio
+from ced.decoding.timing import SINK_FRAMES
 from ced.engine.batching import Passes
 from ced.engine.protocol import Cache
 from ced.settings import StreamSettings
@@ -19,6 +34,8 @@ from ced.text.tokenizer import Tokenizer
 
 _RECOMPUTED_TOKENS = 4  # their cache entries were made with less audio than there is now
 _MUTE_FRAMES = 45  # of speech, which must give some text
+# Of voice past the last word, with no guess at it: in mid-segment, and at a segment's end.
+_STUCK_FRAMES, _STUCK_FRAMES_AT_END = 70, 25
 
 
 def live_rules(tokenizer: Tokenizer, final: bool) -> Rules:
@@ -26,7 +43,7 @@ def live_rules(tokenizer: Tokenizer, final: bool) -> Rules:
     return Rules(
         tokenizer,
         filters=[NoSymbols(tokenizer), TextOnly(end)],
-        guards=[NoRereading(end), NoEarlyEnd(end), NoLoops()],
+        guards=[NoRereading(end), NoEarlyEnd(end), NoLoops(), *([NoMuteSegment(end)] if final else [])],
         stops=[] if final else [doubts_the_edge, ran_out_of_audio],
     )
 
@@ -42,16 +59,20 @@ class SegmentDecoder:
     recogniser: Recogniser
     settings: StreamSettings
     text: Cache
+    start_text: Cache  # for the start token alone
     audio: Cache
     tracker: LanguageTracker
     prompt: list[int]
-    language: str | None = None  # fixed from the first commit on
+    language: str | None = None  # fixed from a segment's first commit on
     committed: list[CommittedPiece] = field(default_factory=list)
     pending: list[Candidate] = field(default_factory=list)
     partial: str = ""
+    read_from: int = 0  # the decoder sees no frame before this, nor its text
+    _earlier_pieces: int = 0  # of `committed`, those of earlier segments
+    _text_language: str | None = None
     _draft: list[int] = field(default_factory=list)
     _is_prompted: bool = True
-    _text_is_cached: bool = False
+    _cached: tuple[str, bool] | None = None  # the language of the text's cache, and whether it has the prompt
     _read_frames: int = 0
 
     @property
@@ -60,14 +81,41 @@ class SegmentDecoder:
         read = max(self._read_frames, self.committed[-1].last_frame if self.committed else 0)
         return cuts.safe_frames(free_positions(self.recogniser, self.prompt) - used, read)
 
+    def carry_on(self, cut: "SegmentDecoder", carried: list[CommittedPiece]) -> None:
+        self.committed, self._text_language = carried, cut._text_language
+        self.language = cut.language if self.tracker.trusts(cut.language) else None
+        self._earlier_pieces = max(len(carried) - (len(cut.committed) - cut._earlier_pieces), 0)
+
+    def end_segment(self, frames: int) -> None:
+        if not self.language:  # its sound has no text, and the decoder would look for some
+            self._start_afresh(frames)
+        self.language, self._earlier_pieces, self._draft, self.pending = None, len(self.committed), [], []
+
+    def _start_afresh(self, frame: int) -> None:
+        self.committed, self._earlier_pieces, self._draft, self.pending = [], 0, [], []
+        self.read_from, self._cached = frame, None
+
     def step(
         self, heard: AudioContext, *, final: bool, cutting: bool = False
     ) -> Passes[list[CommittedPiece]]:
         """What this step commits. A `final` one ends the segment; after a `cutting` one speech goes on."""
+        fresh = yield from self._step(heard, final, cutting)
+        if self.committed and not self.pending:
+            # Text that has gone astray keeps the decoder from the speech that follows, so it is forgotten.
+            read = max(self.committed[-1].last_frame + 1, heard.first_frame)
+            unread = heard.voiced_between(read + TOKEN_FRAMES)
+            if (final and not self.language) or unread >= (_STUCK_FRAMES_AT_END if final else _STUCK_FRAMES):
+                self._start_afresh(read)
+                fresh += yield from self._step(heard, final, cutting)
+        return fresh
+
+    def _step(self, heard: AudioContext, final: bool, cutting: bool) -> Passes[list[CommittedPiece]]:
         start, language, is_sure = yield from self._judge_language(heard, final)
-        if start and is_vetoed(start.no_speech, heard):
+        if start and is_vetoed(start, heard):
             self.partial, self._draft, self.pending, self._read_frames = "", [], [], heard.frames
             return []
+        if self._earlier_pieces and language != self._text_language and is_sure:
+            self._start_afresh(heard.first_frame)
         proposal = yield from self._propose(language, start, heard, final)
         if not _is_speech(proposal, start, heard):
             self.partial, self._draft, self.pending = "", proposal.hypothesis.draft(0), []
@@ -81,7 +129,7 @@ class SegmentDecoder:
         tokens, confidences = rule.decide(proposal, heard, is_sure=is_sure, final=final, cutting=cutting)
         fresh = proposal.take(tokens, confidences)
         if fresh and start:
-            self.language = language
+            self.language = self._text_language = language
             self.tracker.confirm(language, start)
         self.committed += fresh
         self.partial = "".join(piece.text for piece in proposal.pieces if piece.stop > tokens)
@@ -93,10 +141,10 @@ class SegmentDecoder:
     ) -> Passes[tuple[StartTokenProbs | None, str, bool]]:
         if self.language:
             return None, self.language, True
-        tokenizer, self._text_is_cached = self.recogniser.tokenizer, False
-        logits = yield from start_logits(tokenizer, self.text, self.audio, heard.frames)
+        tokenizer, skipped = self.recogniser.tokenizer, _before(heard.first_frame)
+        logits = yield from start_logits(tokenizer, self.start_text, self.audio, heard.frames, skipped)
         start = StartTokenProbs.from_logits(logits, tokenizer)
-        return start, *self.tracker.judge(start, heard.voiced_between(0), final)
+        return start, *self.tracker.judge(start, heard.voiced_frames, final)
 
     def _propose(
         self, language: str, start: StartTokenProbs | None, heard: AudioContext, final: bool
@@ -106,27 +154,35 @@ class SegmentDecoder:
             return (yield from self._decode(language, heard, final, prompted=self._is_prompted))
         if heard.voice_certainty >= CERTAIN_VOICE:
             proposal = yield from self._decode(language, heard, final, prompted=True)
-            is_overdue = final or heard.voiced_between(0) >= _MUTE_FRAMES
+            is_overdue = final or heard.voiced_frames >= _MUTE_FRAMES
             if not is_overdue or (proposal.words and _is_speech(proposal, start, heard)):
                 return proposal
         return (yield from self._decode(language, heard, final, prompted=False))
 
     def _decode(self, language: str, heard: AudioContext, final: bool, *, prompted: bool) -> Passes[Proposal]:
         tokenizer = self.recogniser.tokenizer
+        heard = replace(heard, first_frame=max(heard.first_frame, self.read_from))
         start_tokens = tokenizer.prefix(language, self.prompt if prompted else [])
         tokens = [token for piece in self.committed for token in piece.tokens]
         frames = [piece.last_frame for piece in self.committed for _ in piece.tokens]
         length = len(start_tokens) + len(tokens)
-        is_cached = self._text_is_cached and prompted == self._is_prompted
-        cached = max(length - _RECOMPUTED_TOKENS, 0) if is_cached else 0
+        cached = max(length - _RECOMPUTED_TOKENS, 0) if self._cached == (language, prompted) and tokens else 0
         room = self.recogniser.engine.dimensions.decoder.positions - length
-        limit = min(room, most_tokens(heard.frames - (frames[-1] if frames else 0)))
-        prefix = Prefix(self.text, self.audio, start_tokens, tokens, frames, cached)
-        hypothesis = yield from greedy(live_rules(tokenizer, final), prefix, heard, limit, self._draft)
-        self._is_prompted, self._text_is_cached, self._read_frames = prompted, True, heard.frames
-        return Proposal(tokenizer, hypothesis, self.committed, self.pending)
+        limit = min(room, most_tokens(heard.frames - max([heard.first_frame, *frames[-1:]])))
+        prefix = Prefix(self.text, self.audio, start_tokens, tokens, frames, cached, _before(self.read_from))
+        rules = live_rules(tokenizer, final)
+        claimable = heard if self.settings.vad else replace(heard, voiced=np.ones_like(heard.voiced))
+        rules = replace(rules, stops=[OutOfVoice(tokenizer, tokens, frames, claimable), *rules.stops])
+        hypothesis = yield from greedy(rules, prefix, heard, limit, self._draft)
+        self._is_prompted, self._cached, self._read_frames = prompted, (language, prompted), heard.frames
+        own = self.committed[self._earlier_pieces :]
+        return Proposal(tokenizer, hypothesis, own, self.pending, heard.first_frame)
+
+
+def _before(frame: int) -> range:
+    return range(SINK_FRAMES, max(frame, SINK_FRAMES))
 
 
 def _is_speech(proposal: Proposal, start: StartTokenProbs | None, heard: AudioContext) -> bool:
     """Only a segment that has no language yet is in doubt."""
-    return not start or is_speech(start.no_speech, proposal.hypothesis.rows, heard)
+    return not start or is_speech(start, proposal.hypothesis.rows, heard)

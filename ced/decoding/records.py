@@ -15,11 +15,17 @@ class AudioContext:
     look_ahead: int
     voiced: NDArray[np.bool_]  # for each committed frame, and each of the look-ahead
     voice_certainty: float  # the voice detector's, that the segment holds speech
+    first_frame: int = 0  # of the segment. Those before it are of earlier ones
 
     @classmethod
     def whole(cls, frames: int) -> "AudioContext":
         """Audio that was encoded at once, with no voice detector."""
         return cls(frames, frames, 0, np.ones(frames, bool), 1.0)
+
+    @property
+    def voiced_frames(self) -> int:
+        """Of the segment."""
+        return self.voiced_between(self.first_frame)
 
     def voiced_between(self, start: int, stop: int | None = None) -> int:
         return int(self.voiced[max(start, 0) : self.frames if stop is None else stop].sum())

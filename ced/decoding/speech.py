@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from ced.audio.units import FRAMES_PER_SECOND
+from ced.decoding.language import StartTokenProbs
 from ced.decoding.records import AudioContext, TokenStep
 
 CERTAIN_VOICE = 0.975
@@ -13,25 +14,52 @@ _NO_SPEECH_VETO, _NO_SPEECH_DOUBT = 0.8, 0.5  # against a certain voice, and aga
 _FLUENT, _PASSABLE = -0.6, -1.0
 _BRIEF_SECONDS, _LONG_SECONDS = 0.5, 2.0
 _FEWEST_ROWS, _FEWEST_ROWS_IF_BRIEF = 4, 7
+_PLAIN_LANGUAGE = 0.75  # the likeliest one's share
+_CLEAR_LOG_ODDS = 1.0
+_WORD_FRAMES = 15
 
 
-def is_vetoed(no_speech: float, heard: AudioContext) -> bool:
+def is_vetoed(start: StartTokenProbs, heard: AudioContext) -> bool:
     """No text could pass for speech, so none need be decoded."""
-    return no_speech >= (_NO_SPEECH_VETO if heard.voice_certainty >= CERTAIN_VOICE else _NO_SPEECH_DOUBT)
+    return _is_denied(start, heard) and (_language_share(start) or 0) < _PLAIN_LANGUAGE
 
 
-def is_speech(no_speech: float, rows: Sequence[TokenStep], heard: AudioContext) -> bool:
+def is_speech(start: StartTokenProbs, rows: Sequence[TokenStep], heard: AudioContext) -> bool:
     """Barks and sneezes open segments too, and Whisper's no-speech probability alone barely tells them.
 
-    They seldom make the voice detector certain. Where it is not, the text must be long or fluent.
+    They seldom make the voice detector certain, but nor does a short or faint word.
     """
-    if is_vetoed(no_speech, heard):
-        return False
-    if heard.voice_certainty >= CERTAIN_VOICE:
-        return True
     fluency = fmean(math.log(row.probability + 1e-9) for row in rows)
-    seconds = heard.voiced_between(0) / FRAMES_PER_SECOND
+    if _speech_log_odds(start, fluency, heard) > _CLEAR_LOG_ODDS:
+        return True
+    if _is_denied(start, heard):
+        return False
+    seconds = heard.voiced_frames / FRAMES_PER_SECOND
     is_fluent = fluency > _FLUENT and len(rows) >= (
         _FEWEST_ROWS if seconds >= _BRIEF_SECONDS else _FEWEST_ROWS_IF_BRIEF
     )
-    return is_fluent or (seconds >= _LONG_SECONDS and fluency > _PASSABLE)
+    is_long = seconds >= _LONG_SECONDS and fluency > _PASSABLE
+    return heard.voice_certainty >= CERTAIN_VOICE or is_fluent or is_long
+
+
+def _is_denied(start: StartTokenProbs, heard: AudioContext) -> bool:
+    is_certain = heard.voice_certainty >= CERTAIN_VOICE
+    return start.no_speech >= (_NO_SPEECH_VETO if is_certain else _NO_SPEECH_DOUBT)
+
+
+def _speech_log_odds(start: StartTokenProbs, fluency: float, heard: AudioContext) -> float:
+    """Fitted on single words against noises. The best sign is that a noise is in no language."""
+    voice, length = _log_odds(heard.voice_certainty), min(heard.voiced_frames, _WORD_FRAMES)
+    if (share := _language_share(start)) is None:
+        return 0.7 * voice + 2.1 * fluency + 0.37 * length - 5.1
+    return 0.55 * voice + 2.5 * fluency + 0.08 * length + 3.3 * _log_odds(share) - 3.1
+
+
+def _language_share(start: StartTokenProbs) -> float | None:
+    """None for a checkpoint that knows one language."""
+    return start.languages[start.language] if len(start.languages) > 1 else None
+
+
+def _log_odds(probability: float) -> float:
+    probability = min(max(probability, 1e-3), 1 - 1e-3)
+    return math.log(probability / (1 - probability))

@@ -92,10 +92,12 @@ class EagerEngine:
             outputs = []
             for request, alignment, own in zip(requests, alignments, _split(queries, sizes), strict=True):
                 if layer in self._heads:
-                    output, weights = request.audio.attend_with_weights(layer, own, request.frames)
+                    output, weights = request.audio.attend_with_weights(
+                        layer, own, request.frames, request.skipped
+                    )
                     alignment += [weights[head, -request.scored_rows :] for head in self._heads[layer]]
                 else:
-                    output = request.audio.attend(layer, own, request.frames)
+                    output = request.audio.attend(layer, own, request.frames, skipped=request.skipped)
                 outputs.append(output)
             return _join(outputs)
 

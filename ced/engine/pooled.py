@@ -97,7 +97,7 @@ class PooledEngine:
         tokens, positions = np.zeros(shape, np.int64), np.zeros(shape, np.int64)
         slots, streams = (
             np.full(shape, text.spare_slot),
-            np.tile([SPARE_PLACE, SPARE_PLACE, 0, 1], (shape[0], 1)),
+            np.tile([SPARE_PLACE, SPARE_PLACE, 0, 1, 0, 0], (shape[0], 1)),
         )
         scored: list[int] = []
         for at, request in enumerate(requests):
@@ -106,7 +106,8 @@ class PooledEngine:
             positions[at, :rows] = slots[at, :rows] = range(
                 request.position, text.visible(request.position + rows)[1]
             )
-            streams[at] = request.text.index, request.audio.index, *audio.visible(request.frames)
+            skipped = audio.origin + request.skipped.start, audio.origin + request.skipped.stop
+            streams[at] = request.text.index, request.audio.index, *audio.visible(request.frames), *skipped
             scored += range(at * shape[1] + rows - request.scored_rows, at * shape[1] + rows)
         text_window = text.window(int(positions.max()) + 1)
         audio_window = audio.window(max(each.frames for each in requests))

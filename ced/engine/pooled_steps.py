@@ -61,9 +61,11 @@ class DecoderPass:
     def __call__(
         self, tokens: Tensor, positions: Tensor, slots: Tensor, streams: Tensor, scored: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """`streams` has each one's text place, audio place and bounds of visible audio slots."""
+        """`streams` has each one's text place, audio place, and bounds of visible and skipped audio slots."""
         text_mask = self.text.mask(torch.zeros_like(positions), positions + 1, self.text_window)
         audio_mask = self.audio.mask(streams[:, 2:3], streams[:, 3:4], self.audio_window)
+        is_skipped = self.audio.mask(streams[:, 4:5], streams[:, 5:6], self.audio_window).isfinite()
+        audio_mask = audio_mask.masked_fill(is_skipped, -torch.inf)
         alignments: list[Tensor] = []
 
         def attend_text(layer: int, queries: Tensor, keys_values: Tensor) -> Tensor:

@@ -44,6 +44,7 @@ class TokenRequest:
     tokens: Sequence[int]
     position: int
     scored_rows: int = 1  # how many of the last rows need a result
+    skipped: range = range(0)  # of the `frames`: those that it does not attend to
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from ced.evaluation.report.plot import plot_svg
 from ced.evaluation.report.tables import build_tables, to_markdown
 from ced.evaluation.results import Entry, ScoredRun, build_results, clip_records, distinct
 from ced.evaluation.run.recording import Job
+from ced.evaluation.run.revised import revised_run
 from ced.evaluation.run.runner import Run, run_job
 from ced.evaluation.run.systems import System
 from ced.evaluation.run.traces import SavedRun
@@ -41,7 +42,7 @@ def evaluate(
         for job, task in zip(jobs, tasks, strict=True):
             progress.start_task(task)
             runs += run_job(job, clips, workers, partial(progress.advance, task))
-    runs += saved_runs
+    runs += [revised_run(run) for run in runs if run.system.arguments.get("revise")] + saved_runs
     for run, name in zip(runs, distinct([run.system.name for run in runs]), strict=True):
         if name != run.system.name:
             run.system = replace(run.system, name=name, series=name)

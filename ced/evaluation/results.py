@@ -2,7 +2,7 @@
 
 import os
 import platform
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -77,6 +77,7 @@ def build_results(runs: Sequence[ScoredRun], entries: Sequence[Entry], settings:
         "settings": settings,
         "corpora": [{"name": name, "clips": len(indices)} for name, indices in corpora.items()],
         "systems": [_describe(run, _baseline(run, runs), entries) for run in runs],
+        "comparisons": _comparisons(runs, entries),
         "notes": _notes(entries),
     }
 
@@ -86,6 +87,25 @@ def _baseline(run: ScoredRun, runs: Sequence[ScoredRun]) -> ScoredRun | None:
     baselines = [other for other in runs if other.system.offline and other.system.weights]
     baseline = next((other for other in baselines if run.system.model in (None, other.system.model)), None)
     return None if baseline is run else baseline
+
+
+def _comparisons(runs: Sequence[ScoredRun], entries: Sequence[Entry]) -> list[Figures]:
+    """Each system against the first and against the one before it, but for those paired with a baseline."""
+    speech = [index for index, entry in enumerate(entries) if entry.transcribed]
+    return [
+        {"system": run.system.name, "against": other.system.name, **_applicable(compared)}
+        for at, run in enumerate(runs[1:], 1)
+        for other in (runs[earlier] for earlier in sorted({0, at - 1}))
+        if other is not _baseline(run, runs) and run is not _baseline(other, runs)
+        if (compared := _compare(run, other, speech))
+    ]
+
+
+def _compare(run: ScoredRun, other: ScoredRun, group: Iterable[int]) -> Figures:
+    pairs = ((run.scores[index], other.scores[index]) for index in group)
+    return figures.compare(
+        [(a, b) for a, b in pairs if isinstance(a, ClipScore) and isinstance(b, ClipScore)]
+    )
 
 
 def _describe(run: ScoredRun, baseline: ScoredRun | None, entries: Sequence[Entry]) -> Figures:
@@ -118,12 +138,9 @@ def _pool(
     speech = {index: score for index, score in scored.items() if entries[index].transcribed}
     everything = list(scored.values())
     pooled = {"clips": len(scored), "failed": len(group) - len(scored)}
-    accuracy = figures.accuracy(list(speech.values()))
+    accuracy = figures.accuracy(list(speech.values())) | figures.writing(list(speech.values()))
     if baseline:
-        pairs = [(score, baseline.scores[index]) for index, score in speech.items()]
-        accuracy |= figures.against_baseline(
-            [(own, other) for own, other in pairs if isinstance(other, ClipScore)]
-        )
+        accuracy |= _compare(run, baseline, speech)
     rest = {} if run.system.offline else figures.latency(list(speech.values()))
     rest |= figures.non_speech(everything) | figures.language_detection(everything) | figures.cost(everything)
     return pooled | {"wer": None} | _applicable((accuracy if speech else {}) | rest)

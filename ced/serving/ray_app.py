@@ -11,7 +11,7 @@ from ced.serving.config import ServerConfig, split_list
 from ced.serving.limits import Limits
 from ced.settings import SETTINGS
 
-_MODEL_ARGS = ("adapter", "device", "precision", "threads")
+_MODEL_ARGS = ("adapter", "reviser", "device", "precision", "threads")
 _STREAM_ARGS = tuple(name for name, setting in SETTINGS.items() if setting.has_flag)
 _LIMIT_ARGS = tuple(field.name for field in fields(Limits))
 _ARGS = ("model", "workers", "allow_origin", "api_key_file", *_MODEL_ARGS, *_STREAM_ARGS, *_LIMIT_ARGS)

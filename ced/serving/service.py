@@ -98,6 +98,8 @@ class Service:
 
         `admitted` is for a client that replaces a stream it already had, which lack of time must not end.
         """
+        if not background:  # a live client gets no new event that it did not ask for
+            settings["revise"] = bool(settings.get("revise"))
         if encoding in CONTAINER_ENCODINGS:
             settings["sample_rate"] = SAMPLE_RATE
         self._check_room(background, sum(session.background == background for session in self.sessions))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ced.events import Event
 from ced.streaming.state import StreamState
 
-STAGES = ("encode", "decode")
+STAGES = ("encode", "decode", "revise")
 MAX_BATCH = 16
 WHOLE_BATCH = 4  # has most of what sharing gains on a CPU
 LIVE_BACKLOG_SECONDS = 3.0  # a stream with more audio than this waiting is a file, unless it is `paced`
@@ -40,6 +40,7 @@ class Lane:
     served_at: dict[str, float] = field(default_factory=lambda: dict.fromkeys(STAGES, time.monotonic()))
     stepped_at: float = -math.inf
     spoke_at: float = -math.inf
+    told: Update = field(default_factory=lambda: Update([], 0.0, 0.0))  # the last that was delivered
     busy_seconds: float = 0.0  # its share of the steps that it was in
 
     @property
@@ -57,23 +58,40 @@ class Lane:
     def is_ready(self, stage: str) -> bool:
         if stage in self.running:
             return False
-        return self.stream.can_encode if stage == "encode" else self.stream.can_decode
+        if stage == "encode":
+            return self.stream.can_encode
+        if stage == "revise":  # the commits that it stands for must have been delivered
+            return self.stream.can_revise and "decode" not in self.running
+        # A file's revisions keep their place among its events.
+        return self.stream.can_decode and not (self.background and self.stream.can_revise)
 
 
-def choose_stage(lanes: list[Lane], now: float) -> str:
+def choose_stage(lanes: list[Lane], threads: int, now: float) -> str:
     """The one that a live or starved stream waits for. Decoding goes first, since it ends a step's delay."""
 
-    def urgency(stage: str) -> tuple[bool, bool, bool]:
-        ready = [lane for lane in lanes if lane.is_ready(stage)]
+    def urgency(stage: str) -> tuple[bool, bool, int]:
+        ready = _ready(lanes, stage, threads)
+        if stage == "revise":
+            is_urgent = any(lane.stream.awaits_revisions for lane in ready)
+            return bool(ready), is_urgent, 2
         is_urgent = any(lane.live or now - lane.served_at[stage] > STARVED_SECONDS for lane in ready)
         return bool(ready), is_urgent, stage == "decode"
 
     return max(STAGES, key=urgency)
 
 
+def _ready(lanes: list[Lane], stage: str, threads: int) -> list[Lane]:
+    """Longest waiting first. A revision may take seconds, so one thread is kept from them."""
+    if stage == "revise" and sum(stage in lane.running for lane in lanes) >= max(threads - 1, 1):
+        return []
+    return sorted((lane for lane in lanes if lane.is_ready(stage)), key=lambda lane: lane.served_at[stage])
+
+
 def choose_batch(lanes: list[Lane], stage: str, threads: int, idle_threads: int, now: float) -> list[Lane]:
     """Live streams go first and together. The others get the time that is left, and are never starved."""
-    ready = sorted((lane for lane in lanes if lane.is_ready(stage)), key=lambda lane: lane.served_at[stage])
+    ready = _ready(lanes, stage, threads)
+    if stage == "revise":
+        return sorted(ready, key=lambda lane: not lane.stream.awaits_revisions)[:1]
     live = [lane for lane in ready if lane.live]
     behind = [lane for lane in ready if lane not in live]
     starved = [lane for lane in behind if now - lane.served_at[stage] > STARVED_SECONDS][:1]

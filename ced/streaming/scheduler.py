@@ -1,4 +1,4 @@
-"""The one driver of streams. Each of the two stages takes the streams that are ready as one batch.
+"""The one driver of streams. Each stage takes the streams that are ready as one batch.
 
 In the server, each of several threads runs whichever stage is due. The library, training and the benchmark
 run the stages by turns.
@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 
 from ced.engine.batching import run_jobs
-from ced.events import Event
+from ced.events import Done, Event
 from ced.streaming.lanes import STAGES, Lane, Update, choose_batch, choose_chunks, choose_stage
 from ced.streaming.state import MAX_STEPS_AHEAD, StreamState
 
@@ -98,8 +98,10 @@ class Scheduler:
         engine = batch[0].stream.engine
         if stage == "encode":
             outcomes = run_jobs(engine.encode, [lane.stream.encode(chunks) for lane in batch])
-        else:
+        elif stage == "decode":
             outcomes = run_jobs(engine.decode, [lane.stream.decode() for lane in batch])
+        else:
+            outcomes = [_revise(lane.stream) for lane in batch]
         seconds = time.perf_counter() - started
         if self._on_step:
             self._on_step(stage, len(batch), seconds)
@@ -118,7 +120,7 @@ class Scheduler:
         with self._changed:
             while not self._stopping:
                 now = time.monotonic()
-                stage = only or choose_stage(self._lanes, now)
+                stage = only or choose_stage(self._lanes, self._thread_count, now)
                 if batch := choose_batch(self._lanes, stage, self._thread_count, self._idle_threads, now):
                     self._idle_threads -= 1
                     for lane in batch:
@@ -135,10 +137,21 @@ class Scheduler:
 
     def _report(self, lane: Lane, outcome: list[Event] | Exception) -> None:
         events, fault = ([], outcome) if isinstance(outcome, Exception) else (outcome, None)
-        # While a decode runs, the stream's positions may be ahead of its delivered events: that step reports.
-        if lane not in self._lanes or ("decode" in lane.running and fault is None):
+        if lane not in self._lanes:
             return
-        stream = lane.stream
-        if fault is not None or stream.finished:
+        update = Update(events, lane.stream.committed_seconds, lane.stream.settled_seconds, fault)
+        if "decode" in lane.running:  # the positions may be ahead of its events, so that step reports them
+            if not events and fault is None:
+                return
+            update = lane.told._replace(events=events, fault=fault)
+        if fault is not None or (events and isinstance(events[-1], Done)):
             self._lanes.remove(lane)
-        lane.deliver(Update(events, stream.committed_seconds, stream.settled_seconds, fault))
+        lane.told = update
+        lane.deliver(update)
+
+
+def _revise(stream: StreamState) -> list[Event] | Exception:
+    try:
+        return stream.revise()
+    except Exception as error:
+        return error

@@ -1,6 +1,6 @@
 """All that one stream holds. Data goes one way through it: audio, steps, states, events.
 
-One thread may put input while the encoder stage runs on a second and the decoder stage on a third.
+One thread may put input while each of the stages (encode, decode, revise) runs on another.
 """
 
 from collections import deque
@@ -8,12 +8,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ced.decoding.recogniser import Recogniser
+from ced.decoding.revision import SecondPass
 from ced.engine.batching import Job, Passes
 from ced.engine.protocol import Cache, ChunkRequest, States
 from ced.errors import StreamClosedError
-from ced.events import Done, Event
+from ced.events import Event
 from ced.settings import StreamSettings, check_changes
 from ced.streaming.inbox import Configure, Flush, Inbox
+from ced.streaming.reviser import Reviser
 from ced.streaming.segmenter import MAX_SEGMENT_FRAMES, Segmenter
 from ced.streaming.steps import Chunk, Step, Verdict
 from ced.streaming.transcriber import Transcriber
@@ -30,10 +32,12 @@ class _Encoded:
 
 
 class StreamState:
-    def __init__(self, recogniser: Recogniser, settings: StreamSettings) -> None:
+    def __init__(
+        self, recogniser: Recogniser, settings: StreamSettings, second_pass: SecondPass | None = None
+    ) -> None:
         self.engine, self.settings = recogniser.engine, settings
         self.why_closed: str | None = None
-        self.finished = False
+        self._reviser = Reviser(second_pass, settings.prompt) if second_pass else None
         self._transcriber = Transcriber(recogniser, settings)
         self._inbox = Inbox(settings.sample_rate)
         self._segmenter = Segmenter(
@@ -133,7 +137,7 @@ class StreamState:
 
     @property
     def can_decode(self) -> bool:
-        return bool(self._encoded)
+        return bool(self._encoded) and not self.awaits_revisions
 
     def decode(self) -> Passes[list[Event]]:
         """The decoder stage: the events of the oldest encoded step."""
@@ -141,6 +145,18 @@ class StreamState:
         events = yield from self._transcriber.take(encoded.step, encoded.states)
         if isinstance(encoded.step, Chunk) and encoded.step.awaits_verdict:
             self._verdicts.append(self._transcriber.verdict)
-        self.finished = bool(events) and isinstance(events[-1], Done)
         self._encoded.popleft()
-        return events
+        return self._reviser.observe(encoded.step, events) if self._reviser else events
+
+    @property
+    def can_revise(self) -> bool:
+        return bool(self._reviser and self._reviser.waiting)
+
+    @property
+    def awaits_revisions(self) -> bool:
+        return bool(self._reviser and self._reviser.is_full)
+
+    def revise(self) -> list[Event]:
+        """The second pass over the oldest stretch. Its steps are too large to gain from a batch."""
+        assert self._reviser
+        return self._reviser.revise()

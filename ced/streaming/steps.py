@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from ced.audio.mel import Mel
 from ced.audio.units import FRAMES_PER_SECOND
 from ced.decoding.records import AudioContext
+from ced.decoding.revision import Passage
 from ced.events import Configured, Flushed, SegmentReason, SpeechStart
 
 
@@ -12,23 +13,24 @@ from ced.events import Configured, Flushed, SegmentReason, SpeechStart
 class Chunk:
     """Encode frames `start` to `stop` of a segment, and commit those before `heard.frames`."""
 
-    origin_seconds: float  # where the segment's frame 0 lies in the stream
+    origin_seconds: float  # where `heard.first_frame` lies in the stream
     onset_seconds: float  # where its sound began
     mel: Mel
     start: int
     stop: int
     heard: AudioContext
     audio_time: float
+    fresh: Passage | None = None  # for a second pass: the audio that no earlier chunk committed
+    opens: bool = False
+    is_full: bool = False  # the caches have no room for another chunk
     closes: SegmentReason | None = None
     awaits_verdict: bool = False  # the encoder stage waits for a `Verdict` on this chunk
 
-    @property
-    def cuts(self) -> bool:
-        return self.closes == "length"
-
     def seconds(self, frame: int) -> float:
         """A frame's time in the stream. A closing chunk is padded with silence past the real audio."""
-        seconds = min(self.origin_seconds + max(frame, 0) / FRAMES_PER_SECOND, self.audio_time)
+        seconds = min(
+            self.origin_seconds + max(frame - self.heard.first_frame, 0) / FRAMES_PER_SECOND, self.audio_time
+        )
         return min(round(seconds, 3), self.audio_time)
 
 
@@ -38,6 +40,7 @@ class Verdict:
 
     restart_frame: int | None  # where the next segment starts, if this one was cut
     safe_frames: int  # the segment that goes on needs no other verdict before it is this long
+    closed: bool = False
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ class Transcriber:
         self._positions = recogniser.engine.dimensions.decoder.positions
         prompt = prompt_tokens(recogniser.tokenizer, settings.prompt)
         self._prompt = prompt[-self._positions // _PROMPT_SHARE :]
-        self._caches: tuple[Cache, Cache] | None = None
+        self._caches: tuple[Cache, Cache, Cache] | None = None
         self._decoder: SegmentDecoder | None = None
         self._writer = EventWriter()
         self.committed_seconds = 0.0
@@ -42,20 +42,25 @@ class Transcriber:
         return [step]
 
     def _read(self, chunk: Chunk, states: States) -> Passes[list[Event]]:
+        if chunk.opens and not chunk.heard.first_frame:
+            self._decoder = None
         decoder = self._decoder = self._decoder or self._new_decoder()
         # Only this stage writes the cache that it attends to, so an encoder that runs ahead changes nothing.
         self._recogniser.engine.commit(states, decoder.audio, chunk.start)
         self.committed_seconds = max(self.committed_seconds, chunk.seconds(chunk.heard.frames))
-        if chunk.awaits_verdict and decoder.safe_frames <= chunk.heard.frames:
+        final = chunk.closes not in (None, "length")
+        cutting = chunk.awaits_verdict and (
+            chunk.is_full or bool(chunk.closes) or decoder.safe_frames <= chunk.heard.frames
+        )
+        if cutting and not chunk.is_full and not chunk.heard.first_frame:
             chunk = replace(chunk, closes="length")
-        final = chunk.closes is not None and not chunk.cuts
-        pieces = yield from decoder.step(chunk.heard, final=final, cutting=chunk.cuts)
+        pieces = yield from decoder.step(chunk.heard, final=final, cutting=cutting)
 
         events = self._writer.commit(chunk, pieces, decoder.language, has_partial=bool(decoder.partial))
         if final:
-            self._decoder = None
+            decoder.end_segment(chunk.heard.frames)
             return events + self._writer.close(chunk, chunk.heard.frames)
-        if chunk.cuts:
+        if cutting:
             events += self._cut(chunk, decoder)
         else:
             self.verdict = Verdict(None, decoder.safe_frames)
@@ -63,17 +68,20 @@ class Transcriber:
 
     def _cut(self, chunk: Chunk, cut: SegmentDecoder) -> list[Event]:
         frame, carried = cuts.carry_over(cut.committed, cut.pending, chunk.heard.frames)
+        frame = frame if carried else max(frame, cut.read_from)
         self._decoder = self._new_decoder()
         if carried:
-            self._decoder.committed = carried
-            self._decoder.language = cut.language if self._tracker.trusts(cut.language) else None
-        self.verdict = Verdict(frame, self._decoder.safe_frames)
+            self._decoder.carry_on(cut, carried)
+        self.verdict = Verdict(frame, self._decoder.safe_frames, bool(chunk.closes))
+        if not chunk.closes:
+            return []
         return self._writer.close_with_next_word() if carried else self._writer.close(chunk, frame)
 
     def _new_decoder(self) -> SegmentDecoder:
         engine = self._recogniser.engine
         self._caches = self._caches or (
             engine.text_cache(self._positions),
+            engine.text_cache(1),
             engine.audio_cache(MAX_SEGMENT_FRAMES),
         )
         return SegmentDecoder(self._recogniser, self._settings, *self._caches, self._tracker, self._prompt)

@@ -1,5 +1,6 @@
 """Committed pieces as events: their spacing, their times in the stream, and their segments."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from ced.audio.units import FRAMES_PER_SECOND
@@ -62,7 +63,7 @@ class EventWriter:
         """End the segment. If it has no words, it reaches to `frames`."""
         assert chunk.closes
         events = self._segment(chunk, chunk.closes, frames) if self._is_announced else []
-        self._is_announced &= chunk.cuts
+        self._is_announced &= chunk.closes == "length"
         return events
 
     def close_with_next_word(self) -> list[Event]:
@@ -80,23 +81,11 @@ class EventWriter:
         self._partial = ""
         self._segment_text += text
         self._transcript = (self._transcript + text)[-MAX_DONE_CHARACTERS:]
-        return [Commit(text, self._words(chunk, pieces), chunk.audio_time, self._segment_language)]
-
-    def _words(self, chunk: Chunk, pieces: list[CommittedPiece]) -> tuple[Word, ...]:
-        words: list[Word] = []
-        for piece in pieces:
-            if piece.confidence is None:
-                if words:
-                    words[-1] = replace(words[-1], text=(words[-1].text + piece.text).strip())
-                continue
-            start = chunk.seconds(piece.first_frame - _ONSET_FRAMES)
-            if start - self._last_word_end < _JOINED_WORDS_FRAMES / FRAMES_PER_SECOND:
-                start = self._last_word_end
-            end = self._last_word_end = max(chunk.seconds(piece.last_frame + 1), start)
-            words.append(Word(piece.text.strip(), start, end, round(piece.confidence, 3)))
-            if self._segment_start is None:
-                self._segment_start = start
-        return tuple(words)
+        words = timed_words(pieces, chunk.seconds, self._last_word_end)
+        if words:
+            self._last_word_end = words[-1].end
+            self._segment_start = words[0].start if self._segment_start is None else self._segment_start
+        return [Commit(text, words, chunk.audio_time, self._segment_language)]
 
     def _segment(self, chunk: Chunk, reason: SegmentReason, frames: int) -> list[Event]:
         start, end = self._segment_start, self._last_word_end
@@ -112,3 +101,21 @@ class EventWriter:
 
     def _spaced(self, text: str) -> str:
         return text if self._segment_text else spaced_after(self._transcript, text)
+
+
+def timed_words(
+    pieces: Iterable[CommittedPiece], seconds: Callable[[int], float], last_end: float
+) -> tuple[Word, ...]:
+    """`seconds` gives a frame's time. `last_end` is that of the word before them."""
+    words: list[Word] = []
+    for piece in pieces:
+        if piece.confidence is None:
+            if words:
+                words[-1] = replace(words[-1], text=(words[-1].text + piece.text).strip())
+            continue
+        start = seconds(piece.first_frame - _ONSET_FRAMES)
+        if start - last_end < _JOINED_WORDS_FRAMES / FRAMES_PER_SECOND:
+            start = last_end
+        last_end = max(seconds(piece.last_frame + 1), start)
+        words.append(Word(piece.text.strip(), start, last_end, round(piece.confidence, 3)))
+    return tuple(words)

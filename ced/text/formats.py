@@ -9,6 +9,7 @@ from typing import Any, Literal, get_args
 
 from ced.errors import SettingsError
 from ced.events import Commit, Done, Event, Segment
+from ced.text.revisions import apply_revisions
 from ced.text.subtitles import Cue, CueCutter
 from ced.text.transcript import Transcript
 
@@ -50,6 +51,7 @@ def make_formatter(name: str, file: str | None = None) -> Formatter:
 
 def render(events: Iterable[Event], name: str, file: str | None = None) -> str:
     """The whole output for events that end with Done."""
+    events = events if name == "jsonl" else apply_revisions(events)
     return "".join(map(make_formatter(name, file).write, events))
 
 

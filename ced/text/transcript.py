@@ -6,12 +6,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from ced.events import Commit, Event, Segment, Word
+from ced.text.revisions import apply_revisions
 from ced.text.scripts import continues_word
 
 
 @dataclass(frozen=True)
 class Transcript:
-    """A whole recording's committed text. `language` is that of most of the text."""
+    """A whole recording's text, revised if there are revisions. `language` is that of most of the text."""
 
     text: str
     words: tuple[Word, ...]
@@ -24,8 +25,8 @@ class Transcript:
         commits: list[Commit] = []
         segments: list[Segment] = []
         duration = 0.0
-        for event in events:
-            duration = event.audio_time
+        for event in apply_revisions(events):
+            duration = max(duration, event.audio_time)
             if isinstance(event, Commit):
                 commits.append(event)
             elif isinstance(event, Segment) and event.text:

@@ -2,8 +2,10 @@
 
 import warnings
 import zlib
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from ced.audio.io.files import AudioReader
 from ced.data.corpora import Clip, load_corpus
@@ -25,32 +27,46 @@ class Data:
 def load_data(config: TrainingConfig, languages: Sequence[str]) -> Data:
     dev = _recordings(config.dev, languages)
     dev_speakers = {recording.speaker for recording in dev} - {None}
-    speech = _recordings(config.data, languages)
-    speech = [recording for recording in speech if recording.speaker not in dev_speakers] or speech
+    speech = _recordings(config.data, languages, config.transcripts)
     if not speech:
         raise TrainingError(f"no usable audio in {', '.join(config.data)}")
-    held_out = [recording for recording in speech if _is_held_out(recording)]
-    kept = [recording for recording in speech if not _is_held_out(recording)]
+    if others := [recording for recording in speech if recording.speaker not in dev_speakers]:
+        speech = others
+    else:
+        warnings.warn(
+            "every speaker is also in --dev, so they are trained on, and its figures flatter the adapter",
+            stacklevel=2,
+        )
+    held_out = [recording for recording in speech if is_held_out(recording.speaker, recording.path)]
+    kept = [recording for recording in speech if not is_held_out(recording.speaker, recording.path)]
     validation = {"dev": dev, "held_out": held_out if kept else []}
     validation = {name: recordings for name, recordings in validation.items() if recordings}
     return Data(kept or speech, _recordings(config.noise, languages), validation)
 
 
-def _is_held_out(recording: Recording) -> bool:
-    return zlib.crc32((recording.speaker or recording.path.name).encode()) % 100 < _HELD_OUT_PERCENT
+def is_held_out(speaker: str | None, path: Path) -> bool:
+    return zlib.crc32((speaker or path.name).encode()) % 100 < _HELD_OUT_PERCENT
 
 
-def _recordings(sources: Iterable[str], languages: Sequence[str]) -> list[Recording]:
-    recordings = []
+def _recordings(
+    sources: Iterable[str], languages: Sequence[str], transcripts: bool = False
+) -> list[Recording]:
+    recordings, left_out = [], defaultdict(list)
     for source in sources:
         for clip in load_corpus(source).clips:
             try:
-                language = resolve_language(clip.language, languages)
-                recordings.append(
-                    Recording(clip.audio, _seconds(clip), language, clip.speaker, clip.offset or 0.0)
-                )
+                language, seconds = resolve_language(clip.language, languages), _seconds(clip)
             except (AudioError, SettingsError) as error:
-                warnings.warn(f"left out {clip.audio}: {error}", stacklevel=2)
+                left_out[str(error)].append(clip.audio)
+                continue
+            text = clip.text.lower() if clip.text and clip.text.isupper() else clip.text or ""
+            offset = clip.offset or 0.0
+            recordings.append(
+                Recording(clip.audio, seconds, language, clip.speaker, offset, text if transcripts else "")
+            )
+    for cause, (first, *others) in left_out.items():
+        more = f" and {len(others)} more" if others else ""
+        warnings.warn(f"left out {first}{more}: {cause}", stacklevel=2)
     return recordings
 
 

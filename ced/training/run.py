@@ -53,8 +53,8 @@ def _add_commit_head(
     )
     if (mistakes := int((stood == 0).sum())) < MIN_MISTAKES:
         warnings.warn(
-            f"the adapter keeps the fixed commit rule: a head needs {MIN_MISTAKES} changed guesses, and there"
-            f" were {mistakes}; run again with more --calibration-minutes",
+            f"the adapter keeps the general commit head: its own needs {MIN_MISTAKES} changed guesses, and"
+            f" there were {mistakes}; run again with more --calibration-minutes",
             stacklevel=2,
         )
         return

@@ -13,7 +13,8 @@ from ced.errors import ModelError
 from ced.whisper.adapter import Adapter, identifying_bytes, read_metadata
 from ced.whisper.checkpoint import Checkpoint
 from ced.whisper.network import Network
-from ced.whisper.silence import Silence, encode_silence
+from ced.whisper.shortening import short_silence
+from ced.whisper.silence import Silence
 from ced.whisper.weights import fingerprint
 
 
@@ -53,7 +54,7 @@ def adapt(checkpoint: Checkpoint, adapters: list[Path], is_required: bool, devic
         if is_required:
             trained_for = Adapter.read(path).checkpoint_name
             raise ModelError(f"adapter {path} was trained for '{trained_for}', not for these weights")
-    return Adapted(network, encode_silence(network.to(device)).shortened(), {}, identity, None)
+    return Adapted(network, short_silence(network.to(device)), {}, identity, None)
 
 
 def _fits(adapter: Path, known_as: set[str]) -> bool:

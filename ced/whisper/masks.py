@@ -7,6 +7,7 @@ segment in one pass, it is a matrix: `encoder_mask` and `cross_mask`. Text has `
 from __future__ import annotations
 
 from bisect import bisect_left
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import inf
 from typing import TYPE_CHECKING
@@ -39,21 +40,20 @@ class ChunkPlan:
     mask: Tensor  # [rows, memory slots + rows]: True where attention is allowed
 
 
-def encoder_mask(frames: int, chunk: int, look_ahead: int, memory: Memory) -> ChunkPlan:
+def encoder_mask(steps: Sequence[tuple[int, int]], memory: Memory) -> ChunkPlan:
     """A step sees its own rows, the committed rows of earlier steps, and the silence beyond its look-ahead.
 
     Each step's look-ahead frames are copied in behind its chunk, so that they are computed as they would be
-    live: without the audio that later steps bring.
+    live: without the audio that later steps bring. Each of `steps` has the ends of its chunk and look-ahead.
     """
     import torch
 
-    spans = [
-        torch.arange(start, min(start + chunk + look_ahead, frames)) for start in range(0, frames, chunk)
-    ]
+    commits, stops = torch.tensor(steps).T
+    starts = [0, *commits.tolist()]
+    spans = [torch.arange(start, stop) for start, (_, stop) in zip(starts, steps, strict=False)]
     frame = torch.cat(spans)
     step = torch.cat([torch.full_like(span, index) for index, span in enumerate(spans)])
-    committed = frame < (step + 1) * chunk
-    heard = ((step + 1) * chunk + look_ahead).clamp(max=frames)
+    committed, heard = frame < commits[step], stops[step]
     sees_rows = (step[:, None] == step) | ((step[:, None] > step) & committed)
     mask = torch.cat([torch.tensor(memory.frames) >= heard[:, None], sees_rows], dim=1)
     device = memory.keys_values.device

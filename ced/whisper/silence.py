@@ -41,10 +41,6 @@ class Silence:
     encoder: Memory  # for the encoder's self-attention
     decoder: Memory  # for the decoder's cross-attention
 
-    def shortened(self, encoder_stride: int = 12, decoder_stride: int = 6) -> "Silence":
-        """A sample of the full memory's slots. Averaging them instead blurs the few that matter most."""
-        return Silence(_every(self.encoder, encoder_stride), _every(self.decoder, decoder_stride))
-
 
 @torch.no_grad()
 def encode_silence(stock: Network) -> Silence:
@@ -58,7 +54,3 @@ def encode_silence(stock: Network) -> Silence:
     mel = torch.from_numpy(window_mel(np.zeros(0, np.float32), stock.dimensions.mels))
     states = stock.encoder(stock.encoder.embed(mel, 0, mel.shape[1] // 2), attend)
     return Silence(Memory(torch.stack(layers)), Memory(stock.decoder.project_audio(states)))
-
-
-def _every(memory: Memory, stride: int) -> Memory:
-    return Memory(memory.keys_values[:, :, :, stride // 2 :: stride].contiguous(), stride)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ced import Commit, Done, Flushed, Partial, Segment, SpeechStart, Word
+from ced import Commit, Done, Flushed, Partial, Revision, Segment, SpeechStart, Word
 from ced.client.outgoing import Outgoing
 from ced.client.splice import Splicer
 
@@ -111,3 +111,15 @@ def test_unanswered_commands_are_sent_again_at_their_places():
     outgoing.forget_before(3)
     outgoing.rewind()
     assert everything() == [b"dd", '{"type": "second"}', b"ee"]
+
+
+def test_a_revision_that_is_lost_with_its_connection_leaves_the_commits():
+    splicer = Splicer(revised=True)
+    for event in closed(said("won two"), "pause"):
+        splicer.take(event)
+    splicer.restart(10.0)
+    words = (Word("four", 1.0, 1.4, 0.9),)
+    later = [*closed(said("for")), Revision("four", words, 1.0, 1.4, 2.4), Done("for", 3.0, "four")]
+    *_, revision, done = [each for event in later for each in splicer.take(event)]
+    assert (revision.text, revision.start, revision.words[0].end) == (" four", 11.0, 11.4)
+    assert (done.text, done.revised_text) == ("won two for", "won two four")

@@ -1,10 +1,12 @@
 """Each live filter, on both sides of its thresholds."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scripted import CAT, DOG, END, SAT, THE, TOKEN, TOKENIZER, VOCABULARY, heard, logits_of
 
-from ced.decoding.filters import NoEarlyEnd, NoLoops, NoRereading, NoSymbols, Row, TextOnly
+from ced.decoding.filters import NoEarlyEnd, NoLoops, NoMuteSegment, NoRereading, NoSymbols, Row, TextOnly
 
 
 def row(trail, peak=0, audio=None):
@@ -92,3 +94,11 @@ def repeats(period, copies, frames_a_copy):
 def test_repeats_are_a_loop_only_if_attention_stays_put(trail, is_loop):
     *before, (best, peak) = trail
     assert changes(NoLoops(), best, row(before, peak)) == ({best: -np.inf} if is_loop else {})
+
+
+@pytest.mark.parametrize(
+    ("last_frame", "certainty", "must_speak"), [(90, 0.99, True), (110, 0.99, False), (90, 0.9, False)]
+)
+def test_a_certain_voice_after_earlier_text_must_give_some_of_its_own(last_frame, certainty, must_speak):
+    audio = replace(heard(certainty=certainty), first_frame=100)
+    assert bool(changes(NoMuteSegment(END), END, row([(CAT, last_frame)], audio=audio))) == must_speak

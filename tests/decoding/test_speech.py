@@ -5,11 +5,31 @@ import math
 import pytest
 from scripted import heard, step
 
+from ced.decoding.language import StartTokenProbs
 from ced.decoding.speech import is_speech, is_vetoed
 
 
-def judged(no_speech=0.3, log_probability=-0.1, rows=7, voiced=30, certainty=0.8):
-    return is_speech(no_speech, [step(math.exp(log_probability))] * rows, heard(200, voiced, certainty))
+def start(no_speech, english=0.3):
+    others = dict.fromkeys(("de", "fr", "es", "it"), (1 - english) / 4)
+    return StartTokenProbs(no_speech=no_speech, languages={"en": english, **others})
+
+
+def judged(no_speech=0.3, log_probability=-0.1, rows=7, voiced=30, certainty=0.8, english=0.3):
+    steps = [step(math.exp(log_probability))] * rows
+    return is_speech(start(no_speech, english), steps, heard(200, voiced, certainty))
+
+
+def test_a_short_faint_word_passes_if_it_is_plainly_in_one_language():
+    word = {"no_speech": 0.6, "log_probability": -0.5, "rows": 3, "voiced": 12}
+    assert judged(**word, english=0.95)
+    assert not judged(**word, english=0.6)
+    assert not is_vetoed(start(0.6, english=0.95), heard(certainty=0.8))
+
+
+def test_with_one_language_a_short_word_must_be_long_enough():
+    english_only = StartTokenProbs(no_speech=0.3, languages={"en": 1.0})
+    assert is_speech(english_only, [step(0.7)] * 3, heard(200, 15, 0.93))
+    assert not is_speech(english_only, [step(0.7)] * 3, heard(200, 6, 0.93))
 
 
 def test_a_short_halting_text_needs_a_certain_voice():
@@ -36,11 +56,11 @@ def test_a_brief_sound_needs_more_tokens(voiced, fewest):
 
 
 def test_a_token_with_no_chance_is_no_fault():
-    assert not is_speech(0.0, [step(0.0)] * 7, heard(certainty=0.8))
+    assert not is_speech(start(0.0), [step(0.0)] * 7, heard(certainty=0.8))
 
 
 @pytest.mark.parametrize("certainty", [0.99, 0.8])
 @pytest.mark.parametrize("no_speech", [0.49, 0.5, 0.79, 0.8])
 def test_decoding_is_skipped_just_where_the_best_of_texts_would_be_refused(no_speech, certainty):
     is_refused = not judged(no_speech, log_probability=0, rows=50, voiced=200, certainty=certainty)
-    assert is_vetoed(no_speech, heard(certainty=certainty)) == is_refused
+    assert is_vetoed(start(no_speech), heard(certainty=certainty)) == is_refused

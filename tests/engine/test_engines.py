@@ -1,6 +1,7 @@
 """What every engine must do. States and caches are opaque, so they are judged by what the decoder says."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from ced.engine.eager import EagerEngine
 from ced.engine.pooled import PooledEngine
 from ced.engine.protocol import ChunkRequest, Engine, TokenRequest
 from ced.whisper.checkpoint import Checkpoint
-from ced.whisper.silence import encode_silence
+from ced.whisper.shortening import short_silence
 
 
 class Kind(NamedTuple):
@@ -43,7 +44,7 @@ TOKENS = [257, 258, 262, 70, 71, 72, 73, 74]
 
 def build(make, checkpoint, *strides):
     network = checkpoint.load_network()
-    return make(network, checkpoint.alignment_heads(), encode_silence(network).shortened(*strides))
+    return make(network, checkpoint.alignment_heads(), short_silence(network, *strides))
 
 
 @pytest.fixture(scope="module")
@@ -127,6 +128,19 @@ def test_batched_chunks_equal_solo(engine):
         assert (
             distance(read(engine, commit(engine, own, states)), read(engine, hear(engine, *how))) < ROUNDING
         )
+
+
+def test_skipped_frames_are_not_heard_and_the_others_are(engine):
+    def read_around(states_of_skipped, skipped):
+        audio = hear(engine, AUDIO, 20, 0)
+        engine.commit(states_of_skipped, audio, 20)
+        return engine.decode([replace(reading(engine, audio), skipped=skipped)])[0]
+
+    own, other = (engine.encode(chunks(engine, samples, 20, 0))[1] for samples in (AUDIO, OTHER_AUDIO))
+    result = read_around(own, range(20, 40))
+    assert distance(result, read_around(other, range(20, 40))) < ROUNDING
+    assert not result.attention[:, 20:40].any() and result.attention[:, [19, 40]].all()
+    assert distance(read_around(own, range(20, 39)), read_around(other, range(20, 39))) > ROUNDING
 
 
 def test_batched_tokens_equal_solo(engine):

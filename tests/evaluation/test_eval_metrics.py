@@ -250,8 +250,33 @@ def test_comparison_with_the_baseline_is_paired():
         return transcript(" ".join("abcdefghij"), " ".join("abcdefghij"[count:]))
 
     # The clips differ widely, but on each the system makes one more error, or twice as many.
-    one_more = figures.against_baseline([(with_errors(count + 1), with_errors(count)) for count in (1, 4, 7)])
+    one_more = figures.compare([(with_errors(count + 1), with_errors(count)) for count in (1, 4, 7)])
     assert (one_more["wer_difference"], one_more["wer_difference_ci95"]) == (0.1, [0.1, 0.1])
     assert one_more["wer_ratio"] == 15 / 12
-    twice = figures.against_baseline([(with_errors(2 * count), with_errors(count)) for count in (1, 2, 5)])
+    twice = figures.compare([(with_errors(2 * count), with_errors(count)) for count in (1, 2, 5)])
     assert (twice["wer_ratio"], twice["wer_ratio_ci95"]) == (2, [2, 2])
+
+
+def test_runaway_and_blank_clips_are_counted():
+    said = ["go " * 8, "go " * 9, "", " ...", "Um."]
+    scores = [transcript("go on", text) for text in said] + [transcript("", ""), transcript("", "go " * 6)]
+    assert [each.ran_away for each in scores] == [False, True, False, False, False, False, True]
+    assert figures.accuracy(scores)["blank_clips"] == 2
+
+
+@pytest.mark.parametrize(
+    ("reference", "text", "punctuation", "capitals"),
+    [
+        ('"Well," said Ann; I won\'t!', "Well, said Ann, I will not.", 1, 1),
+        ("Yes, Tom. Is it late?", "yes Tom, is it late?", 2 / 5, 2 / 4),
+        ("It costs 3.5 dollars, Tom.", "It costs 3.5 dollars, Dom?", 1, 1),  # a wrong word is WER's matter
+        ("Come here.", "come here", 0, 0),
+        ("COME HERE", "Come here.", None, None),
+        ("今日は、晴れ。", "今日は晴れ。", 2 / 3, None),
+    ],
+)
+def test_punctuation_and_capitals_are_scored_where_the_reference_has_them(
+    reference, text, punctuation, capitals
+):
+    scored = figures.writing([transcript(reference, text, language=None)])
+    assert scored == {"punctuation_f1": punctuation, "capitals_f1": capitals}

@@ -194,3 +194,16 @@ def test_results_are_replaced_all_together_or_not_at_all(tmp_path, capsys):
         assert run(tmp_path, tmp_path / "speech.jsonl", "--events", events) == 1
     assert "cannot write" in capsys.readouterr().err
     assert {path: path.read_bytes() for path in (tmp_path / "out").iterdir()} == before
+
+
+def test_each_system_is_paired_with_the_first_and_the_one_before(tmp_path, capsys):
+    texts = {"A": "good day", "B": "good", "C": "bad way", "D": "good day"}
+    flags = []
+    for name, text in texts.items():
+        events = [{"type": "system", "name": name}, *said("a.wav", text), *said("<i>.wav", "so long")]
+        flags += ["--events", write_lines(tmp_path / f"{name}.jsonl", events)]
+    assert run(tmp_path, write_lines(tmp_path / "speech.jsonl", SPEECH[:2]), *flags) == 0
+    pairs = json.loads((tmp_path / "out" / "results.json").read_text())["comparisons"]
+    differences = {pair["system"] + pair["against"]: pair["wer_difference"] for pair in pairs}
+    assert differences == {"BA": 0.25, "CA": 0.5, "CB": 0.25, "DA": 0, "DC": -0.5}
+    assert "+25.00 [+0.00, +50.00]" in capsys.readouterr().out

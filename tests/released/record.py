@@ -31,7 +31,7 @@ from safetensors.torch import load_file
 import ced
 from ced.whisper.adapter import Adapter
 from ced.whisper.checkpoint import Checkpoint
-from ced.whisper.silence import encode_silence
+from ced.whisper.shortening import short_silence
 
 CHECKOUT = Path(ced.__file__).parents[1]
 
@@ -92,7 +92,7 @@ def record_training(out):
 
 def record_commit_head(out):
     """The shipped head with just enough silence memory to stream, so that it outlives the shipped file."""
-    silence = encode_silence(Checkpoint.open("tiny").load_network()).shortened(150, 150)
+    silence = short_silence(Checkpoint.open("tiny").load_network(), 150, 150)
     shipped = Adapter.read(CHECKOUT / "models" / "whisper-tiny.safetensors")
     Path("tiny-head.safetensors").write_bytes(replace(shipped, lora={}, silence=silence).to_bytes())
     shutil.copy("tiny-head.safetensors", out)

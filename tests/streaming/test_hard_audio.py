@@ -22,6 +22,7 @@ from spoken import (
     silence,
     timed_words,
     trimmed,
+    without_pauses,
     word_errors,
     words,
 )
@@ -111,12 +112,6 @@ def test_the_same_word_just_before_and_after_an_endpoint(tiny, clips, gap):
     middle = 0.3 + len(word) / RATE + gap / 2
     assert [(heard.start + heard.end) / 2 > middle for heard in timed_words(events)] == [False, True]
     assert word_errors("hello hello", committed(events)) <= 1  # tiny may mishear it, but must not lose it
-
-
-def without_pauses(samples):
-    blocks = samples[: len(samples) // 320 * 320].reshape(-1, 320)
-    loud = np.abs(blocks).max(axis=1) > 0.02 * np.abs(samples).max()
-    return blocks[np.convolve(loud, np.ones(5), "same") > 0].ravel()
 
 
 def test_unbroken_speech_loses_and_doubles_no_word_at_a_seam(tiny, clips):

@@ -2,7 +2,15 @@
 
 from types import SimpleNamespace
 
-from ced.streaming.lanes import MAX_BATCH, STARVED_SECONDS, Lane, choose_batch, choose_chunks, choose_stage
+from ced.streaming.lanes import (
+    MAX_BATCH,
+    STAGES,
+    STARVED_SECONDS,
+    Lane,
+    choose_batch,
+    choose_chunks,
+    choose_stage,
+)
 
 
 def lane(backlog, *, ready=True, background=False, waited=0.0, **state):
@@ -63,16 +71,33 @@ def test_part_of_a_large_batch_is_left_for_a_busy_thread():
     assert [len(chosen(*(lane(0.3) for _ in range(count)), threads=2)) for count in (4, 6, 14)] == [4, 4, 7]
 
 
-def waiting_for(stage, backlog, waited=0.0):
-    ready = {"can_encode": stage == "encode", "can_decode": stage == "decode"}
+def waiting_for(stage, backlog, waited=0.0, awaits_revisions=False, **state):
+    ready = {f"can_{each}": each == stage for each in STAGES} | {"awaits_revisions": awaits_revisions}
     stream = SimpleNamespace(**ready, received_seconds=backlog, settled_seconds=0.0)
-    return Lane(stream, print, served_at={stage: -waited})
+    return Lane(stream, print, served_at={stage: -waited}, **state)
+
+
+def stage_of(*lanes):
+    return choose_stage(list(lanes), threads=2, now=0.0)
 
 
 def test_the_stage_of_a_live_or_starved_stream_goes_first_and_else_decoding():
     file, speaker = waiting_for("decode", 200), waiting_for("decode", 0.3)
-    assert choose_stage([waiting_for("encode", 200)], now=0.0) == "encode"
-    assert choose_stage([waiting_for("encode", 200), file], now=0.0) == "decode"
-    assert choose_stage([waiting_for("encode", 0.3), file], now=0.0) == "encode"
-    assert choose_stage([waiting_for("encode", 200, STARVED_SECONDS + 1), file], now=0.0) == "encode"
-    assert choose_stage([waiting_for("encode", 0.3), speaker], now=0.0) == "decode"
+    assert stage_of(waiting_for("encode", 200)) == "encode"
+    assert stage_of(waiting_for("encode", 200), file) == "decode"
+    assert stage_of(waiting_for("encode", 0.3), file) == "encode"
+    assert stage_of(waiting_for("encode", 200, STARVED_SECONDS + 1), file) == "encode"
+    assert stage_of(waiting_for("encode", 0.3), speaker) == "decode"
+
+
+def test_a_revision_yields_to_live_work_until_its_stream_waits_for_it():
+    speaker = waiting_for("encode", 0.3)
+    assert stage_of(waiting_for("revise", 0.3, waited=60), speaker) == "encode"
+    assert stage_of(waiting_for("revise", 0.3), waiting_for("decode", 200)) == "revise"
+    assert stage_of(waiting_for("revise", 0.3, awaits_revisions=True), speaker) == "revise"
+
+
+def test_one_thread_is_kept_from_revisions():
+    lanes = [waiting_for("revise", 0.3, running={"revise"}), waiting_for("revise", 0.3)]
+    assert choose_batch(lanes, "revise", threads=2, idle_threads=1, now=0.0) == []
+    assert choose_batch(lanes, "revise", threads=4, idle_threads=1, now=0.0) == lanes[1:]

@@ -116,7 +116,7 @@ def run_stages(streams, encoder_steps=1):
         scheduler.add(Lane(stream, own.append, paced=True))
     while any([*(scheduler.step("encode") for _ in range(encoder_steps)), scheduler.step("decode")]):
         pass
-    assert all(stream.finished or own[-1].fault for stream, own in zip(streams, updates, strict=True))
+    assert all(own[-1].fault or own[-1].events[-1].type == "done" for own in updates)
     return [own[-1].fault or [event for update in own for event in update.events] for own in updates]
 
 

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -15,10 +16,11 @@ from safetensors.torch import load_file, save_file
 from torch._subclasses import FakeTensorMode
 
 import ced
+from ced.cli.main import main
 from ced.decoding.commit.head import CommitHead
-from ced.decoding.commit.margins import MarginRule
 from ced.engine.eager import EagerEngine
 from ced.engine.protocol import ChunkRequest
+from ced.settings import PRESETS
 from ced.support.resources import samples_dir
 from ced.training.calibration import fit_head, gather
 from ced.training.config import TrainingConfig, TrainingError
@@ -31,9 +33,11 @@ from ced.training.examples import SECONDS_RANGE, Example, ExampleSource, Recordi
 from ced.training.run import train
 from ced.training.run_folder import RunFolder
 from ced.training.team import Team
-from ced.whisper.adapter import read_metadata
+from ced.whisper.adapter import Adapter, read_metadata
 from ced.whisper.checkpoint import Checkpoint
-from ced.whisper.silence import encode_silence
+from ced.whisper.shortening import short_silence
+
+pytestmark = pytest.mark.filterwarnings("ignore:every speaker is also in --dev")
 
 
 def quietly(*_):
@@ -183,6 +187,33 @@ def test_a_speaker_in_dev_is_not_trained_on(config, tmp_path):
     ]
 
 
+def test_a_run_whose_speakers_are_all_in_dev_says_so(config, tmp_path):
+    clip = {"audio_filepath": str(samples_dir() / "weather.wav"), "speaker": "a"}
+    (manifest := tmp_path / "both.jsonl").write_text(json.dumps(clip))
+    with pytest.warns(UserWarning, match="every speaker is also in --dev"):
+        assert load_data(replace(config, data=(str(manifest),), dev=(str(manifest),)), ["en"]).speech
+
+
+def test_a_run_starts_from_an_adapter_of_its_own_shape_and_weights(config, adapter, tmp_path):
+    team = Team(0, 1, torch.device("cpu"))
+    started = Trainer(replace(config, init=adapter, seed=1), team).student.adapter("", "")
+    torch.testing.assert_close(started.lora, Adapter.read(adapter).lora, check_dtype=False)
+    with pytest.raises(TrainingError, match="its --rank was 4"):
+        Trainer(replace(config, init=adapter, rank=8), team)
+    with pytest.raises(TrainingError, match="not for these weights"):
+        Trainer(replace(config, init=adapter, model=str(write_checkpoint(tmp_path, seed=5))), team)
+
+
+def test_a_run_ends_with_its_figures_before_and_after(config, clips, tmp_path, capsys):
+    clip = {"audio_filepath": str(clips["weather"].path), "text": "nothing like it", "language": "en"}
+    (tmp_path / "dev.jsonl").write_text(json.dumps(clip))
+    with pytest.raises(SystemExit):
+        main([*arguments(config, tmp_path / "run", 1)[2:], "--dev", str(tmp_path / "dev.jsonl")])
+    assert re.match(
+        r"Before: WER [\d.]+% on 3 words.*\nAfter: WER [\d.]+% on 3 words", capsys.readouterr().out
+    )
+
+
 def test_a_broken_file_is_named_and_left_out(config, tmp_path):
     (tmp_path / "notes.wav").write_text("not audio")
     with pytest.warns(UserWarning, match="notes.wav"), pytest.raises(TrainingError, match="no usable audio"):
@@ -209,7 +240,7 @@ def test_a_later_format_and_a_foreign_file_are_refused(config, adapter, tmp_path
 def test_merged_weights_compute_what_was_trained(config):
     checkpoint = Checkpoint.open(config.model)
     merged = checkpoint.load_network()
-    student = Student(checkpoint.load_network(), encode_silence(merged), rank=4, int8=False)
+    student = Student(checkpoint.load_network(), short_silence(merged, 24, 12), rank=4, int8=False)
     request = ChunkRequest(None, torch.randn(80, 40).numpy(), 0, 20, 20)
     with torch.no_grad():
         for parameter in student.trainable().values():
@@ -236,6 +267,17 @@ def test_training_brings_real_weights_nearer_the_teacher(tiny_trainer, clips):
     assert after["edge"] < before["edge"]
 
 
+def test_a_transcript_changes_the_teachers_word_and_makes_it_likelier(tiny_trainer, clips):
+    example = Example(clips["kitchen"].samples, "en", chunk=16, look_ahead=8)
+    transcript = clips["kitchen"].text.replace("lights", "light")
+    own, told = tiny_trainer.teacher.teach([example, replace(example, text=transcript)])
+    assert " light " in tiny_trainer.tokenizer.decode(told.tokens)
+    row = next(at for at, token in enumerate(told.tokens) if token != own.tokens[at])
+    gains = told.logits[row] - own.logits[row]
+    assert gains.argmax() == told.tokens[row] and gains.max() > 3
+    assert len(told.logits) == len(told.spans) + 1 == len(told.tokens) + 1
+
+
 def test_a_row_is_told_to_wait_only_for_a_word_past_its_edge(tiny_trainer, sample):
     targets = tiny_trainer.teacher.teach([Example(sample.samples, "en", chunk=16, look_ahead=8)])[0]
     rows = plan_rows(targets, tiny_trainer.tokenizer, np.random.default_rng(0))
@@ -253,13 +295,14 @@ def test_examples_cover_lengths_levels_and_look_aheads():
     examples = [source.draw(random) for _ in range(60)]
     seconds = [len(example.samples) / 16000 for example in examples]
     assert min(seconds) < 6 and 15 < max(seconds) < SECONDS_RANGE[1] + 1
-    assert {0, 8, 16} <= {example.look_ahead for example in examples}
+    steps_ms = {(20 * example.chunk, 20 * example.look_ahead) for example in examples}
+    assert steps_ms > {(preset.chunk_ms, preset.look_ahead_ms) for preset in PRESETS.values()}
+    assert any(example.pauses for example in examples)
     assert min(np.abs(example.samples).max() for example in examples) < 0.1
 
 
 def test_guesses_are_labelled_by_whether_they_stood():
     recogniser = ced.load("tiny", adapter="none").recogniser
-    assert isinstance(recogniser.policy, MarginRule)
     source = ExampleSource([Recording(samples_dir() / "demo.wav", 9.6, "en")])
     features, stood = gather(recogniser, source, 12, 0, quietly)
     behind_edge = features[:, 6]

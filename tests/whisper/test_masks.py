@@ -12,6 +12,7 @@ from ced.engine.eager import EagerEngine
 from ced.engine.protocol import ChunkRequest
 from ced.training.distillation.masked import encode_masked
 from ced.whisper.masks import cross_mask, encoder_mask, text_mask, visible_slots
+from ced.whisper.shortening import short_silence
 from ced.whisper.silence import Memory, encode_silence
 
 FRAMES = 100
@@ -42,14 +43,15 @@ def encode_live(network, silence, samples, chunk, look_ahead):
 
 
 def encode_at_once(network, silence, samples, chunk, look_ahead):
-    plan = encoder_mask(FRAMES, chunk, look_ahead, silence.encoder)
+    ends = range(chunk, FRAMES + chunk, chunk)
+    plan = encoder_mask([(min(end, FRAMES), min(end + look_ahead, FRAMES)) for end in ends], silence.encoder)
     return encode_masked(network, silence.encoder, [torch.from_numpy(segment_mel(samples, 80))], [plan])[0]
 
 
 @pytest.mark.parametrize("step", STEPS)
 @pytest.mark.parametrize("shortened", [False, True])
 def test_chunk_by_chunk_equals_the_masked_pass(small, silence, step, shortened):
-    how = (small.engine.network, silence.shortened() if shortened else silence, AUDIO, *step)
+    how = (small.engine.network, short_silence(small.engine.network) if shortened else silence, AUDIO, *step)
     torch.testing.assert_close(encode_live(*how), encode_at_once(*how), atol=1e-4, rtol=0)
 
 

@@ -73,6 +73,7 @@ def command(
     ] = None,
     pad_ms: Annotated[int, _option("--pad-ms", "Add silence after each clip.", CLIPS, "MS")] = 0,
     fixed: options.Values,
+    reviser: options.Reviser = None,
     device: options.Device = None,
     threads: options.Threads = None,
     workers: Annotated[
@@ -108,7 +109,8 @@ def command(
         latencies=_split("latency", latency),
         chunks_ms=_numbers("chunk-ms", chunk_ms),
         look_aheads_ms=_numbers("look-ahead-ms", look_ahead_ms),
-        fixed=fixed,
+        fixed=fixed | {"revise": fixed["revise"] or bool(reviser)},
+        reviser=reviser,
     )
     systems = (sweep.streaming_systems() if streaming else []) + (
         sweep.baselines(beam_size) if offline else []

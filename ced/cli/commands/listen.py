@@ -35,9 +35,12 @@ def command(
     if list_devices:
         microphone_run.print_devices(input_devices())
         return
+    settings["revise"] |= bool(loading["reviser"])
     StreamSettings.resolve(**settings)  # a slip in a flag does not wait for the model
     chosen_format, [target] = destinations.plan([destinations.STANDARD_INPUT], format, output)
-    run = microphone_run.MicrophoneRun(choose_device(input_devices(), microphone), chosen_format, target)
+    run = microphone_run.MicrophoneRun(
+        choose_device(input_devices(), microphone), chosen_format, target, settings["revise"]
+    )
     if url:
         # A switch that is left at its default is the server's to choose.
         left = [

@@ -52,7 +52,9 @@ def command(
         destination = resources.enter_context(destinations.open_target(target)) if target else None
         stop = resources.enter_context(stop_request())
         blocks = reader if fast else paced(reader, reader.sample_rate)
-        with Output(chosen_format, file=file, destination=destination) as shown:
+        with Output(
+            chosen_format, file=file, destination=destination, revised=bool(settings["revise"])
+        ) as shown:
             asyncio.run(
                 _send(
                     url,

@@ -1,4 +1,4 @@
-"""`ced train`: adapt a Whisper checkpoint to streaming, from audio alone."""
+"""`ced train`: adapt a Whisper checkpoint to streaming."""
 
 import os
 import time
@@ -16,6 +16,7 @@ from ced.training.config import TrainingConfig
 _LOG_SECONDS = 30
 
 _SCHEDULE = {
+    "transcripts": plain("Correct the teacher's text by a manifest's transcripts."),
     "minutes": plain("The time budget.", "N", min=0.01),
     "steps": plain("A budget in steps, in place of --minutes.", "N", min=1),
     "batch_seconds": plain(
@@ -33,10 +34,11 @@ _SCHEDULE = {
 def command(
     *,
     data: Annotated[
-        list[str], typer.Argument(help="Manifests or folders of audio. Transcripts are not used.")
+        list[str], typer.Argument(help="Manifests or folders of audio. Transcripts are optional.")
     ],
     out: Annotated[Path, plain("The run's folder. The same command resumes it.", "DIR")],
     model: options.Model = options.DEFAULT_MODEL,
+    init: Annotated[Path | None, plain("An adapter to start from.", "PATH")] = None,
     dev: Annotated[list[str] | None, plain("Audio to validate on. Repeatable.", "DATA")] = None,
     noise: Annotated[list[str] | None, plain("Noise and music to mix in. Repeatable.", "DATA")] = None,
     schedule: options.Values,
@@ -45,11 +47,13 @@ def command(
 ) -> None:
     """Train an adapter that makes a Whisper checkpoint stream more accurately."""
     from ced.training.run import train
+    from ced.training.scores import before_and_after
 
     config = TrainingConfig(
         data=tuple(data),
         out=out,
         model=model,
+        init=init,
         dev=tuple(dev or ()),
         noise=tuple(noise or ()),
         device=device,
@@ -58,8 +62,9 @@ def command(
     )
     with _progress() as report:
         adapter = train(config, report)
+        scores = before_and_after(config, adapter, report) if adapter else []
     if adapter:
-        print(f"Wrote {adapter}. Use it with: --model {model} --adapter {adapter}")
+        print(*scores, f"Wrote {adapter}. Use it with: --model {model} --adapter {adapter}", sep="\n")
 
 
 @contextmanager

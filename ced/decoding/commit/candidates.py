@@ -51,11 +51,12 @@ class Proposal:
         hypothesis: Hypothesis,
         committed: Sequence[CommittedPiece],
         earlier: Sequence[Candidate],
+        first_frame: int = 0,
     ) -> None:
         self.hypothesis, self.committed = hypothesis, committed
         self.pieces = _pieces(tokenizer, hypothesis, committed)
         self.words = [piece for piece in self.pieces if piece.is_word]
-        self._spans = _spans(hypothesis, committed)
+        self._spans = _spans(hypothesis, committed, first_frame)
         self.candidates = [self._candidate(index, earlier) for index in range(len(self.words))]
 
     def take(self, tokens: int, confidences: Sequence[float]) -> list[CommittedPiece]:
@@ -95,13 +96,17 @@ def _pieces(tokenizer: Tokenizer, hypothesis: Hypothesis, committed: Sequence[Co
     pieces = split_pieces(tokenizer, hypothesis.tokens)
     # A committed word cannot grow. The decoder still reads the rest of it, or it would lose its place.
     written = next((piece.text for piece in reversed(committed) if piece.text), "")
-    if pieces and continues_word(written, pieces[0].text):
+    # Nor can a closed segment get more punctuation.
+    is_late = pieces and not committed and not pieces[0].is_word and not pieces[0].text[:1].isspace()
+    if is_late or (pieces and continues_word(written, pieces[0].text)):
         pieces[0] = replace(pieces[0], text="")
     return pieces
 
 
-def _spans(hypothesis: Hypothesis, committed: Sequence[CommittedPiece]) -> NDArray[np.int64]:
+def _spans(
+    hypothesis: Hypothesis, committed: Sequence[CommittedPiece], first_frame: int
+) -> NDArray[np.int64]:
     attention = np.stack([row.attention for row in hypothesis.rows])
-    floor = max(committed[-1].last_frame - _OVERLAP_FRAMES, 0) if committed else 0
+    floor = max(committed[-1].last_frame - _OVERLAP_FRAMES if committed else 0, first_frame)
     floor = min(floor, attention.shape[1] - 1)
     return token_spans(attention[:, floor:]) + floor

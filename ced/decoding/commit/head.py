@@ -1,5 +1,6 @@
-"""The commit policy that an adapter brings."""
+"""The commit policy: an adapter's own head, or else the general one."""
 
+import json
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -8,7 +9,9 @@ from numpy.typing import NDArray
 from ced.decoding.commit.candidates import Candidate
 from ced.decoding.commit.features import commit_features
 from ced.decoding.records import AudioContext
+from ced.support.resources import models_dir
 
+GENERAL_HEAD, GENERAL_HEAD_VERSION = models_dir() / "commit-head.json", 1
 _OVERDUE_FRAMES = 100  # waiting longer than this helps no word
 
 
@@ -17,6 +20,11 @@ class CommitHead:
 
     def __init__(self, weights: Mapping[str, NDArray[np.float32]]) -> None:
         self._weights = weights
+
+    @classmethod
+    def general(cls) -> "CommitHead":
+        weights = json.loads(GENERAL_HEAD.read_bytes())["weights"]
+        return cls({name: np.array(values, np.float32) for name, values in weights.items()})
 
     def survival(self, features: NDArray[np.float32]) -> float:
         weights = self._weights

@@ -46,7 +46,9 @@ class SlotCache:
             self._slots[:, :, :, : self._origin] = memory.keys_values
         self._view: tuple[int, list[OrtValue]] = (-1, [])
 
-    def bind(self, call: Call, name: str, length: int, bias_rows: int = 0) -> tuple[int, slice]:
+    def bind(
+        self, call: Call, name: str, length: int, bias_rows: int = 0, skipped: range = range(0)
+    ) -> tuple[int, slice]:
         """Show a graph `length` positions and the memory beyond. Gives the slots' count, and theirs."""
         if max(length, bias_rows) > self._capacity:
             raise ValueError(f"position {length} is beyond the cache")
@@ -59,6 +61,7 @@ class SlotCache:
         if bias_rows:
             bias = np.zeros((1, 1, bias_rows, slots), np.float16)
             bias[..., :silent], bias[..., used:] = self._bias, _HIDDEN
+            bias[..., silent + skipped.start : silent + skipped.stop] = _HIDDEN
             call.give(f"{name}.bias", bias)
         return slots, slice(silent, used)
 

@@ -104,7 +104,7 @@ class FusedEngine:
         for at, (request, rows, own) in enumerate(zip(requests, sizes, _spans(sizes), strict=True)):
             stop = request.position + rows
             request.text.bind(call, f"text{at}", stop)
-            slots, heard = request.audio.bind(call, f"audio{at}", request.frames, bias_rows=rows)
+            slots, heard = request.audio.bind(call, f"audio{at}", request.frames, rows, request.skipped)
             attention = call.want(f"attention{at}", rows, slots)
             attentions.append(attention[-request.scored_rows :, heard])
             tokens = arrays["tokens"].take(request.tokens, axis=0)

@@ -7,6 +7,7 @@ import numpy as np
 
 from ced.evaluation.metrics.bootstrap import median_interval, ratio_interval
 from ced.evaluation.metrics.scoring import ClipScore
+from ced.evaluation.metrics.writing import has_both_cases, has_punctuation
 from ced.text.languages import language_code
 
 Figures = dict[str, Any]
@@ -27,22 +28,42 @@ def accuracy(scores: Sequence[ClipScore]) -> Figures:
         "substitutions": sum(score.count("substitute") for score in scores),
         "deletions": sum(score.count("delete") for score in scores),
         "insertions": sum(score.count("insert") for score in scores),
+        "runaway_clips": sum(score.ran_away for score in scores),
+        "blank_clips": sum(bool(score.reference) and not _words_said(score) for score in scores),
     }
 
 
-def against_baseline(pairs: Sequence[tuple[ClipScore, ClipScore]]) -> Figures:
-    """From a system's and the baseline's score on each clip that both have."""
+def writing(scores: Sequence[ClipScore]) -> Figures:
+    """A reference that is all in one case, or has no marks, says nothing of them."""
+    marks = [
+        (wanted.mark, written.mark)
+        for score in scores
+        if has_punctuation(score.clip.text or "")
+        for wanted, written in score.styles
+    ]
+    capitals = [
+        (wanted.is_capital, written.is_capital)
+        for score in scores
+        if has_both_cases(score.clip.text or "")
+        for wanted, written in score.styles
+        if wanted.is_capital is not None
+    ]
+    return {"punctuation_f1": _f1(marks), "capitals_f1": _f1(capitals)}
+
+
+def compare(pairs: Sequence[tuple[ClipScore, ClipScore]]) -> Figures:
+    """From a system's and another's score on each clip that both have."""
     errors = [score.errors for score, _ in pairs]
-    baseline = [score.errors for _, score in pairs]
+    others = [score.errors for _, score in pairs]
     lengths = [len(score.reference) for score, _ in pairs]
     if not any(lengths):
         return {}
-    extra = [own - other for own, other in zip(errors, baseline, strict=True)]
+    extra = [own - other for own, other in zip(errors, others, strict=True)]
     return {
         "wer_difference": sum(extra) / sum(lengths),
         "wer_difference_ci95": ratio_interval(extra, lengths),
-        "wer_ratio": _share(sum(errors), sum(baseline)),
-        "wer_ratio_ci95": ratio_interval(errors, baseline),
+        "wer_ratio": _share(sum(errors), sum(others)),
+        "wer_ratio_ci95": ratio_interval(errors, others),
     }
 
 
@@ -99,6 +120,12 @@ def language_detection(scores: Sequence[ClipScore]) -> Figures:
         return {}
     right = sum(score.spoken_language == language_code(score.clip.language) for score in asked)
     return {"language_clips": len(asked), "language_accuracy": right / len(asked)}
+
+
+def _f1(pairs: Sequence[tuple[object, object]]) -> float | None:
+    """Of what was wanted and what was found. A false value is the absence of a thing."""
+    right = sum(bool(wanted) and wanted == found for wanted, found in pairs)
+    return _share(2 * right, sum(bool(wanted) + bool(found) for wanted, found in pairs))
 
 
 def _words_said(score: ClipScore) -> int:

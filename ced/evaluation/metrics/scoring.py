@@ -8,10 +8,12 @@ from itertools import accumulate
 from ced.data.clips import Clip, TimedWord
 from ced.evaluation.metrics.latency import Emission, Moment, follow, length_adaptive_average_lagging
 from ced.evaluation.metrics.text import Edit, Rules, align, choose_rules, matches, normalise, tokenise
+from ced.evaluation.metrics.writing import Style, paired_styles
 from ced.evaluation.run.traces import Trace
 
 # The end of a clip flushes its last words early, which would flatter every system.
 END_MARGIN_SECONDS = 1.5
+_RUNAWAY_FACTOR, _RUNAWAY_SPARE = 1.5, 5
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,16 @@ class ClipScore:
     @property
     def errors(self) -> int:
         return self.count("substitute") + self.count("delete") + self.count("insert")
+
+    @property
+    def ran_away(self) -> bool:
+        return len(self.emission.tokens) > _RUNAWAY_FACTOR * len(self.reference) + _RUNAWAY_SPARE
+
+    @property
+    def styles(self) -> list[tuple[Style, Style]]:
+        """The reference's and the system's."""
+        text, said = self.clip.text or "", self.emission
+        return paired_styles(text, tokenise(text, self.rules), said.text, said.tokens, self.edits)
 
     def delays(self, of: str, clock: str) -> list[float]:
         """Seconds from each counted right word's end until it was `shown` or `committed`, by either clock."""

@@ -38,6 +38,7 @@ def _cer_of_a_mixture(figures: Figures) -> str:
     return _cell("cer", form=".2f", scale=100)(figures) if figures.get("unit") == "mixed" else ""
 
 
+_DIFFERENCE = _cell("wer_difference", form="+.2f", scale=100, interval="wer_difference_ci95")
 WER: Column = ("WER %", _cell("wer", form=".2f", scale=100, interval="wer_ci95"))
 RATIO: Column = ("Ratio to offline", _cell("wer_ratio", form=".2f", interval="wer_ratio_ci95"))
 COMMIT: Column = ("Commit p50 / p90, ms", _ranks("latency", 50, 90))
@@ -49,11 +50,12 @@ ERRORS: list[Column] = [
     ("Reference length", _cell("reference_length")),
     ("Sub / Del / Ins", _cell("substitutions", "deletions", "insertions")),
     ("CER %", _cer_of_a_mixture),
-    (
-        "Points above offline",
-        _cell("wer_difference", form="+.2f", scale=100, interval="wer_difference_ci95"),
-    ),
+    ("Points above offline", _DIFFERENCE),
+    ("Runaway / blank clips", _cell("runaway_clips", "blank_clips")),
+    ("Punctuation F1 %", _cell("punctuation_f1", form=".1f", scale=100)),
+    ("Capitals F1 %", _cell("capitals_f1", form=".1f", scale=100)),
 ]
+PAIRED: list[Column] = [("Points above it", _DIFFERENCE), ("Ratio", RATIO[1])]
 LATENCY: list[Column] = [
     ("Commit p50 / p90 / p99", _ranks("latency", 50, 90, 99)),
     ("First display p50 / p90 / p99", _ranks("first_display", 50, 90, 99)),
@@ -75,9 +77,11 @@ COMPUTE: list[Column] = [
 def build_tables(results: Figures) -> list[Table]:
     systems = results["systems"]
     pooled = [([system["name"]], system) for system in systems]
+    pairs = [([pair["system"], pair["against"]], pair) for pair in results.get("comparisons", ())]
     tables = [
         _table("Accuracy and latency, with 95% intervals", ["System"], pooled, SUMMARY),
         _table("Errors", ["System"], pooled, ERRORS),
+        _table("Paired differences, with 95% intervals", ["System", "Against"], pairs, PAIRED),
         _table("Latency without compute time, ms", ["System"], pooled, LATENCY),
         _table("Latency with compute time, ms, and cost", ["System"], pooled, COMPUTE),
     ]

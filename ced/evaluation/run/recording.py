@@ -36,9 +36,14 @@ class Recorder:
     def __init__(self, job: Job) -> None:
         self.job = job
         self.offline = job.systems[0].offline
-        name, adapter, precision = job.weights
+        name, adapter, precision, reviser = job.weights
         self.model = ced.load(
-            name, device=job.device, adapter=adapter, precision=precision, threads=job.threads
+            name,
+            device=job.device,
+            adapter=adapter,
+            precision=precision,
+            threads=job.threads,
+            reviser=reviser,
         )
         self._choose_language = self.model.recogniser.tokenizer.choose_language
         self._choose_language(job.conditions.language)  # fails the run, not each clip
@@ -65,6 +70,7 @@ class Recorder:
         for system in self.job.systems:
             arguments = {**system.arguments, "sample_rate": rate, "language": language}
             identity = {**self.describe_model(), "audio": audio, "settings": self._settings(arguments)}
+            identity["reviser"] = self.job.weights.reviser
             del identity["adapter"]  # the fingerprint knows it by content
             outcome: Outcome | None = self.job.cache.get(identity)
             if outcome is None:

@@ -18,6 +18,7 @@ from ced.evaluation.run.conditions import Conditions
 from ced.evaluation.run.recording import Job, Recorder
 from ced.evaluation.run.systems import System, Weights
 from ced.evaluation.run.traces import Outcome
+from ced.support.notices import show_warnings_plainly
 
 
 @dataclass
@@ -73,6 +74,7 @@ _job: Job
 def _start_worker(job: Job) -> None:
     global _job
     _job = job
+    show_warnings_plainly()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent hears Ctrl-C, and ends its workers
     threading.Thread(target=_end_with_parent, daemon=True).start()
 

@@ -22,6 +22,7 @@ class Weights(NamedTuple):
     model: str
     adapter: str | None
     precision: str | None
+    reviser: str | None = None
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,7 @@ class Sweep:
     chunks_ms: Sequence[int] = ()
     look_aheads_ms: Sequence[int] = ()
     fixed: Mapping[str, Any] = field(default_factory=dict)  # the other keywords of `Model.stream`
+    reviser: str | None = None
 
     def streaming_systems(self) -> list[System]:
         for precision in self.precisions:
@@ -90,13 +92,14 @@ class Sweep:
         series = _join([part for index, part in enumerate(parts) if index != along])
         if along in (4, 5):
             series += ", by chunk (ms)" if along == 4 else ", by look-ahead (ms)"
+        adapter, precision = (None if value == DEFAULT else value for value in (adapter, precision))
         return System(
             name=_join(parts),
             offline=False,
             model=model,
             series=f"ced {series}",
             point="" if along is None else str(values[along]),
-            weights=Weights(model, *(None if value == DEFAULT else value for value in (adapter, precision))),
+            weights=Weights(model, adapter, precision, self.reviser),
             arguments=arguments,
             description=_describe(settings),
         )

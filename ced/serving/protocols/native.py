@@ -45,7 +45,7 @@ async def _info(service: Service, request: Request) -> JSONResponse:
     }
     # This needs no key, and the operator's free text, such as a prompt, may hold names.
     hidden = {name: setting.default for name, setting in SETTINGS.items() if setting.max_characters}
-    settings = _settings(service.default_settings) | hidden
+    settings = _settings(service.default_settings) | hidden | {"revise": False}
     about = {"version": __version__, "needs_key": bool(service.config.api_keys), **_about(service)}
     return JSONResponse({**about, "settings": settings, "presets": presets})
 

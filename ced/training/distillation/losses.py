@@ -44,10 +44,7 @@ def distil(
     network, memory = student.network, student.silence.encoder
     examples = [targets.example for targets in batch]
     mels = [torch.from_numpy(segment_mel(example.samples, network.dimensions.mels)) for example in examples]
-    plans = [
-        encoder_mask(len(targets.states), targets.example.chunk, targets.example.look_ahead, memory)
-        for targets in batch
-    ]
+    plans = [encoder_mask(targets.example.steps(len(targets.states)), memory) for targets in batch]
     states = encode_masked(network, memory, mels, plans)
     rows = [plan_rows(targets, tokenizer, random) for targets in batch]
     hidden = _decode(student, states, rows)

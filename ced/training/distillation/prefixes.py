@@ -36,7 +36,8 @@ class DecoderRows:
 
 
 def plan_rows(teacher: TeacherTargets, tokenizer: Tokenizer, random: np.random.Generator) -> DecoderRows:
-    total, chunk, count = len(teacher.states), teacher.example.chunk, len(teacher.tokens)
+    total, count = len(teacher.states), len(teacher.tokens)
+    commits = np.array([commit for commit, _ in teacher.example.steps(total)])
     sequence = teacher.prefix + teacher.tokens
     first = len(teacher.prefix) - 1  # the row that predicts the first text token
     words = [piece for piece in split_pieces(tokenizer, teacher.tokens) if piece.is_word]
@@ -49,7 +50,7 @@ def plan_rows(teacher: TeacherTargets, tokenizer: Tokenizer, random: np.random.G
     for word in reversed(words):
         onset, end = teacher.spans[word.stop - 1]
         needed[: word.stop] = max(end + margin, onset + 2)
-    seen = np.minimum((needed // chunk + 1) * chunk, total)
+    seen = np.append(commits, total)[commits.searchsorted(needed, "right")]
     frames = [int(seen[max(row - first, 0)]) for row in range(len(sequence))]
     positions = list(range(len(sequence)))
     forks = [0] * len(sequence)  # a row sees the trunk before its fork, and its own group's earlier rows
@@ -57,7 +58,7 @@ def plan_rows(teacher: TeacherTargets, tokenizer: Tokenizer, random: np.random.G
     branch, targets, waits = [], [], []
     onsets = {word.start: int(teacher.spans[word.start, 0]) for word in words}
 
-    edges = np.arange(chunk, total, chunk) if words else np.zeros(0, int)
+    edges = commits[:-1] if words else np.zeros(0, int)
     wanted = min(len(edges), round(total / FRAMES_PER_SECOND * _BRANCHES_PER_SECOND))
     for group, edge in enumerate(random.choice(edges, wanted, replace=False), start=1):
         unheard = next((word.start for word in words if teacher.spans[word.start, 0] >= edge), count)

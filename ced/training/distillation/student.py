@@ -27,7 +27,7 @@ class LoraLinear(nn.Module):
 
 
 class Student(nn.Module):
-    def __init__(self, stock: Network, full_silence: Silence, rank: int, int8: bool) -> None:
+    def __init__(self, stock: Network, silence: Silence, rank: int, int8: bool) -> None:
         super().__init__()
         self.network = stock
         for side, side_rank in ((stock.encoder, rank), (stock.decoder, max(rank // _DECODER_RANK_SHARE, 1))):
@@ -36,15 +36,28 @@ class Student(nn.Module):
                     side.blocks.set_submodule(name, LoraLinear(layer, side_rank, int8))
         if int8:
             stock.decoder.add_module("audio_key_value", FrozenInt8(stock.decoder.audio_key_value))
-        short = full_silence.shortened(ENCODER_STRIDE, DECODER_STRIDE)
-        self.encoder_silence = nn.Parameter(short.encoder.keys_values.clone())
-        self.decoder_silence = nn.Parameter(short.decoder.keys_values.clone())
+        self.encoder_silence = nn.Parameter(silence.encoder.keys_values.clone())
+        self.decoder_silence = nn.Parameter(silence.decoder.keys_values.clone())
 
     @property
     def silence(self) -> Silence:
         return Silence(
             Memory(self.encoder_silence, ENCODER_STRIDE), Memory(self.decoder_silence, DECODER_STRIDE)
         )
+
+    @torch.no_grad()
+    def start_from(self, adapter: Adapter) -> None:
+        """Raises `ValueError` if its shapes are not these."""
+        own = self.adapter("", "")
+        pairs = [(self.encoder_silence, adapter.silence.encoder.keys_values)]
+        pairs.append((self.decoder_silence, adapter.silence.decoder.keys_values))
+        for name in own.lora.keys() & adapter.lora.keys():
+            layer = self.network.get_submodule(name)
+            pairs += zip(map(layer.get_parameter, ("up", "down")), adapter.lora[name], strict=True)
+        if own.lora.keys() != adapter.lora.keys() or any(mine.shape != given.shape for mine, given in pairs):
+            raise ValueError("the adapter has other shapes")
+        for mine, given in pairs:
+            mine.copy_(given)
 
     def set_strength(self, strength: float) -> None:
         """Scale the encoder's changes. The decoder's stay whole, since it needs them to wait."""

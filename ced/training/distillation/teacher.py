@@ -1,7 +1,8 @@
-"""The teacher: the stock checkpoint, hearing each example whole. Its own greedy text replaces transcripts."""
+"""The teacher: the stock checkpoint, hearing each example whole. A transcript corrects its greedy text."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -18,11 +19,13 @@ from ced.decoding.timing import token_spans
 from ced.engine.batching import Passes, run_all
 from ced.engine.protocol import ChunkRequest, Engine, States
 from ced.text.tokenizer import Tokenizer
+from ced.training.distillation.corrections import corrected
 from ced.training.examples import Example
 
 # More positions than these are a loop.
 _SPARE_POSITIONS = 10
 _MAX_TOKENS_PER_SECOND = 20
+_TRANSCRIPT_LOG_ODDS = 4  # what it adds to a token. A word that the teacher cannot hear stays unlikely
 
 
 @dataclass(frozen=True)
@@ -72,12 +75,26 @@ class Teacher:
                 example, hidden, [*prefix.start_tokens], tokens, tensor[0], tensor[1:], spans
             )
 
-        if example.has_speech:
-            rules = Rules(tokenizer, [keep, NoSymbols(tokenizer), TextOnly(tokenizer.end_of_text)])
-            limit = min(_SPARE_POSITIONS + frames * _MAX_TOKENS_PER_SECOND // FRAMES_PER_SECOND, positions)
-            found = yield from greedy(rules, prefix, AudioContext.whole(frames), limit - len(prefix))
-            if found.ending.token == tokenizer.end_of_text:
-                return targets(
-                    found.tokens, rows, token_spans(np.stack([row.attention for row in found.rows]))[:-1]
-                )
-        return targets([], [start], np.zeros((0, 2), np.int64))
+        if not example.has_speech:
+            return targets([], [start], np.zeros((0, 2), np.int64))
+        heard, end = AudioContext.whole(frames), tokenizer.end_of_text
+        limit = min(_SPARE_POSITIONS + frames * _MAX_TOKENS_PER_SECOND // FRAMES_PER_SECOND, positions)
+        limit -= len(prefix)
+        rules = Rules(tokenizer, [keep, NoSymbols(tokenizer), TextOnly(end)])
+        found = yield from greedy(rules, prefix, heard, limit)
+        if found.ending.token != end:
+            return targets([], [start], np.zeros((0, 2), np.int64))
+        own = tokenizer.decode(found.tokens)
+        if (better := corrected(own, example.text)) != own and len(said := tokenizer.encode(better)) < limit:
+            rows.clear()
+            rules = Rules(tokenizer, [partial(_follow, [*said, end], rows)])
+            found = yield from greedy(rules, prefix, heard, limit, said)
+        return targets(found.tokens, rows, token_spans(np.stack([row.attention for row in found.rows]))[:-1])
+
+
+def _follow(tokens: Sequence[int], rows: list[Logits], logits: Logits, row: Row) -> None:
+    """A filter that leaves no choice but `tokens`, and adds each row's target to `rows`."""
+    token = tokens[len(row.tokens)]
+    rows.append(logits.copy())
+    rows[-1][token] += _TRANSCRIPT_LOG_ODDS * (logits.argmax() != token)
+    logits[token] = logits.max() + 1

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,11 +16,12 @@ from ced.engine.protocol import Engine
 from ced.training.config import TrainingConfig, TrainingError
 from ced.training.distillation.losses import Losses, distil
 from ced.training.distillation.optimiser import Muon
-from ced.training.distillation.student import Student
+from ced.training.distillation.student import DECODER_STRIDE, ENCODER_STRIDE, Student
 from ced.training.distillation.teacher import Teacher, TeacherTargets
 from ced.training.team import Team
+from ced.whisper.adapter import Adapter
 from ced.whisper.checkpoint import Checkpoint
-from ced.whisper.silence import encode_silence
+from ced.whisper.shortening import short_silence
 from ced.whisper.vocabulary import load_tokenizer
 from ced.whisper.weights import fingerprint
 
@@ -37,10 +39,10 @@ class Trainer:
         stock = checkpoint.load_network()
         self.fingerprint = fingerprint(stock)
         self.fingerprint_bf16 = fingerprint(stock, torch.bfloat16)
-        silence = encode_silence(stock.to(team.device))
+        silence = short_silence(stock.to(team.device), ENCODER_STRIDE, DECODER_STRIDE)
         on_cpu = team.device.type == "cpu"
         self._bfloat16 = team.device.type == "cuda"
-        heads, teachers_silence = checkpoint.alignment_heads(), silence.shortened(*_TEACHERS_STRIDES)
+        heads, teachers_silence = checkpoint.alignment_heads(), short_silence(stock, *_TEACHERS_STRIDES)
         if on_cpu:
             hardware = Hardware.choose("cpu", "int8", torch.get_num_threads())
             build = partial(build_bundle, stock, heads, teachers_silence)
@@ -53,12 +55,27 @@ class Trainer:
 
         torch.manual_seed(config.seed)
         self.student = Student(checkpoint.load_network(), silence, config.rank, int8=on_cpu).to(team.device)
+        if config.init:
+            self._start_from(config.init)
         self._parameters = self.student.trainable()
         self._peak_rates = (config.learning_rate, _SILENCE_LEARNING_RATE)
         self._optimisers = (
             Muon([parameter for parameter in self._parameters.values() if parameter.ndim == 2], 0.0),
             torch.optim.Adam([self.student.encoder_silence, self.student.decoder_silence], 0.0),
         )
+
+    def _start_from(self, path: Path) -> None:
+        adapter = Adapter.read(path)
+        if not {self.fingerprint, self.fingerprint_bf16} & {
+            adapter.checkpoint_fingerprint,
+            adapter.checkpoint_fingerprint_bf16,
+        }:
+            raise TrainingError(f"{path} was trained for '{adapter.checkpoint_name}', not for these weights")
+        try:
+            self.student.start_from(adapter)
+        except ValueError:
+            rank = max((len(down) for _, down in adapter.lora.values()), default=0)
+            raise TrainingError(f"{path} has other shapes than this run: its --rank was {rank}") from None
 
     def learn(
         self, batch: Sequence[TeacherTargets], step: int, progress: float, random: np.random.Generator

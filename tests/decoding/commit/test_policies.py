@@ -1,4 +1,4 @@
-"""How many words each policy trusts."""
+"""How many words a commit head trusts."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,6 @@ from scripted import candidate, heard
 
 from ced.decoding.commit.features import commit_features
 from ced.decoding.commit.head import CommitHead
-from ced.decoding.commit.margins import MarginRule
 
 
 def constant_head(survival):
@@ -17,30 +16,14 @@ def constant_head(survival):
     )
 
 
-def test_margins_hold_a_doubtful_word_longer_and_all_that_follow_it():
-    rule, doubtful = MarginRule(), candidate(175, probability=0.3)
-    assert len(rule.settle([candidate(175), candidate(180), candidate(198)], heard(), 0.03, final=False)) == 2
-    assert rule.settle([doubtful, candidate(180)], heard(), 0.03, final=False) == []
-    assert rule.settle([doubtful, candidate(199)], heard(), 0.03, final=True) == [0.3, 0.99]
+def test_the_general_head_holds_a_word_that_is_doubtful_or_at_the_edge():
+    def survival(word):
+        return CommitHead.general().survival(commit_features(word, heard()))
 
-
-@pytest.mark.parametrize(
-    ("probability", "continuing", "risk", "margin"),
-    [
-        *[(0.81, 0, 0.03, 18), (0.8, 0, 0.03, 30), (0.51, 0, 0.03, 30), (0.5, 0, 0.03, 45), (0, 0, 0.03, 45)],
-        (0.99, 0.3, 0.03, 30),
-        (0.99, 0, 0.008, 26),
-    ],
-)
-def test_a_word_must_lie_further_behind_the_edge_than_its_margin(probability, continuing, risk, margin):
-    for behind_edge, count in ((margin, 0), (margin + 1, 1)):
-        word = candidate(200 - behind_edge, probability, continuing=continuing)
-        assert len(MarginRule().settle([word], heard(200), risk, final=False)) == count
-
-
-@pytest.mark.parametrize(("frames", "count"), [(31, 0), (32, 1)])
-def test_margins_trust_nothing_at_the_start_of_a_segment(frames, count):
-    assert len(MarginRule().settle([candidate(8)], heard(frames), 0.03, final=False)) == count
+    settled = survival(candidate(160, words_after=2))
+    assert settled > 0.98
+    assert survival(candidate(160, probability=0.3, words_after=2)) < settled
+    assert survival(candidate(199, continuing=0.6)) < settled
 
 
 def test_the_head_commits_within_the_risk_which_grows_with_the_words_held_back():

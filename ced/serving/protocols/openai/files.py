@@ -21,6 +21,7 @@ from ced.serving.protocols.openai import replies, upload
 from ced.serving.protocols.openai.errors import RequestError, error_body, unsupported
 from ced.serving.service import Service
 from ced.serving.sessions.session import Session
+from ced.text.revisions import apply_revisions
 
 
 def routes(service: Service) -> list[BaseRoute]:
@@ -67,6 +68,8 @@ class _Transcriptions:
         with self._service.reporting():
             fields, reader = await self._receive(request, held)
         settings = {"sample_rate": reader.sample_rate, **fields.stream_settings()}
+        if fields.stream:  # its deltas cannot be taken back
+            settings["revise"] = False
         session = self._service.open("openai_files", encoding="f32le", background=True, **settings)
         held.push_async_callback(_finish, session, asyncio.create_task(upload.feed(reader, session)))
         held.callback(asyncio.create_task(_close_when_gone(request, session)).cancel)
@@ -76,7 +79,7 @@ class _Transcriptions:
                 frames, media_type="text/event-stream", headers={"Cache-Control": "no-cache"}
             )
         events = [item async for item in session.events() if isinstance(item, replies.KEPT_EVENTS)]
-        return await asyncio.to_thread(replies.whole_reply, events, fields)
+        return await asyncio.to_thread(replies.whole_reply, list(apply_revisions(events)), fields)
 
     async def _receive(self, request: Request, held: AsyncExitStack) -> tuple[upload.Fields, AudioReader]:
         limits = self._service.limits

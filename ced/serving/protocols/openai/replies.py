@@ -10,14 +10,14 @@ from typing import Any
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 
 from ced.client.faults import ServingError
-from ced.events import Commit, Done, Event, Segment, Word
+from ced.events import Commit, Done, Event, Revision, Segment, Word
 from ced.serving.protocols.openai.errors import error_body
 from ced.serving.protocols.openai.upload import Fields
 from ced.text.formats import render
 from ced.text.languages import language_name
 from ced.text.transcript import Transcript
 
-KEPT_EVENTS = (Commit, Segment, Done)
+KEPT_EVENTS = (Commit, Segment, Revision, Done)
 
 
 def whole_reply(events: Sequence[Event], fields: Fields) -> Response:

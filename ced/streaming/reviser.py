@@ -1,0 +1,136 @@
+"""A stream's third stage: it gathers audio and commits into stretches, and revises each one."""
+
+from collections import deque
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+from ced.audio.units import FRAMES_PER_SECOND
+from ced.decoding import cuts
+from ced.decoding.revision import Passage, SecondPass
+from ced.events import MAX_DONE_CHARACTERS, Commit, Done, Event, Revision
+from ced.streaming.segmenter import KEPT_PAUSE_SECONDS
+from ced.streaming.steps import Chunk, Step
+from ced.streaming.writer import timed_words
+from ced.text.scripts import spaced_after
+from ced.text.transcript import spelled_words
+
+_LONGEST_FRAMES = 22 * FRAMES_PER_SECOND  # with its context and a step more, it fits Whisper's 30 s
+MAX_WAITING_SECONDS = 60  # of speech. Beyond this, live decoding waits for the second pass
+
+
+@dataclass(frozen=True)
+class _Stretch:
+    audio: Passage
+    start: float  # of the audio, in the stream
+    commits: list[Commit]
+    audio_time: float
+
+    @property
+    def end(self) -> float:
+        return self.start + self.audio.frames / FRAMES_PER_SECOND
+
+
+class Reviser:
+    """The decoder stage calls `observe`, while another thread may be in `revise`."""
+
+    def __init__(self, second_pass: SecondPass, prompt: str) -> None:
+        self._second_pass, self._prompt = second_pass, prompt
+        self._open = _Stretch(Passage.empty(), 0.0, [], 0.0)
+        self.waiting: deque[_Stretch | Done] = deque()
+        self._context = Passage.empty()
+        self._context_language: str | None = None
+        self._revised_until = self._last_end = 0.0  # of the last stretch's audio, and of its words
+        self._text = ""
+
+    @property
+    def is_full(self) -> bool:
+        frames = sum(each.audio.frames for each in list(self.waiting) if isinstance(each, _Stretch))
+        return frames > MAX_WAITING_SECONDS * FRAMES_PER_SECOND
+
+    def observe(self, step: Step, events: list[Event]) -> list[Event]:
+        """The events that need not wait for a revision: all but `Done`."""
+        if events and isinstance(events[-1], Done):
+            self.waiting.append(events[-1])
+            return events[:-1]
+        if not isinstance(step, Chunk) or step.fresh is None:
+            return events
+        stretch = self._open
+        self._open = _Stretch(
+            stretch.audio + step.fresh,
+            step.origin_seconds if step.opens else stretch.start,
+            stretch.commits + [event for event in events if isinstance(event, Commit)],
+            step.audio_time,
+        )
+        if step.closes not in (None, "length"):
+            self._close(len(self._open.commits), self._open.audio.frames)
+        elif self._open.audio.frames >= _LONGEST_FRAMES:
+            self._close(*_best_cut(self._open))
+        return events
+
+    def _close(self, commits: int, frames: int) -> None:
+        stretch = self._open
+        closed = replace(stretch, audio=stretch.audio.audio(0, frames), commits=stretch.commits[:commits])
+        if any(commit.words for commit in closed.commits):
+            self.waiting.append(closed)
+        self._open = _Stretch(stretch.audio.audio(frames), closed.end, stretch.commits[commits:], 0.0)
+
+    def revise(self) -> list[Event]:
+        """The event for the oldest of `waiting`."""
+        oldest = self.waiting[0]
+        event = replace(oldest, revised_text=self._text) if isinstance(oldest, Done) else self._revise(oldest)
+        self.waiting.popleft()
+        return [event]
+
+    def _revise(self, stretch: _Stretch) -> Revision:
+        live_text, live_words = "".join(each.text for each in stretch.commits), spelled_words(stretch.commits)
+        language = next(commit.language for commit in reversed(stretch.commits) if commit.words)
+        is_stale = (
+            stretch.start - self._revised_until > KEPT_PAUSE_SECONDS or language != self._context_language
+        )
+        context = Passage.empty() if is_stale else self._context
+        passage = context + stretch.audio
+        pieces = None
+        if language and language in self._second_pass.tokenizer.languages:
+            pieces = self._second_pass.read(
+                passage, context.frames, language, self._prompt, spaced_after("a", live_text)
+            )
+
+        def seconds(frame: int) -> float:
+            at = stretch.start + max(frame - context.frames, 0) / FRAMES_PER_SECOND
+            return min(round(at, 3), stretch.audio_time)
+
+        text, words = live_text, live_words
+        self._context = Passage.empty()
+        if pieces and (revised := timed_words(pieces, seconds, 0.0)):
+            text = "".join(piece.text for piece in pieces)
+            words = spelled_words([Commit(text, revised, 0.0)])
+            self._context = _ending(replace(passage, pieces=[*context.pieces, *pieces]))
+        self._context_language, self._revised_until = language, stretch.end
+        text = spaced_after(self._text, text)
+        self._text = (self._text + text)[-MAX_DONE_CHARACTERS:]
+        start = max(min(live_words[0].start, words[0].start), self._last_end)
+        self._last_end = max(live_words[-1].end, words[-1].end)
+        return Revision(text, words, start, self._last_end, stretch.audio_time, language)
+
+
+def _best_cut(stretch: _Stretch) -> tuple[int, int]:
+    """A count of commits and of frames: the longest gap between two commits, in the stretch's second half."""
+    middle = (stretch.start + stretch.end) / 2
+    worded = [(index, commit.words) for index, commit in enumerate(stretch.commits) if commit.words]
+    gaps = [
+        (after[0].start - before[-1].end, before[-1].end, index)
+        for (_, before), (index, after) in pairwise(worded)
+        if middle <= before[-1].end < after[0].end
+    ]
+    if gaps:
+        length, start, commits = max(gaps)
+        seconds = start + length / 2
+    else:
+        commits, seconds = len(stretch.commits), max([middle, *(words[-1].end for _, words in worded)])
+    return commits, round((seconds - stretch.start) * FRAMES_PER_SECOND)
+
+
+def _ending(passage: Passage) -> Passage:
+    """Its last few words, with their audio."""
+    start, pieces = cuts.carry_over(passage.pieces, [], passage.frames)
+    return replace(passage.audio(start), pieces=pieces) if pieces else Passage.empty()

@@ -1,0 +1,66 @@
+"""A stream's events with each revision in place of the commits that it stands for."""
+
+from collections.abc import Iterable, Iterator
+
+from ced.events import MAX_DONE_CHARACTERS, Commit, Done, Event, Revision, Segment
+from ced.text.scripts import spaced_after
+
+
+class RevisionApplier:
+    """Commits and segments are held until a revision replaces them. Those that none covers stay."""
+
+    def __init__(self) -> None:
+        self._held: list[Commit | Segment] = []
+        self.text = ""  # the end of what has been released
+
+    @property
+    def held_text(self) -> str:
+        return "".join(event.text for event in self._held if isinstance(event, Commit))
+
+    def feed(self, event: Event) -> list[Event]:
+        """A revision comes out as a commit and a segment."""
+        match event:
+            case Commit() | Segment():
+                self._held.append(event)
+                return []
+            case Revision():
+                return self._apply(event)
+            case Done():
+                return [*self.drain(), event]
+        return [event]
+
+    def drain(self) -> list[Event]:
+        held, self._held = self._held, []
+        return self._release(held)
+
+    def _apply(self, revision: Revision) -> list[Event]:
+        # A word's punctuation and its segment follow it, so the text is divided ahead of a word.
+        ends = [
+            (index, event.words[-1].end)
+            for index, event in enumerate(self._held)
+            if isinstance(event, Commit) and event.words
+        ]
+        stop = next((index for index, end in ends if end > revision.end), len(self._held))
+        first = next((index for index, end in ends if end >= revision.start), stop)
+        first = first if ends and first > ends[0][0] else 0
+        last = max((index for index, _ in ends if index < stop), default=0)
+        closing = next((each for each in self._held[last:stop] if isinstance(each, Segment)), None)
+        released = self._release(self._held[:first])
+        del self._held[:stop]
+        time, language = revision.audio_time, revision.language
+        commit = Commit(spaced_after(self.text, revision.text), revision.words, time, language)
+        reason = closing.reason if closing else "length"
+        segment = Segment(revision.text.strip(), revision.start, revision.end, language, reason, time)
+        return released + self._release([commit, segment])
+
+    def _release(self, events: list[Commit | Segment]) -> list[Event]:
+        added = "".join(event.text for event in events if isinstance(event, Commit))
+        self.text = (self.text + added)[-MAX_DONE_CHARACTERS:]
+        return list(events)
+
+
+def apply_revisions(events: Iterable[Event]) -> Iterator[Event]:
+    applier = RevisionApplier()
+    for event in events:
+        yield from applier.feed(event)
+    yield from applier.drain()

@@ -1,0 +1,51 @@
+"""The commit head for checkpoints that have none of their own, fitted on several that stream unadapted."""
+
+import argparse
+import json
+from pathlib import Path
+
+import torch
+
+import ced
+from ced.decoding.commit.head import GENERAL_HEAD, GENERAL_HEAD_VERSION
+from ced.training.calibration import fit_head, gather
+from ced.training.config import TrainingConfig
+from ced.training.data import load_data
+from ced.training.examples import ExampleSource
+
+MINUTES = {
+    "tiny": 8,
+    "base": 12,
+    "base.en": 8,
+    "small": 8,
+    "turbo": 4,
+}  # of audio. small.en is left to test on
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("speech", nargs="+", help="training manifests")
+    parser.add_argument("--noise", required=True, help="a manifest of noise and music")
+    parser.add_argument("--work", type=Path, required=True, help="keeps each checkpoint's guesses, to resume")
+    args = parser.parse_args()
+    args.work.mkdir(parents=True, exist_ok=True)
+    config = TrainingConfig(tuple(args.speech), args.work, noise=(args.noise,))
+    for seed, (name, minutes) in enumerate(MINUTES.items()):
+        if not (saved := args.work / f"{name}.pt").exists():
+            model = ced.load(name, adapter="none", threads=1)
+            data = load_data(config, model.languages)
+            source = ExampleSource(data.speech, data.noise)
+            torch.save(gather(model.recogniser, source, 60 * minutes, seed, lambda share: None), saved)
+    features, stood = map(
+        torch.cat, zip(*(torch.load(args.work / f"{name}.pt") for name in MINUTES), strict=True)
+    )
+    weights = {
+        name: tensor.double().round(decimals=5).tolist()
+        for name, tensor in fit_head(features, stood, 0).items()
+    }
+    GENERAL_HEAD.write_text(json.dumps({"version": GENERAL_HEAD_VERSION, "weights": weights}) + "\n")
+    print(f"Wrote {GENERAL_HEAD}, from {len(stood)} guesses of which {stood.mean():.0%} stood.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,64 @@
+"""Every word claims voiced audio of its own."""
+
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scripted import CAT, DOG, FRAMES, SAT, THE, TOKEN, TOKENIZER, heard, step
+
+from ced.decoding.claims import REACH_FRAMES, WORD_FRAMES, OutOfVoice
+
+WORDS = (THE, CAT, SAT, DOG)
+
+
+def taken(trail, audio, committed=(), probability=0.99):
+    """How many of `trail` pass. It and `committed` are (token, the frame where it is heard)."""
+    stop = OutOfVoice(TOKENIZER, [token for token, _ in committed], [at for _, at in committed], audio)
+    steps = [step(probability, peak, token) for token, peak in trail]
+    return next((at for at, each in enumerate(steps) if stop(each, steps[:at], audio)), len(steps))
+
+
+def test_fast_speech_passes():
+    trail = [(WORDS[index % 4], 5 * index) for index in range(38)]  # ten words a second
+    assert taken(trail, heard()) == len(trail)
+
+
+@given(
+    st.integers(0, 60),
+    st.lists(st.tuples(st.sampled_from(WORDS), st.integers(0, 70)), min_size=20, max_size=40),
+)
+def test_no_text_outruns_the_voice_however_it_is_split_into_commits(voiced, trail):
+    audio, committed = heard(voiced=voiced), []
+    for word in sorted(trail, key=lambda word: word[1]):
+        committed += [word] * taken([word], audio, committed)
+    assert len(committed) * WORD_FRAMES <= voiced
+
+
+def test_words_that_all_look_at_one_place_soon_stop():
+    assert taken([(token, 100) for token in WORDS] + [(TOKEN[" 8"], 100)], heard()) == 5
+    far_behind = 100 - 3 * REACH_FRAMES
+    assert taken([(DOG, far_behind)], heard(), committed=[(CAT, 100)]) == 0
+
+
+@pytest.mark.parametrize(("peak", "count"), [(108, 0), (109, 1)])
+def test_a_word_is_not_written_twice_from_one_place(peak, count):
+    assert taken([(TOKEN[" Cat"], peak)], heard(), committed=[(CAT, 100)]) == count
+
+
+def test_a_word_that_has_begun_is_finished_and_gets_its_full_stop():
+    trail = [(CAT, 2), (TOKEN["s"], 3), (TOKEN["."], 150), (DOG, 4)]
+    assert taken(trail, heard(voiced=4)) == 3
+
+
+def test_an_unlikely_word_past_the_last_voice_is_invented():
+    audio, committed = heard(voiced=60), [(CAT, 30)]
+    assert taken([(DOG, 90)], audio, committed, probability=0.4) == 0
+    assert taken([(DOG, 90)], audio, committed, probability=0.6) == 1
+    assert taken([(DOG, 55)], audio, committed, probability=0.4) == 1
+
+
+def test_the_voice_of_an_earlier_segment_cannot_be_claimed():
+    audio = heard(voiced=100)
+    assert taken([(CAT, FRAMES - 1)], audio) == 1
+    assert taken([(CAT, FRAMES - 1)], replace(audio, first_frame=100)) == 0

@@ -1,0 +1,52 @@
+"""What a stream keeps across a pause, and when it starts afresh."""
+
+import numpy as np
+import pytest
+from spoken import assert_contract, committed, only, silence, trimmed, word_errors
+
+from ced import Segment
+from ced.streaming.steps import Chunk
+from ced.streaming.transcriber import Transcriber
+from ced.training.examples import Example
+
+
+@pytest.fixture
+def chunks(monkeypatch):
+    seen, take = [], Transcriber.take
+
+    def record(transcriber, step, states):
+        seen.extend([step] * isinstance(step, Chunk))
+        return take(transcriber, step, states)
+
+    monkeypatch.setattr(Transcriber, "take", record)
+    return seen
+
+
+def two_turns(clips, pause):
+    first, second = (trimmed(clips[name].samples) for name in ("kitchen", "train"))
+    return np.concatenate([silence(0.6), first, silence(pause), second, silence(1)])
+
+
+@pytest.mark.parametrize(("pause", "is_kept"), [(1, True), (3.5, True), (5.5, False)])
+def test_a_short_pause_ends_a_segment_and_keeps_its_states(tiny, clips, chunks, pause, is_kept):
+    audio = two_turns(clips, pause)
+    events = list(tiny.events(audio, language="en"))
+    assert_contract(events, len(audio) / 16_000)
+    assert word_errors(f"{clips['kitchen'].text} {clips['train'].text}", committed(events)) <= 1
+    first, second = only(Segment, events)
+    assert second.start - first.end == pytest.approx(pause, abs=0.3)
+    closing = next(at for at, chunk in enumerate(chunks) if chunk.closes)
+    assert chunks[closing + 1].start == (chunks[closing].stop if is_kept else 0)
+
+
+def test_training_rehearses_the_steps_that_a_stream_takes(tiny, clips, chunks):
+    audio = two_turns(clips, 1.5)
+    list(tiny.events(audio, language="en", latency="low"))
+    pause, end = (chunk.stop for chunk in chunks if chunk.closes)
+    rehearsed = Example(
+        audio, "en", chunks[0].heard.chunk, chunks[0].heard.look_ahead, pauses=(pause,)
+    ).steps(end)
+    # A live stream learns late that a pause has begun, so a last look-ahead may reach past the segment's end.
+    ends = [pause, end]
+    live = [(chunk.heard.frames, chunk.stop) for chunk in chunks]
+    assert rehearsed == [step for step in live if step[0] in ends or step[1] < ends[step[0] > pause]]
