@@ -176,7 +176,7 @@ class SegmentDecoder:
         hypothesis = yield from greedy(rules, prefix, heard, limit, self._draft)
         self._is_prompted, self._cached, self._read_frames = prompted, (language, prompted), heard.frames
         own = self.committed[self._earlier_pieces :]
-        return Proposal(tokenizer, hypothesis, own, self.pending, heard.first_frame)
+        return Proposal(tokenizer, hypothesis, own, self.pending, heard.earliest_word_frame)
 
 
 def _before(frame: int) -> range:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+_DETECTOR_LAG_FRAMES = 6
+
 
 @dataclass(frozen=True)
 class AudioContext:
@@ -26,6 +28,13 @@ class AudioContext:
     def voiced_frames(self) -> int:
         """Of the segment."""
         return self.voiced_between(self.first_frame)
+
+    @property
+    def earliest_word_frame(self) -> int:
+        """After earlier segments, attention may rest on the silence that joins them to this one."""
+        voiced = np.flatnonzero(self.voiced[self.first_frame :])
+        silent = int(voiced[0]) - _DETECTOR_LAG_FRAMES if self.first_frame and len(voiced) else 0
+        return self.first_frame + max(silent, 0)
 
     def voiced_between(self, start: int, stop: int | None = None) -> int:
         return int(self.voiced[max(start, 0) : self.frames if stop is None else stop].sum())

@@ -1,13 +1,14 @@
 """A stream's third stage: it gathers audio and commits into stretches, and revises each one."""
 
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 from ced.audio.units import FRAMES_PER_SECOND
 from ced.decoding import cuts
 from ced.decoding.revision import Passage, SecondPass
-from ced.events import MAX_DONE_CHARACTERS, Commit, Done, Event, Revision
+from ced.events import MAX_DONE_CHARACTERS, Commit, Done, Event, Revision, Word
 from ced.streaming.segmenter import KEPT_PAUSE_SECONDS
 from ced.streaming.steps import Chunk, Step
 from ced.streaming.writer import timed_words
@@ -15,6 +16,7 @@ from ced.text.scripts import spaced_after
 from ced.text.transcript import spelled_words
 
 _LONGEST_FRAMES = 22 * FRAMES_PER_SECOND  # with its context and a step more, it fits Whisper's 30 s
+_SKIPPED_WORDS, _NEAR_SECONDS = 4, 0.3
 MAX_WAITING_SECONDS = 60  # of speech. Beyond this, live decoding waits for the second pass
 
 
@@ -101,7 +103,8 @@ class Reviser:
 
         text, words = live_text, live_words
         self._context = Passage.empty()
-        if pieces and (revised := timed_words(pieces, seconds, 0.0)):
+        revised = timed_words(pieces, seconds, 0.0) if pieces else ()
+        if pieces and revised and not _skips_speech(revised, live_words):
             text = "".join(piece.text for piece in pieces)
             words = spelled_words([Commit(text, revised, 0.0)])
             self._context = _ending(replace(passage, pieces=[*context.pieces, *pieces]))
@@ -111,6 +114,15 @@ class Reviser:
         start = max(min(live_words[0].start, words[0].start), self._last_end)
         self._last_end = max(live_words[-1].end, words[-1].end)
         return Revision(text, words, start, self._last_end, stretch.audio_time, language)
+
+
+def _skips_speech(revised: Sequence[Word], live: Sequence[Word]) -> bool:
+    """Hearing a stretch whole, Whisper may pass over a phrase, above all one that was said before."""
+
+    def is_missing(word: Word) -> bool:
+        return all(max(other.start - word.end, word.start - other.end) > _NEAR_SECONDS for other in revised)
+
+    return any(missing and len(list(run)) >= _SKIPPED_WORDS for missing, run in groupby(live, is_missing))
 
 
 def _best_cut(stretch: _Stretch) -> tuple[int, int]:

@@ -15,10 +15,8 @@ class TrainingConfig:
     data: tuple[str, ...]
     out: Path
     model: str = "base"
-    init: Path | None = None  # an adapter to start from
     dev: tuple[str, ...] = ()
     noise: tuple[str, ...] = ()
-    transcripts: bool = True  # they correct the teacher's text
     minutes: float = 60.0
     steps: int | None = None  # in place of `minutes`, for a run that does not depend on the machine's speed
     batch_seconds: float | None = None  # of audio, for each process
@@ -29,3 +27,5 @@ class TrainingConfig:
     calibration_minutes: float = 20.0  # of audio
     device: str | None = None
     threads: int | None = None
+    init: Path | None = None  # an adapter to start from
+    transcripts: bool = True  # they correct the teacher's text

@@ -18,8 +18,8 @@ DECLARATION = """\
 USE = """
 
 class StreamState(StreamState):
-    def __init__(self, recogniser, settings):
-        super().__init__(recogniser, settings)
+    def __init__(self, recogniser, settings, *rest):
+        super().__init__(recogniser, settings, *rest)
         print(f"\\n<stream {settings.trial_ms} {settings.trial}>", flush=True)
 """
 

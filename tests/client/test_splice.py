@@ -121,5 +121,5 @@ def test_a_revision_that_is_lost_with_its_connection_leaves_the_commits():
     words = (Word("four", 1.0, 1.4, 0.9),)
     later = [*closed(said("for")), Revision("four", words, 1.0, 1.4, 2.4), Done("for", 3.0, "four")]
     *_, revision, done = [each for event in later for each in splicer.take(event)]
-    assert (revision.text, revision.start, revision.words[0].end) == (" four", 11.0, 11.4)
+    assert (revision.text, revision.start, revision.words[0].end) == ("four", 11.0, 11.4)
     assert (done.text, done.revised_text) == ("won two for", "won two four")

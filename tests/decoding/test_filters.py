@@ -69,8 +69,9 @@ def test_the_text_may_end_before_silence_but_not_before_more_speech(frames, voic
     assert changes(NoEarlyEnd(END), END, row([(CAT, 100)], audio=heard(frames, voiced))) == expected
 
 
-def test_an_end_is_left_alone_with_no_text_or_when_it_is_not_the_best():
-    assert not changes(NoEarlyEnd(END), END, row([]))
+def test_an_end_is_left_alone_with_no_text_for_a_doubtful_voice_or_when_it_is_not_the_best():
+    assert not changes(NoEarlyEnd(END), END, row([], audio=replace(heard(200), voice_certainty=0.5)))
+    assert changes(NoEarlyEnd(END), END, row([]))
     assert not changes(NoEarlyEnd(END), SAT, row([(CAT, 100)]))
 
 
