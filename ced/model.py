@@ -72,10 +72,11 @@ class Model:
         self._checkpoint, self._hardware = checkpoint, hardware
         self.recogniser = Recogniser(loaded.engine, tokenizer, policy)
         self._second_pass = SecondPass(loaded.engine, tokenizer)
+        self.reviser_fingerprint: str | None = None
         if reviser:
-            self._second_pass = SecondPass(
-                load_live(reviser, "none", hardware).engine, load_tokenizer(reviser)
-            )
+            other = load_live(reviser, "none", hardware)
+            self._second_pass = SecondPass(other.engine, load_tokenizer(reviser))
+            self.reviser_fingerprint = other.fingerprint
         self.name, self.device, self.precision = name, hardware.device, hardware.precision
         self.languages, self.adapter_name = tokenizer.languages, loaded.adapter_name
         self.checkpoint_fingerprint, self.fingerprint = loaded.checkpoint_fingerprint, loaded.fingerprint

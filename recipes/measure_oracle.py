@@ -1,7 +1,7 @@
 """What is there to win from a better commit policy? Writes events for `ced eval --events`.
 
 `patient` commits each word 1.3 s behind the committed audio. `oracle` commits one as soon as it equals the
-patient stream's, which no real policy can know. `margin rule` is what runs without a commit head.
+patient stream's, which no real policy can know. `general head` is what runs without an adapter.
 
     python recipes/measure_oracle.py dev.jsonl --limit 40 --out runs/oracle
 """

@@ -103,7 +103,7 @@ def model_flags(threads: int | None = None) -> Flags:
 
 
 def recognition_flags(*, leave_out: tuple[str, ...] = (), remote: bool = False) -> Flags:
-    """Keywords of `Model.stream`. One that is not given is None, apart from a switch that is not `remote`."""
+    """Keywords of `Model.stream`. One that is not given is None, but for a local switch that is on."""
     return {
         name: _recognition_flag(setting, remote)
         for name, setting in SETTINGS.items()
@@ -111,10 +111,15 @@ def recognition_flags(*, leave_out: tuple[str, ...] = (), remote: bool = False) 
     }
 
 
+def revises(switch: bool | None, reviser: str | None) -> bool:
+    """Naming a reviser turns the second pass on, unless the switch was given."""
+    return bool(reviser) if switch is None else switch
+
+
 def _recognition_flag(setting: Setting, remote: bool) -> tuple[Any, Any]:
     flag, default = flag_of(setting.name), None
     if setting.kind is bool:
-        flag, default = f"{flag}/--no-{flag[2:]}", None if remote else setting.default
+        flag, default = f"{flag}/--no-{flag[2:]}", setting.default if setting.default and not remote else None
     declared = option(flag, _help(setting), "Recognition", setting.metavar)
     return Annotated[setting.kind | None, declared], default
 

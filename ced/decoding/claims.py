@@ -18,17 +18,19 @@ _LIKELY = 0.5
 _RECENT_TOKENS = 16
 _LATE_PEAK_FRAMES = 3
 _SAME_PLACE_FRAMES = 8  # no one says a word twice in this time
+_PEAK_TO_END_FRAMES = 4
 
 
 class OutOfVoice:
-    """A `Stop` at the first token with nothing to claim. The committed `tokens` were heard at `frames`."""
+    """A `Stop` at the first token with nothing to claim. The committed `tokens` ended at `frames`."""
 
     def __init__(
         self, tokenizer: Tokenizer, tokens: Sequence[int], frames: Sequence[int], heard: AudioContext
     ) -> None:
         self._tokenizer = tokenizer
         self._voiced: list[int] = np.append(0, heard.voiced.cumsum()).tolist()  # before each frame
-        self._written = list(zip(tokens, frames, strict=True))[-_RECENT_TOKENS:]
+        ends = list(zip(tokens, frames, strict=True))[-_RECENT_TOKENS:]
+        self._written = [(token, end - _PEAK_TO_END_FRAMES) for token, end in ends]
         claimed = 0.0
         for token, frame in zip(tokens, frames, strict=True):
             claimed = self._claim(claimed, self._need(token), frame)

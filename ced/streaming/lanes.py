@@ -55,6 +55,12 @@ class Lane:
     def live(self) -> bool:
         return not self.background and (self.paced or self.backlog_seconds <= LIVE_BACKLOG_SECONDS)
 
+    def needs_revision(self, now: float) -> bool:
+        """It can go no further without one: at once for a speaker, and else before it starves."""
+        is_held_up = self.background or self.stream.awaits_last_revisions
+        is_starved = now - self.served_at["decode"] > STARVED_SECONDS
+        return self.stream.awaits_revisions or (is_held_up and is_starved)
+
     def is_ready(self, stage: str) -> bool:
         if stage in self.running:
             return False
@@ -72,8 +78,7 @@ def choose_stage(lanes: list[Lane], threads: int, now: float) -> str:
     def urgency(stage: str) -> tuple[bool, bool, int]:
         ready = _ready(lanes, stage, threads)
         if stage == "revise":
-            is_urgent = any(lane.stream.awaits_revisions for lane in ready)
-            return bool(ready), is_urgent, 2
+            return bool(ready), any(lane.needs_revision(now) for lane in ready), 2
         is_urgent = any(lane.live or now - lane.served_at[stage] > STARVED_SECONDS for lane in ready)
         return bool(ready), is_urgent, stage == "decode"
 
@@ -91,7 +96,7 @@ def choose_batch(lanes: list[Lane], stage: str, threads: int, idle_threads: int,
     """Live streams go first and together. The others get the time that is left, and are never starved."""
     ready = _ready(lanes, stage, threads)
     if stage == "revise":
-        return sorted(ready, key=lambda lane: not lane.stream.awaits_revisions)[:1]
+        return sorted(ready, key=lambda lane: not lane.needs_revision(now))[:1]
     live = [lane for lane in ready if lane.live]
     behind = [lane for lane in ready if lane not in live]
     starved = [lane for lane in behind if now - lane.served_at[stage] > STARVED_SECONDS][:1]

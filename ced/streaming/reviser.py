@@ -43,6 +43,7 @@ class Reviser:
         self._context_language: str | None = None
         self._revised_until = self._last_end = 0.0  # of the last stretch's audio, and of its words
         self._text = ""
+        self.has_ended = False
 
     @property
     def is_full(self) -> bool:
@@ -53,6 +54,7 @@ class Reviser:
         """The events that need not wait for a revision: all but `Done`."""
         if events and isinstance(events[-1], Done):
             self.waiting.append(events[-1])
+            self.has_ended = True
             return events[:-1]
         if not isinstance(step, Chunk) or step.fresh is None:
             return events
@@ -63,6 +65,8 @@ class Reviser:
             stretch.commits + [event for event in events if isinstance(event, Commit)],
             step.audio_time,
         )
+        if change := _language_change(self._open):  # read in one language, the other would be translated
+            self._close(*change)
         if step.closes not in (None, "length"):
             self._close(len(self._open.commits), self._open.audio.frames)
         elif self._open.audio.frames >= _LONGEST_FRAMES:
@@ -74,7 +78,9 @@ class Reviser:
         closed = replace(stretch, audio=stretch.audio.audio(0, frames), commits=stretch.commits[:commits])
         if any(commit.words for commit in closed.commits):
             self.waiting.append(closed)
-        self._open = _Stretch(stretch.audio.audio(frames), closed.end, stretch.commits[commits:], 0.0)
+        self._open = replace(
+            stretch, audio=stretch.audio.audio(frames), start=closed.end, commits=stretch.commits[commits:]
+        )
 
     def revise(self) -> list[Event]:
         """The event for the oldest of `waiting`."""
@@ -123,6 +129,16 @@ def _skips_speech(revised: Sequence[Word], live: Sequence[Word]) -> bool:
         return all(max(other.start - word.end, word.start - other.end) > _NEAR_SECONDS for other in revised)
 
     return any(missing and len(list(run)) >= _SKIPPED_WORDS for missing, run in groupby(live, is_missing))
+
+
+def _language_change(stretch: _Stretch) -> tuple[int, int] | None:
+    """The count of commits and of frames before one."""
+    worded = [(index, commit) for index, commit in enumerate(stretch.commits) if commit.words]
+    for (_, before), (index, after) in pairwise(worded):
+        if before.language != after.language:
+            seconds = (before.words[-1].end + after.words[0].start) / 2
+            return index, max(round((seconds - stretch.start) * FRAMES_PER_SECOND), 1)
+    return None
 
 
 def _best_cut(stretch: _Stretch) -> tuple[int, int]:

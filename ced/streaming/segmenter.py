@@ -112,6 +112,8 @@ class Segmenter:
             self._open_if_due()
             self._announce_if_due()
             self._close("end" if item.ends_stream else "flush")
+            if self._buffer.speaking or not self._settings.vad:  # half a word misleads more than a past helps
+                self._forget_past()
             self.steps.append(End(self.audio_time) if item.ends_stream else Flushed(self.audio_time))
             return
         if isinstance(item, Configure):
@@ -155,12 +157,15 @@ class Segmenter:
         if due:
             is_stale = onset - self._free_from > _KEPT_PAUSE_SAMPLES
             if is_stale or self._past.frames > min(_CUT_FRAMES, self._safe_frames) - _LEAST_ROOM_FRAMES:
-                self._past, self._safe_frames = self._past.since(self._past.frames), self._first_safe_frames
+                self._forget_past()
             carried, first = opening_frames((onset - origin) // FRAME_SAMPLES, self._chunk), self._past.frames
             self._segment = _Segment(
                 origin, onset, self._past, StreamingMel(self._mels), first + _CUT_FRAMES, first, carried
             )
             self._is_announced = False
+
+    def _forget_past(self) -> None:
+        self._past, self._safe_frames = self._past.since(self._past.frames), self._first_safe_frames
 
     def _announce_if_due(self) -> None:
         """A faint word must open a segment, but a bark must not interrupt a voice agent."""

@@ -156,6 +156,10 @@ class StreamState:
     def awaits_revisions(self) -> bool:
         return bool(self._reviser and self._reviser.is_full)
 
+    @property
+    def awaits_last_revisions(self) -> bool:
+        return bool(self._reviser and self._reviser.has_ended)
+
     def revise(self) -> list[Event]:
         """The second pass over the oldest stretch. Its steps are too large to gain from a batch."""
         assert self._reviser

@@ -1,8 +1,8 @@
 """A stream's events with each revision in place of the commits that it stands for."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
-from ced.events import MAX_DONE_CHARACTERS, Commit, Done, Event, Revision, Segment
+from ced.events import MAX_DONE_CHARACTERS, Commit, Done, Event, Revision, Segment, Word
 from ced.text.scripts import spaced_after
 
 
@@ -35,15 +35,15 @@ class RevisionApplier:
 
     def _apply(self, revision: Revision) -> list[Event]:
         # A word's punctuation and its segment follow it, so the text is divided ahead of a word.
-        ends = [
-            (index, event.words[-1].end)
+        worded = [
+            (index, event.words)
             for index, event in enumerate(self._held)
             if isinstance(event, Commit) and event.words
         ]
-        stop = next((index for index, end in ends if end > revision.end), len(self._held))
-        first = next((index for index, end in ends if end >= revision.start), stop)
-        first = first if ends and first > ends[0][0] else 0
-        last = max((index for index, _ in ends if index < stop), default=0)
+        stop = next((index for index, words in worded if words[-1].end > revision.end), len(self._held))
+        first = next((index for index, words in worded if _is_from(words, revision.start)), stop)
+        first = first if worded and first > worded[0][0] else 0
+        last = max((index for index, _ in worded if index < stop), default=0)
         closing = next((each for each in self._held[last:stop] if isinstance(each, Segment)), None)
         released = self._release(self._held[:first])
         del self._held[:stop]
@@ -57,6 +57,11 @@ class RevisionApplier:
         added = "".join(event.text for event in events if isinstance(event, Commit))
         self.text = (self.text + added)[-MAX_DONE_CHARACTERS:]
         return list(events)
+
+
+def _is_from(words: Sequence[Word], start: float) -> bool:
+    """The commit before may end just where a revision starts, and its own first word may have no length."""
+    return words[-1].end > start or words[0].start >= start
 
 
 def apply_revisions(events: Iterable[Event]) -> Iterator[Event]:

@@ -1,5 +1,6 @@
 """The training loop: budget, batches, validation, checkpoints and resuming."""
 
+import hashlib
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -50,6 +51,8 @@ def distil_adapter(config: TrainingConfig, trainer: Trainer, data: Data, team: T
     """Train until the budget is spent, going on from the run folder's checkpoint if there is one."""
     folder = RunFolder(config.out)
     identity = {"checkpoint": trainer.fingerprint, "rank": config.rank, "seed": config.seed}
+    if config.init:
+        identity["--init"] = hashlib.sha256(config.init.read_bytes()).hexdigest()
     if team.leaders(folder.adapter.exists() and not folder.checkpoint.exists()):
         raise TrainingError(
             f"{folder.path} holds an adapter but no checkpoint to go on from: choose a new --out"
@@ -107,7 +110,7 @@ def _resume(
 ) -> Tally:
     if saved is None:
         return Tally()
-    if changed := [name for name, value in identity.items() if saved["identity"][name] != value]:
+    if changed := [name for name, value in identity.items() if saved["identity"].get(name) != value]:
         raise TrainingError(
             f"{folder.path} holds a run with another {' and '.join(changed)}: choose a new --out"
         )

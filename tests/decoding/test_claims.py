@@ -41,7 +41,7 @@ def test_words_that_all_look_at_one_place_soon_stop():
     assert taken([(DOG, far_behind)], heard(), committed=[(CAT, 100)]) == 0
 
 
-@pytest.mark.parametrize(("peak", "count"), [(108, 0), (109, 1)])
+@pytest.mark.parametrize(("peak", "count"), [(104, 0), (105, 1)])
 def test_a_word_is_not_written_twice_from_one_place(peak, count):
     assert taken([(TOKEN[" Cat"], peak)], heard(), committed=[(CAT, 100)]) == count
 

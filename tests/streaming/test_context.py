@@ -50,3 +50,15 @@ def test_training_rehearses_the_steps_that_a_stream_takes(tiny, clips, chunks):
     ends = [pause, end]
     live = [(chunk.heard.frames, chunk.stop) for chunk in chunks]
     assert rehearsed == [step for step in live if step[0] in ends or step[1] < ends[step[0] > pause]]
+
+
+@pytest.mark.parametrize(
+    ("cut", "vad", "is_kept"), [(4.0, True, True), (1.5, True, False), (4.0, False, False)]
+)
+def test_a_flush_keeps_the_states_only_in_a_known_pause(tiny, clips, chunks, cut, vad, is_kept):
+    audio, stream = two_turns(clips, 2.5), tiny.stream(language="en", vad=vad, endpoint_ms=2000)
+    for part in np.split(audio, [int(cut * 16_000)]):
+        stream.feed(part)
+        stream.flush()
+    closing = next(at for at, chunk in enumerate(chunks) if chunk.closes == "flush")
+    assert chunks[closing + 1].start == (chunks[closing].stop if is_kept else 0)

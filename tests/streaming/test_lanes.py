@@ -2,6 +2,8 @@
 
 from types import SimpleNamespace
 
+import pytest
+
 from ced.streaming.lanes import (
     MAX_BATCH,
     STAGES,
@@ -71,10 +73,12 @@ def test_part_of_a_large_batch_is_left_for_a_busy_thread():
     assert [len(chosen(*(lane(0.3) for _ in range(count)), threads=2)) for count in (4, 6, 14)] == [4, 4, 7]
 
 
-def waiting_for(stage, backlog, waited=0.0, awaits_revisions=False, **state):
+def waiting_for(stage, backlog, waited=0.0, awaits_revisions=False, has_ended=False, **state):
     ready = {f"can_{each}": each == stage for each in STAGES} | {"awaits_revisions": awaits_revisions}
-    stream = SimpleNamespace(**ready, received_seconds=backlog, settled_seconds=0.0)
-    return Lane(stream, print, served_at={stage: -waited}, **state)
+    stream = SimpleNamespace(
+        **ready, awaits_last_revisions=has_ended, received_seconds=backlog, settled_seconds=0.0
+    )
+    return Lane(stream, print, served_at=dict.fromkeys(STAGES, -waited), **state)
 
 
 def stage_of(*lanes):
@@ -95,6 +99,13 @@ def test_a_revision_yields_to_live_work_until_its_stream_waits_for_it():
     assert stage_of(waiting_for("revise", 0.3, waited=60), speaker) == "encode"
     assert stage_of(waiting_for("revise", 0.3), waiting_for("decode", 200)) == "revise"
     assert stage_of(waiting_for("revise", 0.3, awaits_revisions=True), speaker) == "revise"
+
+
+@pytest.mark.parametrize("state", [{"background": True}, {"has_ended": True}])
+def test_a_revision_that_holds_up_a_file_or_an_ending_is_not_starved(state):
+    speaker = waiting_for("encode", 0.3)
+    assert stage_of(waiting_for("revise", 0.3, **state), speaker) == "encode"
+    assert stage_of(waiting_for("revise", 0.3, waited=60, **state), speaker) == "revise"
 
 
 def test_one_thread_is_kept_from_revisions():

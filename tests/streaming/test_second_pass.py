@@ -10,9 +10,10 @@ from live_server import events_of, pcm, pieces, running_server
 from spoken import RATE, committed, only, silence, without_pauses, word_errors
 
 import ced
-from ced import Done, Revision, Segment
+from ced import Commit, Done, Revision, Segment
 from ced.cli.main import main
 from ced.decoding.revision import SecondPass, next_draft
+from ced.streaming.reviser import Reviser
 
 
 def revised(events):
@@ -84,6 +85,22 @@ def test_a_stretch_that_the_second_pass_cannot_read_keeps_its_text(tiny, talk, m
     monkeypatch.setattr(SecondPass, "read", lambda *given: None)
     done = list(tiny.events(talk[0], language="en", revise=True))[-1]
     assert done.revised_text == done.text != ""
+
+
+def test_a_change_of_language_ends_a_stretch(tiny, clips, monkeypatch):
+    observe = Reviser.observe
+
+    def turn_german(reviser, step, events):
+        late = [each for each in only(Commit, events) if each.audio_time > 3]
+        return observe(
+            reviser, step, [replace(each, language="de") if each in late else each for each in events]
+        )
+
+    monkeypatch.setattr(Reviser, "observe", turn_german)
+    monkeypatch.setattr(SecondPass, "read", lambda *given: None)
+    events = list(tiny.events(without_pauses(clips["demo"].samples), language="en", revise=True))
+    assert [revision.language for revision in only(Revision, events)] == ["en", "de"]
+    assert revised(events) == committed(events)
 
 
 def test_the_offline_baseline_has_no_second_pass(tiny, sample):

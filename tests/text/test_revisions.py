@@ -48,3 +48,8 @@ def test_files_get_the_revised_text_and_event_logs_get_both():
     for name in ("text", "json", "srt", "vtt"):
         assert "One." in render(events, name) and "Won" not in render(events, name)
     assert len(render(events, "jsonl").splitlines()) == len(events)
+
+
+def test_a_commit_that_ends_where_a_revision_starts_stays():
+    events = [commit("Won", 1), commit(" to", 1.4), revision("two", 1.4, 1.8), Done("Won to", 3)]
+    assert Transcript.from_events(events).text == "Won two"

@@ -26,6 +26,8 @@ def test_a_slip_is_mended_in_the_teachers_style(heard, transcript, expected):
         (" One fish. Blue fish.", "one fish and some words cut off blue fish"),
         (" Yes, said another voice, yes.", "yes yes"),
         (" No transcript.", ""),
+        (" And Mr. Smith said so.", "and mister smith said so"),
+        (" Well, yes.", "well [noise] <unk> yes"),
         ("今日は晴れ", "今日は雨"),
     ],
 )

@@ -109,7 +109,7 @@ def command(
         latencies=_split("latency", latency),
         chunks_ms=_numbers("chunk-ms", chunk_ms),
         look_aheads_ms=_numbers("look-ahead-ms", look_ahead_ms),
-        fixed=fixed | {"revise": fixed["revise"] or bool(reviser)},
+        fixed=fixed | {"revise": options.revises(fixed["revise"], reviser)},
         reviser=reviser,
     )
     systems = (sweep.streaming_systems() if streaming else []) + (

@@ -35,7 +35,7 @@ def command(
     if list_devices:
         microphone_run.print_devices(input_devices())
         return
-    settings["revise"] |= bool(loading["reviser"])
+    settings["revise"] = options.revises(settings["revise"], None if url else loading["reviser"])
     StreamSettings.resolve(**settings)  # a slip in a flag does not wait for the model
     chosen_format, [target] = destinations.plan([destinations.STANDARD_INPUT], format, output)
     run = microphone_run.MicrophoneRun(

@@ -40,7 +40,7 @@ def command(
         raise SettingsError("--beam-size needs --offline: a live stream keeps one hypothesis")
     if realtime and offline:
         raise SettingsError("--realtime and --offline do not go together: offline Whisper is not live")
-    settings["revise"] |= bool(loading["reviser"])
+    settings["revise"] = options.revises(settings["revise"], None if offline else loading["reviser"])
     if settings["revise"] and offline:
         raise SettingsError("--revise and --offline do not go together: offline Whisper has one pass")
     StreamSettings.resolve(**settings)  # a slip in a flag does not wait for the model

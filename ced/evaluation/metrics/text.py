@@ -17,7 +17,7 @@ from ced.text.scripts import is_unspaced
 Rules = Literal["english", "words", "characters"]
 
 UNSPACED_LANGUAGES = frozenset({"bo", "ja", "km", "lo", "my", "th", "yue", "zh"})
-_ASIDES = re.compile(r"[<\[][^>\]]*[>\]]|\([^)]+\)")  # which both normalisers drop
+ASIDES = re.compile(r"[<\[][^>\]]*[>\]]|\([^)]+\)")  # which both normalisers drop
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ def tokenise(text: str, rules: Rules) -> list[Token]:
     The rules look across words, so the whole text's result is matched against each word's own.
     """
     whole = normalise(text, rules)
-    visible = _ASIDES.sub(lambda aside: " " * len(aside[0]), text)
+    visible = ASIDES.sub(lambda aside: " " * len(aside[0]), text)
     pieces = [
         Token(piece, source.start(), source.start() + _spoken_length(source[0]))
         for source in re.finditer(r"\S" if rules == "characters" else r"\S+", visible)

@@ -70,7 +70,7 @@ class Recorder:
         for system in self.job.systems:
             arguments = {**system.arguments, "sample_rate": rate, "language": language}
             identity = {**self.describe_model(), "audio": audio, "settings": self._settings(arguments)}
-            identity["reviser"] = self.job.weights.reviser
+            identity["reviser"] = self.model.reviser_fingerprint
             del identity["adapter"]  # the fingerprint knows it by content
             outcome: Outcome | None = self.job.cache.get(identity)
             if outcome is None:

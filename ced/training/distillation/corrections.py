@@ -7,20 +7,27 @@ from difflib import SequenceMatcher
 
 import regex
 
+from ced.evaluation.metrics.text import ASIDES, normalise
+
 _LONGEST_SLIP_WORDS = 3  # in a longer run, the transcript may be of audio that the example lacks
 _EDGES = regex.compile(r"(\W*)(.*?)(\W*)", regex.DOTALL)
 
 
 def corrected(heard: str, transcript: str) -> str:
-    """Only between words that the two share. Numerals and other groupings of the same letters stay."""
-    words, said = heard.split(), transcript.split()
+    """Only between words that the two share. Numerals and other spellings of the same words stay."""
+    words, said = heard.split(), ASIDES.sub(" ", transcript).split()
     matcher = SequenceMatcher(None, list(map(_letters, words)), list(map(_letters, said)), autojunk=False)
     for kind, start, stop, first, last in reversed(matcher.get_opcodes()[1:-1]):
         wrong, right = " ".join(words[start:stop]), " ".join(said[first:last])
         is_slip = kind in ("replace", "insert") and max(stop - start, last - first) <= _LONGEST_SLIP_WORDS
-        if is_slip and _letters(wrong) != _letters(right) and not regex.search(r"\d", wrong):
+        if is_slip and not _is_same(wrong, right) and not regex.search(r"\d", wrong):
             words[start:stop] = [_written_like(wrong, right)]
     return heard if words == heard.split() else " " + " ".join(words)
+
+
+def _is_same(first: str, second: str) -> bool:
+    """The normaliser knows abbreviations, such as that of mister."""
+    return _letters(first) == _letters(second) or normalise(first, "english") == normalise(second, "english")
 
 
 def _letters(text: str) -> str:
