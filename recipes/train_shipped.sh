@@ -10,5 +10,6 @@ case $model in
     *) echo "no shipped adapter for $model" >&2 && exit 1 ;;
 esac
 ced train "$speech/train-librispeech.jsonl" "$speech/train-varied.jsonl" --noise "$speech/train-noise.jsonl" \
-    --dev "$speech/dev.jsonl" --model "$model" --out "runs/$model" --device cpu --threads 1 "${budget[@]}"
+    --dev "$speech/dev.jsonl" --model "$model" --out "runs/$model" --no-transcripts \
+    --device cpu --threads 1 "${budget[@]}"
 cp "runs/$model/adapter.safetensors" "models/whisper-$model.safetensors"
