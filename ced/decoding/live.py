@@ -23,7 +23,7 @@ from ced.decoding.filters import (
 from ced.decoding.greedy import Prefix, Rules, greedy
 from ced.decoding.language import LanguageTracker, StartTokenProbs, start_logits
 from ced.decoding.recogniser import Recogniser
-from ced.decoding.records import AudioContext, CommittedPiece
+from ced.decoding.records import AudioContext, CommittedPiece, tokens_and_frames
 from ced.decoding.speech import CERTAIN_VOICE, is_speech, is_vetoed
 from ced.decoding.stops import doubts_the_edge, most_tokens, ran_out_of_audio
 from ced.decoding.timing import SINK_FRAMES
@@ -163,8 +163,7 @@ class SegmentDecoder:
         tokenizer = self.recogniser.tokenizer
         heard = replace(heard, first_frame=max(heard.first_frame, self.read_from))
         start_tokens = tokenizer.prefix(language, self.prompt if prompted else [])
-        tokens = [token for piece in self.committed for token in piece.tokens]
-        frames = [piece.last_frame for piece in self.committed for _ in piece.tokens]
+        tokens, frames = tokens_and_frames(self.committed)
         length = len(start_tokens) + len(tokens)
         cached = max(length - _RECOMPUTED_TOKENS, 0) if self._cached == (language, prompted) and tokens else 0
         room = self.recogniser.engine.dimensions.decoder.positions - length

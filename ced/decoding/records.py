@@ -1,5 +1,6 @@
 """What decoding is told, and what it finds."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -87,3 +88,9 @@ class CommittedPiece:
     @property
     def is_word(self) -> bool:
         return self.confidence is not None
+
+
+def tokens_and_frames(pieces: Sequence[CommittedPiece]) -> tuple[list[int], list[int]]:
+    """Each token has its piece's last frame."""
+    tokens = [token for piece in pieces for token in piece.tokens]
+    return tokens, [piece.last_frame for piece in pieces for _ in piece.tokens]

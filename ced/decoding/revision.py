@@ -14,7 +14,7 @@ from ced.decoding.claims import OutOfVoice
 from ced.decoding.commit.candidates import Proposal
 from ced.decoding.greedy import Prefix, greedy
 from ced.decoding.live import live_rules
-from ced.decoding.records import AudioContext, CommittedPiece
+from ced.decoding.records import AudioContext, CommittedPiece, tokens_and_frames
 from ced.engine.batching import run_all
 from ced.engine.protocol import ChunkRequest, Engine
 from ced.text.prompts import prompt_tokens
@@ -66,8 +66,7 @@ class SecondPass:
         start_tokens = tokenizer.prefix(
             language, prompt_tokens(tokenizer, prompt)[-positions // _PROMPT_SHARE :]
         )
-        tokens = [token for piece in passage.pieces for token in piece.tokens]
-        peaks = [piece.last_frame for piece in passage.pieces for _ in piece.tokens]
+        tokens, peaks = tokens_and_frames(passage.pieces)
         prefix = Prefix(engine.text_cache(positions), engine.audio_cache(frames), start_tokens, tokens, peaks)
         if (room := positions - len(prefix)) <= 0:
             return None

@@ -86,15 +86,15 @@ def choose_stage(lanes: list[Lane], threads: int, now: float) -> str:
 
 
 def _ready(lanes: list[Lane], stage: str, threads: int) -> list[Lane]:
-    """Longest waiting first. A revision may take seconds, so one thread is kept from them."""
+    """A revision may take seconds, so one thread is kept from them."""
     if stage == "revise" and sum(stage in lane.running for lane in lanes) >= max(threads - 1, 1):
         return []
-    return sorted((lane for lane in lanes if lane.is_ready(stage)), key=lambda lane: lane.served_at[stage])
+    return [lane for lane in lanes if lane.is_ready(stage)]
 
 
 def choose_batch(lanes: list[Lane], stage: str, threads: int, idle_threads: int, now: float) -> list[Lane]:
     """Live streams go first and together. The others get the time that is left, and are never starved."""
-    ready = _ready(lanes, stage, threads)
+    ready = sorted(_ready(lanes, stage, threads), key=lambda lane: lane.served_at[stage])
     if stage == "revise":
         return sorted(ready, key=lambda lane: not lane.needs_revision(now))[:1]
     live = [lane for lane in ready if lane.live]

@@ -222,7 +222,8 @@ class Segmenter:
         fresh = None
         if self._settings.revise:
             known = 0 if segment.opens else (self._committed_until - segment.origin) // FRAME_SAMPLES
-            fresh = Passage(samples.copy(), voiced[past.frames :]).audio(known, commit - past.frames)
+            view = Passage(samples, voiced[past.frames :]).audio(known, commit - past.frames)
+            fresh = Passage(view.samples.copy(), view.voiced)
         self._committed_until = segment.origin + (commit - past.frames) * FRAME_SAMPLES
         chunk = Chunk(
             origin_seconds=segment.origin / SAMPLE_RATE,

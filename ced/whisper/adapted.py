@@ -46,7 +46,7 @@ def adapt(checkpoint: Checkpoint, adapters: list[Path], is_required: bool, devic
     # Weights that are the same once rounded to bfloat16 are copies of one checkpoint.
     known_as = {identity, fingerprint(network, torch.bfloat16)}
     for path in adapters:
-        if _fits(path, known_as):
+        if fits(path, known_as):
             changes = Adapter.read(path)
             changes.merge_into(network)
             head = {name: tensor.numpy() for name, tensor in changes.commit_head.items()}
@@ -57,6 +57,6 @@ def adapt(checkpoint: Checkpoint, adapters: list[Path], is_required: bool, devic
     return Adapted(network, short_silence(network.to(device)), {}, identity, None)
 
 
-def _fits(adapter: Path, known_as: set[str]) -> bool:
+def fits(adapter: Path, known_as: set[str]) -> bool:
     metadata = read_metadata(adapter)
     return any(metadata.get(f"checkpoint_fingerprint{suffix}") in known_as for suffix in ("", "_bf16"))

@@ -19,6 +19,7 @@ from ced.training.distillation.optimiser import Muon
 from ced.training.distillation.student import DECODER_STRIDE, ENCODER_STRIDE, Student
 from ced.training.distillation.teacher import Teacher, TeacherTargets
 from ced.training.team import Team
+from ced.whisper.adapted import fits
 from ced.whisper.adapter import Adapter
 from ced.whisper.checkpoint import Checkpoint
 from ced.whisper.shortening import short_silence
@@ -66,10 +67,7 @@ class Trainer:
 
     def _start_from(self, path: Path) -> None:
         adapter = Adapter.read(path)
-        if not {self.fingerprint, self.fingerprint_bf16} & {
-            adapter.checkpoint_fingerprint,
-            adapter.checkpoint_fingerprint_bf16,
-        }:
+        if not fits(path, {self.fingerprint, self.fingerprint_bf16}):
             raise TrainingError(f"{path} was trained for '{adapter.checkpoint_name}', not for these weights")
         try:
             self.student.start_from(adapter)
