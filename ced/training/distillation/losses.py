@@ -1,4 +1,4 @@
-"""How far the streaming student is from the teacher, in encoder states and in token probabilities."""
+"""How far the streaming student is from the teacher, in states and in token probabilities."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,21 +18,24 @@ from ced.whisper.masks import cross_mask, encoder_mask
 
 # A batch has few tokens, so their gradients are mostly noise. Heavier weights drown that of the states.
 _TEXT_WEIGHT = 0.2
-_EDGE_WEIGHT = 0.06
-_START_WEIGHT = 0.005
+_EDGE_WEIGHT = 0.08
+_START_WEIGHT = 0.007
+_SMOOTHING = 1e-3  # of a root near zero
 
 
 @dataclass(frozen=True)
 class Losses:
     states: Tensor  # mean squared error of the encoder's states
-    text: Tensor  # KL divergence per token, each word heard whole
+    hidden: Tensor  # root mean squared error of each token's last decoder state, each word heard whole
+    text: Tensor  # KL divergence of the same tokens' probabilities
     edge: Tensor  # the same at a chunk's edge, where part of it cannot be avoided
     start: Tensor  # the same for language and no-speech
     changed: Tensor  # the share of tokens where the student would choose otherwise
 
     @property
     def total(self) -> Tensor:
-        return self.states + _TEXT_WEIGHT * self.text + _EDGE_WEIGHT * self.edge + _START_WEIGHT * self.start
+        tokens = _TEXT_WEIGHT * self.text + _EDGE_WEIGHT * self.edge + _START_WEIGHT * self.start
+        return self.states + self.hidden + tokens
 
     def as_floats(self) -> dict[str, float]:
         return {name: float(value.detach()) for name, value in (vars(self) | {"total": self.total}).items()}
@@ -67,11 +70,17 @@ def distil(
     waits = torch.cat([plan.branch_waits for plan in rows])
     return Losses(
         states=mse_loss(torch.cat(states).float(), torch.cat([targets.states for targets in batch]).float()),
+        hidden=_distance(student.readout.errors(groups[0], text_targets)),
         text=_divergence(text, text_targets),
         edge=_divergence(edge, _with_waiting(edge_targets, waits, tokenizer.end_of_text)),
         start=_divergence(start, torch.stack([targets.start_logits for targets in batch])),
         changed=(text.argmax(1) != text_targets.argmax(1)).sum() / max(len(text), 1),
     )
+
+
+def _distance(errors: Tensor) -> Tensor:
+    """The root keeps the few tokens that only the future explains from outweighing the rest."""
+    return (errors.square().mean(1) + _SMOOTHING).sqrt().sum() / max(len(errors), 1)
 
 
 def _with_waiting(logits: Tensor, waits: Tensor, end_of_text: int) -> Tensor:

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn.functional import linear
 
 from ced.training.distillation.int8 import FrozenInt8
+from ced.training.distillation.readout import Readout
 from ced.whisper.adapter import Adapter
 from ced.whisper.network import Network
 from ced.whisper.silence import Memory, Silence
@@ -30,6 +31,7 @@ class Student(nn.Module):
     def __init__(self, stock: Network, silence: Silence, rank: int, int8: bool) -> None:
         super().__init__()
         self.network = stock
+        self.readout = Readout(stock.decoder)
         for side, side_rank in ((stock.encoder, rank), (stock.decoder, max(rank // _DECODER_RANK_SHARE, 1))):
             for name, layer in list(side.blocks.named_modules()):
                 if isinstance(layer, nn.Linear):
