@@ -4,7 +4,19 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from ced.errors import AudioError, CedError, ModelError, SettingsError, StreamClosedError
-from ced.events import Commit, Configured, Done, Event, Flushed, Partial, Revision, Segment, SpeechStart, Word
+from ced.events import (
+    Commit,
+    Configured,
+    Done,
+    Event,
+    Flushed,
+    Partial,
+    Revision,
+    Segment,
+    SpeechStart,
+    TurnEnd,
+    Word,
+)
 from ced.text.transcript import Transcript
 
 if TYPE_CHECKING:
@@ -31,6 +43,7 @@ __all__ = [
     "SpeechStart",
     "StreamClosedError",
     "Transcript",
+    "TurnEnd",
     "Word",
     "load",
 ]

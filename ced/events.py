@@ -1,6 +1,7 @@
 """What a stream says. The same records go to Python callers, JSON lines and the websocket.
 
 Times are seconds from the start of the stream. `audio_time` is how much input an event depends on.
+`channel` is None unless the stream is `multichannel`. Each channel then answers a command, 0 last.
 """
 
 from collections.abc import Mapping
@@ -10,6 +11,7 @@ from typing import Any, ClassVar, Literal, get_args
 SegmentReason = Literal["pause", "length", "flush", "end"]
 
 MAX_DONE_CHARACTERS = 100_000
+_OPTIONAL = ("revised_text", "channel")  # only in the JSON of a stream that asked for them
 
 
 @dataclass(frozen=True)
@@ -30,9 +32,7 @@ class _Record:
         record = {"type": self.type, **asdict(self)}  # type: ignore[call-overload]
         if "words" in record:
             record["words"] = list(record["words"])
-        if record.get("revised_text", "") is None:
-            del record["revised_text"]
-        return record
+        return {name: value for name, value in record.items() if value is not None or name not in _OPTIONAL}
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,7 @@ class SpeechStart(_Record):
     type: ClassVar[str] = "speech_start"
     start: float
     audio_time: float
+    channel: int | None = None
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,7 @@ class Partial(_Record):
     type: ClassVar[str] = "partial"
     text: str
     audio_time: float
+    channel: int | None = None
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,7 @@ class Commit(_Record):
     words: tuple[Word, ...]
     audio_time: float
     language: str | None = None
+    channel: int | None = None
 
 
 @dataclass(frozen=True)
@@ -75,6 +78,19 @@ class Segment(_Record):
     language: str | None
     reason: SegmentReason
     audio_time: float
+    channel: int | None = None
+
+
+@dataclass(frozen=True)
+class TurnEnd(_Record):
+    """The speaker has finished. `text` repeats the turn's commits, whose last word ends at `end`."""
+
+    type: ClassVar[str] = "turn_end"
+    text: str
+    end: float
+    probability: float
+    audio_time: float
+    channel: int | None = None
 
 
 @dataclass(frozen=True)
@@ -88,6 +104,7 @@ class Revision(_Record):
     end: float
     audio_time: float
     language: str | None = None
+    channel: int | None = None
 
 
 @dataclass(frozen=True)
@@ -96,6 +113,7 @@ class Flushed(_Record):
 
     type: ClassVar[str] = "flushed"
     audio_time: float
+    channel: int | None = None
 
 
 @dataclass(frozen=True)
@@ -106,6 +124,7 @@ class Configured(_Record):
     chunk_ms: int
     look_ahead_ms: int
     audio_time: float
+    channel: int | None = None
 
 
 @dataclass(frozen=True)
@@ -116,11 +135,21 @@ class Done(_Record):
     text: str
     audio_time: float
     revised_text: str | None = None  # the same of the revisions, if they were asked for
+    channel: int | None = None
 
 
-Event = SpeechStart | Partial | Commit | Segment | Revision | Flushed | Configured | Done
+Event = SpeechStart | Partial | Commit | Segment | TurnEnd | Revision | Flushed | Configured | Done
 
 _EVENT_TYPES = {kind.type: kind for kind in get_args(Event)}
+
+
+def is_last(event: object) -> bool:
+    return isinstance(event, Done) and not event.channel
+
+
+def answers_command(event: object) -> bool:
+    """Whether a flush or a configure is now dealt with."""
+    return isinstance(event, Flushed | Configured) and not event.channel
 
 
 def event_from_dict(record: Mapping[str, Any]) -> Event | None:

@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import AbstractAsyncContextManager, ExitStack
+from dataclasses import replace
 from functools import cached_property
 from inspect import Parameter, Signature
 from pathlib import Path
@@ -17,13 +18,15 @@ from ced.audio.units import SAMPLE_RATE
 from ced.decoding.commit.head import CommitHead
 from ced.decoding.recogniser import Recogniser
 from ced.decoding.revision import SecondPass
+from ced.decoding.turns.head import TurnHead
 from ced.engine.devices import Hardware
 from ced.engine.loading import load_live, load_stock
 from ced.engine.protocol import Engine
-from ced.errors import SettingsError
 from ced.events import Event
-from ced.settings import SETTINGS, StreamSettings
+from ced.settings import SETTINGS, StreamSettings, check_mode
 from ced.streaming.baseline import baseline_events
+from ced.streaming.channels import AnyState, ChannelStates
+from ced.streaming.in_process import LocalStream, SharedScheduler
 from ced.streaming.state import StreamState
 from ced.streaming.stream import Stream, live_events
 from ced.text.transcript import Transcript
@@ -70,8 +73,9 @@ class Model:
         loaded = load_live(checkpoint, adapter, hardware)
         policy = CommitHead(loaded.commit_head) if loaded.commit_head else CommitHead.general()
         self._checkpoint, self._hardware = checkpoint, hardware
-        self.recogniser = Recogniser(loaded.engine, tokenizer, policy)
+        self.recogniser = Recogniser(loaded.engine, tokenizer, policy, TurnHead.shipped())
         self._second_pass = SecondPass(loaded.engine, tokenizer)
+        self._shared_scheduler = SharedScheduler()
         self.reviser_fingerprint: str | None = None
         if reviser:
             other = load_live(reviser, "none", hardware)
@@ -90,11 +94,21 @@ class Model:
         + [Parameter(name, Parameter.KEYWORD_ONLY, default=each.default) for name, each in SETTINGS.items()]
     )
 
-    def stream_state(self, *, language: str | None = None, **settings: Any) -> StreamState:
+    def connect(self, **settings: Any) -> AbstractAsyncContextManager[LocalStream]:
+        """`stream` for asyncio, used as `ced.serving.client.connect` is. Open streams are batched."""
+        return self._shared_scheduler.open(self.stream_state(**settings))
+
+    def stream_state(self, *, language: str | None = None, **settings: Any) -> AnyState:
         """A stream for a scheduler to run. It is no part of the public interface."""
         language = self.recogniser.tokenizer.choose_language(language)
         resolved = StreamSettings.resolve(language=language, **settings)
-        return StreamState(self.recogniser, resolved, self._second_pass if resolved.revise else None)
+        second_pass = self._second_pass if resolved.revise else None
+        if not resolved.multichannel:
+            return StreamState(self.recogniser, resolved, second_pass)
+        mono = replace(resolved, multichannel=False, channels=1)
+        return ChannelStates(
+            [StreamState(self.recogniser, mono, second_pass) for _ in range(resolved.channels)]
+        )
 
     def transcribe(
         self, source: Source, *, offline: bool = False, beam_size: int = 1, **settings: Any
@@ -110,17 +124,18 @@ class Model:
         `offline` runs stock bidirectional Whisper instead. If the source breaks off, the words so far
         come first and then `AudioError`.
         """
-        if beam_size != 1 and not offline:
-            raise SettingsError("beam search is for the offline baseline only")
-        if settings.get("revise") and offline:
-            raise SettingsError("revise is for live streams only: the offline baseline has one pass")
+        check_mode(settings, offline, beam_size)
+        apart = bool(settings.get("multichannel"))
         with ExitStack() as stack:
             blocks: Iterable[np.ndarray]
             if isinstance(source, np.ndarray):
                 blocks = [source]
+                if apart and source.ndim:
+                    settings["channels"] = source.shape[1] if source.ndim > 1 else 1
             elif isinstance(source, str | os.PathLike) or hasattr(source, "read"):
                 opened: Any = Path(source) if isinstance(source, os.PathLike) else source
-                reader = stack.enter_context(AudioReader(opened))
+                reader = stack.enter_context(AudioReader(opened, multichannel=apart))
+                settings["channels"] = reader.channels
                 blocks, settings["sample_rate"] = reader.large_blocks(), reader.sample_rate
             else:
                 blocks = source

@@ -3,11 +3,13 @@
 The keywords of `Model.stream`, the commands' flags, the query parameters and /v1/info derive from `SETTINGS`.
 """
 
+import unicodedata
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
 from typing import Any, get_args
 
-from ced.audio.units import FRAME_MS, MAX_SAMPLE_RATE, MIN_SAMPLE_RATE, SAMPLE_RATE
+from ced.audio.units import FRAME_MS, MAX_SAMPLE_RATE, MAX_STREAM_CHANNELS, MIN_SAMPLE_RATE, SAMPLE_RATE
 from ced.errors import SettingsError
 
 
@@ -48,10 +50,31 @@ class StreamSettings:
         None, "Audio seen past a chunk. Default: by the latency.", "MS", limits=(0, 1280), step=FRAME_MS
     )
     commit_risk: float = PRESETS["balanced"].commit_risk  # only a preset sets it
-    prompt: str = _setting("", "Names and terms to expect, in their spelling.", "TEXT", max_characters=1000)
+    prompt: str = _setting("", "Earlier text, for its subject and style.", "TEXT", max_characters=1000)
+    keyterms: tuple[str, ...] = _setting(
+        (), "A name or phrase to listen for, as it is spelled.", "TERM", max_characters=100, max_items=1000
+    )
     endpoint_ms: int = _setting(600, "The pause that closes a segment.", "MS", limits=(100, 10_000))
     vad: bool = _setting(True, "Skip silence and close segments at pauses.")
+    turns: bool = _setting(False, "End a turn when the speaker has finished, and not at every pause.")
+    turn_wait_ms: int = _setting(2000, "The pause that ends any turn.", "MS", limits=(200, 10_000))
     revise: bool = _setting(False, "After each pause, hear the speech again whole, for a better text.")
+    numerals: bool = _setting(False, "Write spoken numbers as digits.")
+    multichannel: bool = _setting(False, "Recognise each channel apart.")
+    channels: int = _setting(
+        1,
+        "Of raw audio. With multichannel, the default is 2.",
+        limits=(1, MAX_STREAM_CHANNELS),
+        has_flag=False,
+    )
+
+    def __post_init__(self) -> None:
+        if self.turns and not self.vad:
+            raise SettingsError("turns are judged at pauses, so they need vad")
+
+    @property
+    def channels_apart(self) -> int | None:
+        return self.channels if self.multichannel else None
 
     @classmethod
     def resolve(cls, **given: Any) -> "StreamSettings":
@@ -59,13 +82,14 @@ class StreamSettings:
         if unknown := [name for name in given if name not in SETTINGS]:
             raise TypeError(f"unknown setting {unknown[0]!r}: choose from {', '.join(SETTINGS)}")
         checked = {name: SETTINGS[name].check(value) for name, value in given.items() if value is not None}
+        checked.setdefault("channels", 2 if checked.get("multichannel") else 1)
         return cls(**vars(PRESETS[checked.get("latency", cls.latency)]) | checked)
 
 
 @dataclass(frozen=True)
 class Setting:
     name: str
-    kind: Any  # int, float, str or bool
+    kind: Any  # int, float, str or bool, which for a list is that of its items
     default: Any
     help: str
     metavar: str | None  # what a flag's help calls the value
@@ -73,15 +97,27 @@ class Setting:
     step: int = 1
     choices: tuple[str, ...] = ()
     max_characters: int = 0  # of a text, if it has a limit
+    max_items: int = 0  # not 0 for a list
     has_flag: bool = True
 
     def check(self, value: Any) -> Any:
+        if not self.max_items:
+            return self._check_one(value)
+        if not isinstance(value, list | tuple) or not all(isinstance(item, str) for item in value):
+            raise SettingsError(f"{self.name} must be a list of texts, not {value!r:.40}")
+        items = dict.fromkeys(filter(None, map(tidied, value)))
+        if len(items) > self.max_items:
+            raise SettingsError(f"{self.name} has {len(items)} items: the limit is {self.max_items}")
+        return tuple(map(self._check_one, items))
+
+    def _check_one(self, value: Any) -> Any:
+        if self.kind is str and not isinstance(value, str):
+            raise SettingsError(f"{self.name} must be text, not {value!r:.40}")
         if self.choices and value not in self.choices:
             raise SettingsError(f"unknown {self.name} {value!r}: choose {', '.join(self.choices)}")
         if self.max_characters and len(value) > self.max_characters:
-            raise SettingsError(
-                f"{self.name} has {len(value)} characters: the limit is {self.max_characters}"
-            )
+            what = f"one of the {self.name}" if self.max_items else self.name
+            raise SettingsError(f"{what} has {len(value)} characters: the limit is {self.max_characters}")
         if self.kind not in (int, float):
             return value
         low, high = self.limits
@@ -93,6 +129,11 @@ class Setting:
         return self.kind(value)
 
 
+def tidied(item: str) -> str:
+    """With single spaces, composed accents as Whisper writes them, and no lone surrogates."""
+    return unicodedata.normalize("NFC", " ".join(item.encode(errors="ignore").decode().split()))
+
+
 SETTINGS = {
     each.name: Setting(each.name, (*get_args(each.type), each.type)[0], each.default, **each.metadata)
     for each in fields(StreamSettings)
@@ -101,7 +142,35 @@ SETTINGS = {
 BEAM_SIZE = Setting("beam_size", int, 1, "Hypotheses kept by --offline.", "N", limits=(1, 16))  # no stream's
 
 
-def check_changes(look_ahead_ms: int | None, chunk_ms: int | None) -> dict[str, int]:
-    """The arguments of a `configure` that were given."""
-    given = {"look_ahead_ms": look_ahead_ms, "chunk_ms": chunk_ms}
+CHANGEABLE = (
+    "look_ahead_ms",
+    "chunk_ms",
+    "language",
+    "prompt",
+    "keyterms",
+    "endpoint_ms",
+    "turns",
+    "turn_wait_ms",
+    "numerals",
+)
+
+
+def check_changes(**given: Any) -> dict[str, Any]:
+    """The arguments of a `configure` that are not None."""
+    if not given.keys() <= set(CHANGEABLE):
+        raise SettingsError(f"configure can change only {', '.join(CHANGEABLE)}")
     return {name: SETTINGS[name].check(value) for name, value in given.items() if value is not None}
+
+
+def check_mode(settings: Mapping[str, Any], offline: bool, beam_size: int) -> None:
+    """Refuse what only a live stream, or only the offline baseline, can do."""
+    if beam_size != 1 and not offline:
+        raise SettingsError("beam search is for the offline baseline only")
+    if beam_size != 1 and settings.get("keyterms"):
+        raise SettingsError("keyterms need a beam size of 1: give beam search a prompt instead")
+    if settings.get("revise") and offline:
+        raise SettingsError("revise is for live streams only: the offline baseline has one pass")
+    if settings.get("turns") and offline:
+        raise SettingsError("turns are for live streams only")
+    if settings.get("multichannel") and offline:
+        raise SettingsError("multichannel is for live streams only: the offline baseline mixes the channels")

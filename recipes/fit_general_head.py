@@ -1,13 +1,13 @@
 """The commit head for checkpoints that have none of their own, fitted on several that stream unadapted."""
 
 import argparse
-import json
 from pathlib import Path
 
 import torch
 
 import ced
 from ced.decoding.commit.head import GENERAL_HEAD, GENERAL_HEAD_VERSION
+from ced.decoding.perceptron import write_weights
 from ced.training.calibration import fit_head, gather
 from ced.training.config import TrainingConfig
 from ced.training.data import load_data
@@ -39,11 +39,7 @@ def main() -> None:
     features, stood = map(
         torch.cat, zip(*(torch.load(args.work / f"{name}.pt") for name in MINUTES), strict=True)
     )
-    weights = {
-        name: tensor.double().round(decimals=5).tolist()
-        for name, tensor in fit_head(features, stood, 0).items()
-    }
-    GENERAL_HEAD.write_text(json.dumps({"version": GENERAL_HEAD_VERSION, "weights": weights}) + "\n")
+    write_weights(GENERAL_HEAD, GENERAL_HEAD_VERSION, fit_head(features, stood, 0))
     print(f"Wrote {GENERAL_HEAD}, from {len(stood)} guesses of which {stood.mean():.0%} stood.")
 
 

@@ -6,8 +6,8 @@ speech=${1:?give the folder of manifests}
 model=${2:?give tiny, base, small or small.en}
 case $model in
     tiny) budget=(--steps 240 --calibration-minutes 30) ;;
-    base) budget=(--minutes 120 --calibration-minutes 45) ;;
-    small | small.en) budget=(--minutes 85 --calibration-minutes 20) ;;
+    base) budget=(--minutes 55 --calibration-minutes 45) ;;
+    small | small.en) budget=(--minutes 38 --calibration-minutes 20) ;;
     *) echo "no shipped adapter for $model" >&2 && exit 1 ;;
 esac
 data=("$speech"/train-{librispeech,varied,an4}.jsonl)

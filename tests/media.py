@@ -7,6 +7,8 @@ import av
 import numpy as np
 import soxr
 
+from ced.audio.io.pcm import PcmDecoder
+
 
 def encode(
     path,
@@ -117,3 +119,10 @@ def record(samples, container, codec, rate):
         output.mux(track.encode(frame))
         output.mux(track.encode(None))
     return sink.data
+
+
+def g711(samples, encoding):
+    decoder = PcmDecoder(encoding, 1, 8000)
+    decoder.push(bytes(range(256)))
+    distances = np.abs(soxr.resample(samples, 16000, 8000)[:, None] - decoder.pull())
+    return distances.argmin(axis=1).astype(np.uint8).tobytes()

@@ -20,6 +20,11 @@ def noise(seconds, level, seed=0):
     return np.random.default_rng(seed).normal(0, level, round(seconds * RATE)).astype(np.float32)
 
 
+def side_by_side(*channels):
+    longest = max(map(len, channels))
+    return np.stack([np.pad(each, (0, longest - len(each))) for each in channels], axis=1)
+
+
 def trimmed(samples):
     """From the first to the last sample that is within 34 dB of the peak."""
     loud = np.flatnonzero(np.abs(samples) > 0.02 * np.abs(samples).max())
@@ -78,3 +83,12 @@ def assert_contract(events, seconds):
     assert not in_segment
     starts = [word.start for word in timed_words(events)]
     assert starts == sorted(starts)
+
+
+def hesitating(clips, seconds):
+    """Two sentences: "Please turn on the lights in the", a pause, "kitchen", and later one on the weather."""
+    kitchen = trimmed(clips["kitchen"].samples)
+    at = len(kitchen) - round(0.58 * RATE)
+    return np.concatenate(
+        [kitchen[:at], silence(seconds), kitchen[at:], silence(2.5), clips["weather"].samples, silence(2.5)]
+    )

@@ -1,4 +1,4 @@
-"""Checking the arrays that programs give."""
+"""Checking the audio that programs give."""
 
 import math
 from typing import Any
@@ -9,6 +9,21 @@ from numpy.typing import NDArray
 from ced.audio.downmix import MAX_CHANNELS
 from ced.audio.levels import MAX_LEVEL, why_too_loud
 from ced.errors import AudioError
+
+
+class Input:
+    """Takes arrays as `as_frames` does, and bytes of 16-bit little-endian PCM, which may be cut anywhere."""
+
+    def __init__(self, channels: int = 1) -> None:
+        self._channels, self._rest = channels, b""
+
+    def frames(self, audio: Any) -> NDArray[np.float32]:
+        if not isinstance(audio, bytes | bytearray):
+            return as_frames(audio)
+        data = self._rest + audio
+        whole = len(data) - len(data) % (2 * self._channels)
+        self._rest = data[whole:]
+        return as_frames(np.frombuffer(data[:whole], "<i2").reshape(-1, self._channels))
 
 
 def as_frames(samples: Any) -> NDArray[np.float32]:

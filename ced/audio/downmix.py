@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ced.audio.units import Samples
+from ced.errors import AudioError
 
 MAX_CHANNELS = 64
 
@@ -14,6 +15,25 @@ _FAINTEST_ENERGY = 1e-8  # -80 dB: below this is dither
 # Every surround layout from 5.0 to 7.1 starts left, right, centre. Raw samples and many files name no layout.
 SURROUND_CHANNELS = range(5, 9)
 _CENTRE = 2
+
+
+class KeptApart:
+    """Stands in for a `Downmix` where each channel is wanted. Any that the audio lacks are silent."""
+
+    def __init__(self, channels: int) -> None:
+        self._channels = channels
+
+    def mix(self, frames: NDArray[np.float32]) -> Samples:
+        if (found := frames.shape[1]) > self._channels:
+            raise AudioError(
+                f"the audio has {found} channels, but {self._channels} were expected: set channels"
+            )
+        return np.pad(frames, ((0, 0), (0, self._channels - found)))
+
+
+def mixer(sample_rate: int, apart: int | None) -> "Downmix | KeptApart":
+    """`apart` is the count of channels, if they are not to be mixed."""
+    return KeptApart(apart) if apart else Downmix(sample_rate)
 
 
 class Downmix:

@@ -35,7 +35,7 @@ def rescaled(blocks: Iterable[Samples], sample_rate: int) -> Iterator[Samples]:
 
 
 def _full_scale(blocks: list[Samples]) -> np.float32:
-    levels = np.abs(np.concatenate([np.zeros(0, np.float32), *blocks]))
+    levels = np.abs(np.concatenate([np.zeros(0, np.float32), *map(np.ravel, blocks)]))
     loud = levels[np.isfinite(levels) & (levels > MAX_LEVEL)]
     fitting = [scale for scale in _INTEGER_SCALES if loud.max(initial=0) <= _OVERSHOOT * scale]
     return np.float32(fitting[0] if fitting and len(loud) > _STRAY_SAMPLES else 1)

@@ -7,15 +7,15 @@ from typing import Any
 from ced.audio.units import Samples
 from ced.benchmark.speech import Speech
 from ced.model import Model
+from ced.streaming.channels import AnyState
 from ced.streaming.lanes import STAGES
 from ced.streaming.scheduler import run_until_idle
-from ced.streaming.state import StreamState
 
 
 class StagedRun:
     """One stream on this thread, a chunk at a time as if live, with a clock for each stage."""
 
-    def __init__(self, stream: StreamState) -> None:
+    def __init__(self, stream: AnyState) -> None:
         self._stream = stream
         self._cpu = 0.0
         stages = [stage for stage in STAGES if stage != "revise" or stream.settings.revise]

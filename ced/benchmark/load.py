@@ -15,7 +15,7 @@ from websockets import ConnectionClosed
 from ced.benchmark.server import ChildServer, resident_mb
 from ced.benchmark.speech import BLOCK_SECONDS, Speech
 from ced.client.connection import connect
-from ced.client.dialing import dial, error_from_dict, stream_url
+from ced.client.dialing import dial, error_from_dict
 from ced.client.faults import ServingError
 from ced.events import Configured
 
@@ -157,7 +157,7 @@ class Load:
         self, seconds: float, share: float, flushes: deque[float] | None = None
     ) -> AsyncIterator[tuple[dict[str, Any], float]]:
         """Each event, and how long after its audio it came. A bare socket leaves the cores to the server."""
-        connection, _ = await dial(stream_url(self.server.url, self.settings), None, None)
+        connection, _ = await dial(self.server.url, self.settings, None, None)
         start = time.monotonic()
 
         async def send() -> None:

@@ -19,7 +19,7 @@ from ced.cli.messages import print_error
 from ced.cli.output import Output
 from ced.cli.progress import Progress, clock
 from ced.errors import AudioError
-from ced.events import Done
+from ced.events import is_last
 from ced.support.faults import UntilFault
 
 if TYPE_CHECKING:
@@ -90,7 +90,7 @@ class FileRun:
                 )
 
             try:
-                reader = resources.enter_context(_open_reader(file))
+                reader = resources.enter_context(_open_reader(file, bool(self.settings["multichannel"])))
             except AudioError as error:
                 # A file that cannot be read leaves nothing beside an earlier transcript.
                 if not isinstance(target, Path) or (self.format in ("json", "jsonl") and not target.exists()):
@@ -125,8 +125,9 @@ class FileRun:
             elif audio.fault:
                 fault = _Fault(str(audio.fault))
 
-        for event in model.events(blocks(), sample_rate=reader.sample_rate, **self.settings):
-            if isinstance(event, Done) and fault:
+        shape: dict[str, Any] = {"sample_rate": reader.sample_rate, "channels": reader.channels}
+        for event in model.events(blocks(), **shape, **self.settings):
+            if is_last(event) and fault:
                 output.fail(str(fault), fault.code)
             else:
                 output.write(event)
@@ -135,11 +136,11 @@ class FileRun:
         return fault
 
 
-def _open_reader(file: str) -> AudioReader:
+def _open_reader(file: str, multichannel: bool) -> AudioReader:
     if file != STANDARD_INPUT:
         if "://" in file and not Path(file).exists():
             raise AudioError(f"{file}: URLs are not opened: download it, or pipe it to `ced transcribe -`")
-        return AudioReader(file)
+        return AudioReader(file, multichannel=multichannel)
     if sys.stdin is None or sys.stdin.isatty():
         raise AudioError("standard input: nothing is piped in (for the microphone, use `ced listen`)")
-    return AudioReader(sys.stdin.buffer, name="standard input")
+    return AudioReader(sys.stdin.buffer, name="standard input", multichannel=multichannel)

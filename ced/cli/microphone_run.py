@@ -19,7 +19,7 @@ from ced.cli.interrupt import stop_request
 from ced.cli.messages import printable
 from ced.cli.output import Output
 from ced.cli.progress import clock
-from ced.events import Done, Event
+from ced.events import Event, is_last
 from ced.support.faults import UntilFault
 
 if TYPE_CHECKING:
@@ -40,8 +40,14 @@ def print_devices(devices: list[InputDevice]) -> None:
 
 
 class MicrophoneRun:
-    def __init__(self, device: InputDevice, format: str, target: Path | None, revised: bool) -> None:
-        self._microphone = Microphone(device)
+    def __init__(
+        self, device: InputDevice, format: str, target: Path | None, revised: bool, multichannel: bool = False
+    ) -> None:
+        self._microphone = Microphone(device, multichannel)
+        self._shape: dict[str, Any] = {
+            "sample_rate": device.sample_rate,
+            "channels": self._microphone.channels,
+        }
         self._format, self._revised = format, revised
         self._target = target
         self._stop = threading.Event()
@@ -49,7 +55,7 @@ class MicrophoneRun:
         self._server_notice = ""
 
     def listen_with(self, model: "Model", settings: dict[str, Any]) -> None:
-        stream = model.stream(sample_rate=self._microphone.device.sample_rate, **settings)
+        stream = model.stream(**self._shape, **settings)
         model.warm_up()
         with self._recording() as output:
             for block in self._audio:
@@ -62,14 +68,13 @@ class MicrophoneRun:
         from ced.client.connection import stream_events
 
         async def converse(output: Output) -> None:
-            rate = self._microphone.device.sample_rate
             events = stream_events(
-                url, self._audio, sample_rate=rate, api_key=api_key, on_notice=self._note, **settings
+                url, self._audio, api_key=api_key, on_notice=self._note, **self._shape, **settings
             )
             try:
                 async for event in events:
                     self._write(output, event)
-                    if isinstance(event, Done):
+                    if is_last(event):
                         break
             finally:
                 self._stop.set()  # frees the thread that waits for the microphone
@@ -102,7 +107,7 @@ class MicrophoneRun:
             self._audio.raise_fault()
 
     def _write(self, output: Output, event: Event) -> None:
-        if isinstance(event, Done) and self._audio.fault:
+        if is_last(event) and self._audio.fault:
             output.fail(str(self._audio.fault))
         else:
             output.write(event)

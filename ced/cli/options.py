@@ -24,6 +24,9 @@ def with_flags(**groups: Flags) -> Callable[[Callable[..., None]], Callable[...,
         @wraps(command)
         def run(**given: Any) -> None:
             values = {group: {name: given.pop(name) for name in flags} for group, flags in groups.items()}
+            for own in values.values():
+                if path := own.pop("keyterms_file", None):
+                    own["keyterms"] = [*(own["keyterms"] or ()), *_read_lines(path)]
             command(**given, **values)
 
         expanded: Flags = {}
@@ -87,6 +90,9 @@ Format = Annotated[
     Literal["text", "json", "jsonl", "srt", "vtt"] | None,
     plain(_FORMAT_HELP, "NAME", "--format", "-f", case_sensitive=False),
 ]
+KeytermsFile = Annotated[
+    Path | None, option("--keyterms-file", "A text file with a key term on each line.", "Recognition", "FILE")
+]
 OutputFile = Annotated[Path | None, plain("Write here instead of standard output.", "FILE", "--output", "-o")]
 
 
@@ -104,11 +110,12 @@ def model_flags(threads: int | None = None) -> Flags:
 
 def recognition_flags(*, leave_out: tuple[str, ...] = (), remote: bool = False) -> Flags:
     """Keywords of `Model.stream`. One that is not given is None, but for a local switch that is on."""
-    return {
-        name: _recognition_flag(setting, remote)
-        for name, setting in SETTINGS.items()
-        if setting.has_flag and name not in leave_out
-    }
+    flags: Flags = {}
+    for name, setting in SETTINGS.items():
+        if setting.has_flag and name not in leave_out:
+            flags[name] = _recognition_flag(setting, remote)
+            flags |= {"keyterms_file": (KeytermsFile, None)} if name == "keyterms" else {}
+    return flags
 
 
 def revises(switch: bool | None, reviser: str | None) -> bool:
@@ -116,8 +123,19 @@ def revises(switch: bool | None, reviser: str | None) -> bool:
     return bool(reviser) if switch is None else switch
 
 
+def _read_lines(path: Path) -> list[str]:
+    from ced.data.textfiles import read_text
+
+    return read_text(path).split("\n")
+
+
 def _recognition_flag(setting: Setting, remote: bool) -> tuple[Any, Any]:
     flag, default = flag_of(setting.name), None
+    if setting.max_items:  # it reads no variable, which would be split at its spaces
+        repeated = plain(
+            _help(setting), setting.metavar, flag.removesuffix("s"), rich_help_panel="Recognition"
+        )
+        return Annotated[list[str] | None, repeated], None
     if setting.kind is bool:
         flag, default = f"{flag}/--no-{flag[2:]}", setting.default if setting.default and not remote else None
     declared = option(flag, _help(setting), "Recognition", setting.metavar)
@@ -133,6 +151,8 @@ def _help(setting: Setting) -> str:
         sentences.append(f"From {setting.limits[0]} to {setting.limits[1]}{steps}.")
     if setting.max_characters:
         sentences.append(f"Up to {setting.max_characters} characters.")
-    if setting.kind is not bool and setting.default not in (None, ""):
+    if setting.max_items:
+        sentences.append(f"Repeat it for up to {setting.max_items}.")
+    if setting.kind is not bool and setting.default not in (None, "", ()):
         sentences.append(f"Default: {setting.default}.")
     return " ".join(sentences)

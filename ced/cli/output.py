@@ -14,7 +14,7 @@ from rich.text import Text
 from ced.cli.messages import printable
 from ced.events import Commit, Done, Event, Partial, Segment
 from ced.text.formats import TextFormatter, make_formatter
-from ced.text.revisions import RevisionApplier
+from ced.text.revisions import ChannelRevisions
 
 REFRESHES_PER_SECOND = 10
 
@@ -48,10 +48,11 @@ class Output:
             prefix = f"{printable(label)}: " if label else ""
             self._formatter = TextFormatter(label=prefix, line_per_segment=line_per_segment or on_terminal)
         self._shows_words = format == "text" and on_terminal
-        self._revisions = RevisionApplier() if revised and format != "jsonl" else None
+        self._revisions = ChannelRevisions() if revised and format != "jsonl" else None
         self._status = status
         self._unfinished_line = ""
         self._partial = ""
+        self._open_channels: dict[int, tuple[str, str]] = {}  # committed and partial text
         self._console = _drawing_console(self._destination) if status or self._shows_words else None
         self._writes_above_drawing = self._console is not None and on_terminal
         self._live: Live | None = None
@@ -88,10 +89,21 @@ class Output:
                 self._live.stop()
 
     def write(self, event: Event) -> None:
-        if isinstance(event, Partial | Commit | Segment | Done):
+        if event.channel is not None:
+            self._follow_channel(event, event.channel)
+        elif isinstance(event, Partial | Commit | Segment | Done):
             self._partial = event.text if isinstance(event, Partial) else ""
         for each in self._revisions.feed(event) if self._revisions else [event]:
             self._emit(self._formatter.write(each))
+
+    def _follow_channel(self, event: Event, channel: int) -> None:
+        committed, _ = self._open_channels.get(channel, ("", ""))
+        if isinstance(event, Commit):
+            self._open_channels[channel] = committed + event.text, ""
+        elif isinstance(event, Partial):
+            self._open_channels[channel] = committed, event.text
+        elif isinstance(event, Segment):
+            self._open_channels.pop(channel, None)
 
     def fail(self, message: str, code: str = "bad_audio") -> None:
         """End the output in place of Done, keeping what was committed."""
@@ -111,7 +123,11 @@ class Output:
 
     def _draw(self) -> RenderableType:
         rows: list[RenderableType] = []
-        if self._shows_words:
+        if self._shows_words and self._open_channels:
+            for channel, (committed, partial) in sorted(self._open_channels.items()):
+                label = f"Channel {channel}:" + " " * (not (committed + partial).startswith(" "))
+                rows.append(Text.assemble(label + printable(committed), (printable(partial), "dim")))
+        elif self._shows_words:
             held = self._revisions.held_text if self._revisions else ""
             committed, partial = self._unfinished_line, printable(held + self._partial)
             rows.append(Text.assemble(committed, (partial if committed else partial.lstrip(), "dim")))

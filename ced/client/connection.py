@@ -13,17 +13,18 @@ from numpy.typing import NDArray
 from websockets.asyncio.client import ClientConnection
 from websockets.exceptions import ConnectionClosed
 
-from ced.audio.arrays import as_frames
-from ced.audio.downmix import Downmix
+from ced.audio.arrays import Input
+from ced.audio.downmix import mixer
 from ced.audio.units import SAMPLE_RATE
-from ced.client.dialing import dial, error_from_dict, stream_url
+from ced.client.dialing import dial, error_from_dict
 from ced.client.faults import ServingError
 from ced.client.feeding import feed
-from ced.client.outgoing import SAMPLE_BYTES, Outgoing, to_s16le
+from ced.client.outgoing import Outgoing, to_s16le
 from ced.client.splice import Splicer
 from ced.errors import StreamClosedError
-from ced.events import Configured, Done, Event, Flushed, event_from_dict
-from ced.settings import check_changes
+from ced.events import Done, Event, answers_command, event_from_dict, is_last
+from ced.settings import StreamSettings, check_changes
+from ced.text.languages import resolve_language
 
 IN_FLIGHT_SECONDS = 20  # so little that pings never queue behind audio, and enough to keep a GPU busy
 MAX_AHEAD_SECONDS = 120  # `send` waits beyond this; within it, a microphone is read through an outage
@@ -42,23 +43,27 @@ class RemoteStream:
         settings: dict[str, Any],
         reconnect_seconds: float,
         on_notice: Callable[[dict[str, Any]], None] | None,
+        channels: int = 1,
     ) -> None:
         self.ready: dict[str, Any] = {}
         self._open_connection, self._settings = open_connection, settings
         self._reconnect_seconds = reconnect_seconds
         self._notify = on_notice or (lambda notice: None)
         self._rate = settings["sample_rate"]
-        self._downmix = Downmix(self._rate)
-        self._outgoing, self._splicer = Outgoing(), Splicer(bool(settings.get("revise")))
+        sent_channels = settings["channels"]
+        self._input = Input(channels)
+        self._downmix = mixer(self._rate, sent_channels if settings.get("multichannel") else None)
+        self._outgoing = Outgoing(sent_channels)
+        self._splicers = [Splicer(bool(settings.get("revise"))) for _ in range(sent_channels)]
         self._events: asyncio.Queue[Event | Exception] = asyncio.Queue()
         self._changed = asyncio.Event()
         self._offset = self._decoded = 0  # samples: the connection's start, and what the server has done
         self._ended = self._over = False
 
-    async def send(self, samples: NDArray) -> None:
+    async def send(self, samples: NDArray | bytes) -> None:
         """Waits while the server is far behind. Once the stream has failed, iterating raises the cause."""
         self._check_open()
-        data = to_s16le(self._downmix.mix(as_frames(samples)))
+        data = to_s16le(self._downmix.mix(self._input.frames(samples)))
         while not self._over and self._outgoing.total - self._decoded > MAX_AHEAD_SECONDS * self._rate:
             await self._change()
         if not self._over:
@@ -69,8 +74,13 @@ class RemoteStream:
     async def flush(self) -> None:
         self._command({"type": "flush"})
 
-    async def configure(self, look_ahead_ms: int | None = None, chunk_ms: int | None = None) -> None:
-        self._command({"type": "configure", **check_changes(look_ahead_ms, chunk_ms)})
+    async def configure(
+        self, look_ahead_ms: int | None = None, chunk_ms: int | None = None, **others: Any
+    ) -> None:
+        changes = check_changes(look_ahead_ms=look_ahead_ms, chunk_ms=chunk_ms, **others)
+        if "language" in changes:  # a server's refusal would leave the command unanswered
+            resolve_language(changes["language"], self.ready["languages"])
+        self._command({"type": "configure", **changes})
 
     async def end(self) -> None:
         if not self._ended:
@@ -144,7 +154,9 @@ class RemoteStream:
                 continue
             self._outgoing.rewind()
             self._offset = self._decoded = self._outgoing.sent
-            self._splicer.restart(self._offset / self._rate)
+            for channel, splicer in enumerate(self._splicers):
+                self._outgoing.mute(channel, round(splicer.resume_seconds * self._rate))
+                splicer.restart(self._offset / self._rate)
             self._notify({"type": "reconnected", "resent_from": self._offset / self._rate})
             return connection
         raise ServingError(
@@ -169,7 +181,7 @@ class RemoteStream:
                     last_words += [] if isinstance(event, Done) else [event]
                 else:
                     self._deliver(event)
-                    if isinstance(event, Done):
+                    if is_last(event):
                         self._over = True  # now, since the reader may wake before the socket has closed
                         return
         except ConnectionClosed:
@@ -182,23 +194,27 @@ class RemoteStream:
     def _take_notice(self, record: dict[str, Any], closing: bool) -> None:
         if record.get("type") == "progress" and not closing:
             self._decoded = self._offset + round(record["decoded"] * self._rate)
-            self._splicer.decoded(self._decoded / self._rate)
-            self._outgoing.forget_before(round(self._splicer.resume_seconds * self._rate))
+            for splicer in self._splicers:
+                splicer.decoded(self._decoded / self._rate)
+            self._forget_audio()
             self._changed.set()
         self._notify(record)
 
     def _deliver(self, event: Event) -> None:
-        if isinstance(event, Flushed | Configured):
-            self._outgoing.answered()
-        if isinstance(event, Configured):
-            self._settings.update(chunk_ms=event.chunk_ms, look_ahead_ms=event.look_ahead_ms)
-        for each in self._splicer.take(event):
+        if answers_command(event):
+            command = self._outgoing.answered()
+            self._settings.update({name: value for name, value in command.items() if name != "type"})
+        for each in self._splicers[event.channel or 0].take(event):
             self._events.put_nowait(each)
-        self._outgoing.forget_before(round(self._splicer.resume_seconds * self._rate))
+        self._forget_audio()
+
+    def _forget_audio(self) -> None:
+        needed_from = min(splicer.resume_seconds for splicer in self._splicers)
+        self._outgoing.forget_before(round(needed_from * self._rate))
 
     async def _send_all(self, connection: ClientConnection) -> None:
         limits = self.ready["limits"]
-        message_samples = min(MESSAGE_BYTES, limits["max_message_bytes"]) // SAMPLE_BYTES
+        message_samples = min(MESSAGE_BYTES, limits["max_message_bytes"]) // self._outgoing.frame_bytes
         with suppress(ConnectionClosed):
             while True:
                 stop = min(
@@ -228,10 +244,14 @@ async def connect(
     """Open a stream. `settings` are those of `Model.stream`, and None leaves one to the server."""
 
     def open_connection(query: dict[str, Any]) -> Any:
-        return dial(stream_url(url, query), api_key, ssl)
+        return dial(url, query, api_key, ssl)
 
-    query = {**settings, "sample_rate": sample_rate, "encoding": "s16le", "channels": 1, "progress": True}
-    stream = RemoteStream(open_connection, query, reconnect_seconds, on_notice)
+    shape = StreamSettings.resolve(
+        multichannel=settings.get("multichannel"), channels=settings.get("channels")
+    )
+    wire = {"sample_rate": sample_rate, "encoding": "s16le", "channels": shape.channels_apart or 1}
+    query = {**settings, **wire, "progress": True}
+    stream = RemoteStream(open_connection, query, reconnect_seconds, on_notice, shape.channels)
     task = asyncio.create_task(stream._run(await stream._open()))
     try:
         await asyncio.sleep(0)  # the task now owns the connection, and closes it even if cancelled

@@ -12,6 +12,7 @@ from websockets.exceptions import InvalidStatus, WebSocketException
 
 from ced.client.faults import ServingError
 from ced.errors import SettingsError
+from ced.settings import check_changes
 from ced.support.machine import is_loopback
 
 STREAM_PATH = "/v1/stream"
@@ -41,9 +42,11 @@ def stream_url(url: str, query: Mapping[str, Any]) -> str:
 
 
 async def dial(
-    url: str, api_key: str | None, ssl: SSLContext | None
+    address: str, settings: Mapping[str, Any], api_key: str | None, ssl: SSLContext | None
 ) -> tuple[ClientConnection, dict[str, Any]]:
     """An open connection and its `ready` message."""
+    url = stream_url(address, {**settings, "keyterms": None})
+    later = check_changes(keyterms=settings.get("keyterms"))  # a URL has too little room for them
     parts = urlsplit(url)
     options: dict[str, Any] = {"ssl": ssl} if ssl else {}
     if is_loopback(parts.hostname or ""):
@@ -59,7 +62,10 @@ async def dial(
         )
         try:
             async with asyncio.timeout(OPEN_SECONDS):
-                return connection, _check_ready(json.loads(await connection.recv()))
+                ready = _check_ready(json.loads(await connection.recv()))
+                if later:
+                    await _configure(connection, later)
+                return connection, ready | json.loads(json.dumps(later))
         except BaseException:
             await connection.close()
             raise
@@ -70,6 +76,13 @@ async def dial(
     except (OSError, ValueError, WebSocketException) as error:
         cause = str(error) or "it did not answer in time"
     raise ServingError("connection", f"cannot stream to {parts.netloc.rpartition('@')[2]}: {cause}")
+
+
+async def _configure(connection: ClientConnection, changes: Mapping[str, Any]) -> None:
+    await connection.send(json.dumps({"type": "configure", **changes}, ensure_ascii=False))
+    while (record := json.loads(await connection.recv())).get("type") != "configured":
+        if record.get("type") == "error":
+            raise error_from_dict(record)
 
 
 def error_from_dict(record: Mapping[str, Any]) -> ServingError:

@@ -18,10 +18,12 @@ from ced.events import (
     Revision,
     Segment,
     SpeechStart,
+    TurnEnd,
     Word,
 )
 from ced.text.revisions import RevisionApplier
 from ced.text.scripts import is_unspaced, spaced_after
+from ced.text.turn_text import TurnText
 
 LEAD_IN_SECONDS = 2.0  # speech may turn out to have started this long before the server said so
 OVERLAP_WORDS = 4  # sent again across a cut in unbroken speech
@@ -39,6 +41,7 @@ class Splicer:
         self._audio_time = 0.0
         self._text = ""
         self._segment_text = ""
+        self._turn = TurnText()
         self._speech_start: float | None = None
         self._unbroken = False
         self._words: list[Word] = []  # the committed ones that a resend would bring back
@@ -69,6 +72,7 @@ class Splicer:
         else:
             events = self._drop_repeats(event) if self._spliced else [event]
             events = [self._record(each) for each in events if not self._is_second_start(each)]
+            events = [each for each in events if not isinstance(each, TurnEnd) or each.text]
         return [self._follow_revisions(each) for each in events]
 
     def _follow_revisions(self, event: Event) -> Event:
@@ -95,7 +99,9 @@ class Splicer:
             same = [_key(word) for word in words[: len(self._words)]] == [_key(word) for word in self._words]
             past = bool(words) and words[-1].start > frontier + CLEARLY_PAST_SECONDS
             return self._release(held) if same or past else []
-        if isinstance(event, Partial) or (isinstance(event, Segment) and event.audio_time < frontier):
+        if isinstance(event, Partial | TurnEnd) or (
+            isinstance(event, Segment) and event.audio_time < frontier
+        ):
             return []
         if isinstance(event, Segment | Flushed | Done):
             return [*self._release(held), event]
@@ -124,6 +130,9 @@ class Splicer:
                 self._text = (self._text + event.text)[-MAX_DONE_CHARACTERS:]
                 self._segment_text += event.text
                 self._words += event.words
+                self._turn.add(event)
+            case TurnEnd():
+                event = replace(event, text=self._turn.take())
             case Segment():
                 self._close_segment(event)
             case Flushed():

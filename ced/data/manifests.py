@@ -27,6 +27,7 @@ FIELD_NAMES = {
     "duration": ("duration",),
     "offset": ("offset",),
     "words": ("words",),
+    "keyterms": ("keyterms",),
 }
 MISSING_NUMBERS = ("", "nan", "na", "n/a", "null", "none")
 DELIMITERS = "\t,;|"
@@ -64,6 +65,7 @@ class _Row(Record, coerce_numbers_to_str=True):
     duration: _Seconds = Field(None, description="a number of seconds")
     offset: _Seconds = Field(None, description="a number of seconds")
     words: _Words = Field(None, description="a list of [word, start, end], in seconds")
+    keyterms: Annotated[list[str] | None, BeforeValidator(_list)] = Field(None, description="a list of texts")
 
 
 def read_manifest(path: Path) -> list[Clip]:
@@ -86,7 +88,7 @@ def manifest_text(clips: Iterable[Clip], folder: Path) -> str:
     for clip in clips:
         audio = os.path.relpath(clip.audio.parent.resolve() / clip.audio.name, folder.resolve())
         record = {"audio_filepath": audio.replace(os.sep, "/")}
-        for field in ("offset", "duration", "text", "language", "speaker", "words"):
+        for field in ("offset", "duration", "text", "language", "speaker", "words", "keyterms"):
             if getattr(clip, field) not in (None, ()):
                 record[field] = getattr(clip, field)
         lines.append(json.dumps({**record, **clip.extra} | record, ensure_ascii=False) + "\n")
@@ -172,6 +174,7 @@ def _clip(cells: Mapping[str, Any], folder: Path) -> Clip:
         duration=row.duration,
         offset=row.offset,
         words=tuple(_timed_word(*word) for word in row.words or ()),
+        keyterms=tuple(row.keyterms or ()),
         extra={name: value for name, value in cells.items() if name not in columns.values()},
     )
 

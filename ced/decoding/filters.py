@@ -75,10 +75,12 @@ class NoEarlyEnd:
 
     end_of_text: int
     unread_frames: int = 45  # of voice
+    unread_frames_at_pause: int = 18  # no word is then half said
 
     def __call__(self, logits: Logits, row: Row) -> None:
         is_speech = row.tokens or row.heard.voice_certainty >= CERTAIN_VOICE
-        is_behind = row.heard.voiced_between(row.reached_frame + TOKEN_FRAMES) >= self.unread_frames
+        most = self.unread_frames_at_pause if row.heard.is_at_pause else self.unread_frames
+        is_behind = row.heard.voiced_between(row.reached_frame + TOKEN_FRAMES) >= most
         if is_speech and is_behind and logits.argmax() == self.end_of_text:
             logits[self.end_of_text] = -np.inf
 

@@ -20,19 +20,26 @@ from ced.decoding.filters import (
     NoSymbols,
     TextOnly,
 )
-from ced.decoding.greedy import Prefix, Rules, greedy
+from ced.decoding.greedy import Prefix, Rules
+from ced.decoding.keyterms.bias import greedy_with_terms
+from ced.decoding.keyterms.trie import KeyTerms, key_terms
 from ced.decoding.language import LanguageTracker, StartTokenProbs, start_logits
 from ced.decoding.recogniser import Recogniser
 from ced.decoding.records import AudioContext, CommittedPiece, tokens_and_frames
 from ced.decoding.speech import CERTAIN_VOICE, is_speech, is_vetoed
 from ced.decoding.stops import doubts_the_edge, most_tokens, ran_out_of_audio
 from ced.decoding.timing import SINK_FRAMES
+from ced.decoding.turns.features import LastWord, last_word
+from ced.decoding.wording import Wording
 from ced.engine.batching import Passes
 from ced.engine.protocol import Cache
 from ced.settings import StreamSettings
+from ced.text.numerals import ends_in_open_number
 from ced.text.tokenizer import Tokenizer
+from ced.text.words import split_pieces
 
 _RECOMPUTED_TOKENS = 4  # their cache entries were made with less audio than there is now
+_LIKELY_LANGUAGE = 0.7
 _MUTE_FRAMES = 45  # of speech, which must give some text
 # Of voice past the last word, with no guess at it: in mid-segment, and at a segment's end.
 _STUCK_FRAMES, _STUCK_FRAMES_AT_END = 70, 25
@@ -74,12 +81,40 @@ class SegmentDecoder:
     _is_prompted: bool = True
     _cached: tuple[str, bool] | None = None  # the language of the text's cache, and whether it has the prompt
     _read_frames: int = 0
+    _read_language: str = ""
+    _terms: KeyTerms | None = field(init=False)
+    _last_word: LastWord | None = None
+
+    def __post_init__(self) -> None:
+        self._terms = key_terms(self.recogniser.tokenizer, self.settings.keyterms)
+
+    def adopt(self, settings: StreamSettings, tracker: LanguageTracker, prompt: list[int]) -> None:
+        """A prompt that would crowd out the text so far is left to the next decoder."""
+        self.settings, self._terms = settings, key_terms(self.recogniser.tokenizer, settings.keyterms)
+        used = sum(len(piece.tokens) for piece in self.committed)
+        if prompt != self.prompt and used <= free_positions(self.recogniser, prompt) // 2:
+            self.prompt, self._cached, self._is_prompted = prompt, None, True
+        self.tracker = tracker
+        if self.language and settings.language not in (None, self.language):
+            self.language = None
+            self._start_afresh(self.committed[-1].last_frame + 1 if self.committed else self.read_from)
 
     @property
     def safe_frames(self) -> int:
         used = sum(len(piece.tokens) for piece in self.committed) + len(self._draft)
         read = max(self._read_frames, self.committed[-1].last_frame if self.committed else 0)
         return cuts.safe_frames(free_positions(self.recogniser, self.prompt) - used, read)
+
+    @property
+    def ends_in_open_number(self) -> bool:
+        tokens, _ = tokens_and_frames(self.committed[self._earlier_pieces :])
+        pieces = split_pieces(self.recogniser.tokenizer, tokens + self._draft[:-1])
+        return ends_in_open_number(pieces, self._read_language)
+
+    @property
+    def last_word(self) -> LastWord | None:
+        """Of the segment, as the last step read it."""
+        return self._last_word if self.language or self.partial else None
 
     def carry_on(self, cut: "SegmentDecoder", carried: list[CommittedPiece]) -> None:
         self.committed, self._text_language = carried, cut._text_language
@@ -108,6 +143,21 @@ class SegmentDecoder:
                 self._start_afresh(read)
                 fresh += yield from self._step(heard, final, cutting)
         return fresh
+
+    def guess(self, heard: AudioContext) -> Passes[str]:
+        """A partial, with nothing committed. It is empty while the language is anyone's guess."""
+        start, language, is_sure = yield from self._judge_language(heard, final=False)
+        if start and (
+            is_vetoed(start, heard) or not (is_sure or start.languages[language] >= _LIKELY_LANGUAGE)
+        ):
+            return ""
+        proposal = yield from self._decode(language, heard, final=False, prompted=False)
+        if not _is_speech(proposal, start, heard):
+            return ""
+        # A full stop would only mark where the audio is cut off.
+        return "".join(
+            piece.text for piece in proposal.pieces if any(piece.start < word.stop for word in proposal.words)
+        )
 
     def _step(self, heard: AudioContext, final: bool, cutting: bool) -> Passes[list[CommittedPiece]]:
         start, language, is_sure = yield from self._judge_language(heard, final)
@@ -172,10 +222,16 @@ class SegmentDecoder:
         rules = live_rules(tokenizer, final)
         claimable = heard if self.settings.vad else replace(heard, voiced=np.ones_like(heard.voiced))
         rules = replace(rules, stops=[OutOfVoice(tokenizer, tokens, frames, claimable), *rules.stops])
-        hypothesis = yield from greedy(rules, prefix, heard, limit, self._draft)
+        hypothesis = yield from greedy_with_terms(
+            self._terms, rules, prefix, heard, limit, self._draft, final=final
+        )
         self._is_prompted, self._cached, self._read_frames = prompted, (language, prompted), heard.frames
+        self._read_language = language
         own = self.committed[self._earlier_pieces :]
-        return Proposal(tokenizer, hypothesis, own, self.pending, heard.earliest_word_frame)
+        wording = Wording.of(self._terms, self.settings.numerals, language)
+        proposal = Proposal(tokenizer, hypothesis, own, self.pending, heard.earliest_word_frame, wording)
+        self._last_word = last_word(prefix, proposal) if heard.is_at_pause else None
+        return proposal
 
 
 def _before(frame: int) -> range:

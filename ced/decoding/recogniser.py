@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from ced.decoding.commit.candidates import CommitPolicy
+from ced.decoding.turns.head import TurnPolicy
 from ced.engine.protocol import Engine
 from ced.text.tokenizer import Tokenizer
 
@@ -12,3 +13,4 @@ class Recogniser:
     engine: Engine
     tokenizer: Tokenizer
     policy: CommitPolicy
+    turn_policy: TurnPolicy

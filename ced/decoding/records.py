@@ -19,6 +19,7 @@ class AudioContext:
     voiced: NDArray[np.bool_]  # for each committed frame, and each of the look-ahead
     voice_certainty: float  # the voice detector's, that the segment holds speech
     first_frame: int = 0  # of the segment. Those before it are of earlier ones
+    is_at_pause: bool = False  # the step came early, since the rest of its look-ahead would be silence
 
     @classmethod
     def whole(cls, frames: int) -> "AudioContext":
@@ -61,6 +62,7 @@ class Hypothesis:
 
     steps: list[TokenStep]
     ending: TokenStep
+    unfinished_term: int | None = None  # the step from which it leans on a key term that may yet fail
 
     @property
     def rows(self) -> list[TokenStep]:

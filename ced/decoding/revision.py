@@ -12,11 +12,15 @@ from ced.audio.mel import CONTEXT_SAMPLES, segment_mel
 from ced.audio.units import FRAME_SAMPLES, Samples
 from ced.decoding.claims import OutOfVoice
 from ced.decoding.commit.candidates import Proposal
-from ced.decoding.greedy import Prefix, greedy
+from ced.decoding.greedy import Prefix
+from ced.decoding.keyterms.bias import greedy_with_terms
+from ced.decoding.keyterms.trie import key_terms
 from ced.decoding.live import live_rules
 from ced.decoding.records import AudioContext, CommittedPiece, tokens_and_frames
+from ced.decoding.wording import Wording
 from ced.engine.batching import run_all
 from ced.engine.protocol import ChunkRequest, Engine
+from ced.settings import StreamSettings
 from ced.text.prompts import prompt_tokens
 from ced.text.tokenizer import Tokenizer
 
@@ -56,7 +60,7 @@ class SecondPass:
     tokenizer: Tokenizer
 
     def read(
-        self, passage: Passage, first_frame: int, language: str, prompt: str, live_text: str
+        self, passage: Passage, first_frame: int, language: str, settings: StreamSettings, live_text: str
     ) -> list[CommittedPiece] | None:
         """The text from `first_frame` on. None if it does not fit the decoder's positions."""
         engine, tokenizer, frames = self.engine, self.tokenizer, passage.frames
@@ -64,7 +68,7 @@ class SecondPass:
         mel = segment_mel(np.pad(passage.samples, (0, CONTEXT_SAMPLES)), engine.dimensions.mels, causal=False)
         [states] = engine.encode([ChunkRequest(engine.encoder_cache(frames), mel, 0, frames, frames)])
         start_tokens = tokenizer.prefix(
-            language, prompt_tokens(tokenizer, prompt)[-positions // _PROMPT_SHARE :]
+            language, prompt_tokens(tokenizer, settings.prompt)[-positions // _PROMPT_SHARE :]
         )
         tokens, peaks = tokens_and_frames(passage.pieces)
         prefix = Prefix(engine.text_cache(positions), engine.audio_cache(frames), start_tokens, tokens, peaks)
@@ -77,10 +81,13 @@ class SecondPass:
             live_rules(tokenizer, final=True), stops=[OutOfVoice(tokenizer, tokens, peaks, heard)]
         )
         redraft = partial(next_draft, tokenizer.encode(live_text))
-        [found] = run_all(engine.decode, [greedy(rules, prefix, heard, room, redraft([]), redraft)])
+        terms = key_terms(tokenizer, settings.keyterms)
+        job = greedy_with_terms(terms, rules, prefix, heard, room, redraft([]), redraft)
+        [found] = run_all(engine.decode, [job])
         if len(found.steps) == room:
             return None
-        proposal = Proposal(tokenizer, found, [], [], first_frame)
+        wording = Wording.of(terms, settings.numerals, language)
+        proposal = Proposal(tokenizer, found, [], [], first_frame, wording)
         return proposal.take(len(found.steps), [word.probability for word in proposal.candidates])
 
 

@@ -43,6 +43,22 @@ def run_all(run: Run[Request, Result], jobs: Sequence[Job[Request, Result, T]]) 
     return results
 
 
+def together(jobs: Sequence[Job[Request, Result, T]]) -> Job[Request, Result, list[T]]:
+    """One job that runs these side by side, so that their requests share its batches."""
+    outcomes: dict[int, T] = {}
+    answers: dict[int, list[Result] | None] = dict.fromkeys(range(len(jobs)))
+    while answers:
+        requests = {}
+        for index, answer in answers.items():
+            try:
+                requests[index] = jobs[index].send(answer)  # type: ignore[arg-type]
+            except StopIteration as stop:
+                outcomes[index] = stop.value
+        results = iter((yield [each for own in requests.values() for each in own]) if requests else ())
+        answers = {index: list(islice(results, len(own))) for index, own in requests.items()}
+    return [outcomes[index] for index in range(len(jobs))]
+
+
 def _answer(run: Run[Request, Result], batch: list[list[Request]]) -> list[list[Result] | Exception]:
     """If a batch fails, its jobs run again one by one to find the culprit."""
     try:

@@ -47,15 +47,16 @@ class ScoredRun:
         return cls(run.system, run.model, scores)
 
 
-def list_entries(corpora: Sequence[Corpus], limit: int | None, language: str | None) -> list[Entry]:
-    """A clip whose language is unknown is taken to be in `language`."""
+def list_entries(
+    corpora: Sequence[Corpus], limit: int | None, language: str | None, keyterms: Sequence[str] = ()
+) -> list[Entry]:
+    """A clip whose language is unknown is taken to be in `language`. Each gets `keyterms` beside its own."""
     entries = []
     for name, corpus in zip(distinct([corpus.name for corpus in corpora]), corpora, strict=True):
         transcribed = corpus.has_text
         for clip in corpus.sample(limit).clips:
-            entries.append(
-                Entry(name, replace(clip, language=clip.language or language_code(language)), transcribed)
-            )
+            spoken, terms = clip.language or language_code(language), (*keyterms, *clip.keyterms)
+            entries.append(Entry(name, replace(clip, language=spoken, keyterms=terms), transcribed))
     return entries
 
 
@@ -143,6 +144,7 @@ def _pool(
         accuracy |= _compare(run, baseline, speech)
     rest = {} if run.system.offline else figures.latency(list(speech.values()))
     rest |= figures.non_speech(everything) | figures.language_detection(everything) | figures.cost(everything)
+    rest |= figures.key_terms(everything)
     return pooled | {"wer": None} | _applicable((accuracy if speech else {}) | rest)
 
 

@@ -12,7 +12,9 @@ from ced.serving.limits import Limits
 from ced.settings import SETTINGS
 
 _MODEL_ARGS = ("adapter", "reviser", "device", "precision", "threads")
-_STREAM_ARGS = tuple(name for name, setting in SETTINGS.items() if setting.has_flag)
+_STREAM_ARGS = tuple(
+    name for name, setting in SETTINGS.items() if setting.has_flag and name != "multichannel"
+)
 _LIMIT_ARGS = tuple(field.name for field in fields(Limits))
 _ARGS = ("model", "workers", "allow_origin", "api_key_file", *_MODEL_ARGS, *_STREAM_ARGS, *_LIMIT_ARGS)
 

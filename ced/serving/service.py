@@ -19,6 +19,7 @@ from ced.serving.access.admission import Admission
 from ced.serving.config import ServerConfig
 from ced.serving.metrics import Metrics
 from ced.serving.sessions.session import Session
+from ced.settings import StreamSettings
 from ced.streaming.scheduler import Scheduler
 
 OBSERVE_SECONDS = 0.1
@@ -34,7 +35,7 @@ class Service:
         self.model = model
         self.config = config or ServerConfig()
         self.limits = self.config.limits
-        self.default_settings = model.stream(**self._with_defaults({})).settings
+        self.default_settings = self.resolve()
         self.metrics = Metrics()
         self.sessions: set[Session] = set()
         self.warm = False
@@ -89,7 +90,6 @@ class Service:
         protocol: str,
         *,
         encoding: str = "s16le",
-        channels: int = 1,
         background: bool = False,
         admitted: bool = False,
         **settings: Any,
@@ -100,14 +100,20 @@ class Service:
         """
         if not background:  # a live client gets no new event that it did not ask for
             settings["revise"] = bool(settings.get("revise"))
+        if background or protocol != "deepgram":  # the others have a way to ask for turns
+            settings["turns"] = bool(settings.get("turns"))
         if encoding in CONTAINER_ENCODINGS:
             settings["sample_rate"] = SAMPLE_RATE
-        self._check_room(background, sum(session.background == background for session in self.sessions))
+        uploads = sum(session.background for session in self.sessions)
+        self._check_room(background, uploads if background else self._live_channels())
         if not (background or admitted) and (reason := _NO_TIME.get(self.status())):
             raise self.refusal("busy", reason)
         with self.reporting():
             stream = self.model.stream_state(**self._with_defaults(settings))
-            decoder = open_decoder(encoding, channels, stream.settings.sample_rate)
+            own = stream.settings
+            decoder = open_decoder(encoding, own.channels, own.sample_rate, own.channels_apart)
+        if own.multichannel and not background:
+            self._check_room(background, self._live_channels() + own.channels - 1)
         session = Session(
             stream,
             decoder,
@@ -120,6 +126,10 @@ class Service:
         self.sessions.add(session)
         self.metrics.streams.labels(protocol).inc()
         return session
+
+    def resolve(self, **settings: Any) -> StreamSettings:
+        """What a stream with these settings would have, after the server's own."""
+        return self.model.stream(**self._with_defaults(settings)).settings
 
     def refusal(self, code: str, message: str) -> ServingError:
         """An error to raise, counted and logged."""
@@ -158,6 +168,10 @@ class Service:
                 async with asyncio.timeout(self.limits.drain_seconds / 2):
                     for session in list(self.sessions):
                         await session.released.wait()
+
+    def _live_channels(self) -> int:
+        """Each that is recognised apart costs as much as a stream."""
+        return sum(session.settings.channels_apart or 1 for session in self._streams())
 
     def _streams(self) -> list[Session]:
         return [session for session in self.sessions if not session.background]

@@ -6,6 +6,7 @@ import numpy as np
 import soxr
 
 from ced.audio.units import FRAMES_PER_SECOND, SAMPLE_RATE, Samples
+from ced.decoding.keyterms.trie import key_terms
 from ced.decoding.offline.longform import LongForm
 from ced.decoding.offline.phrases import Phrase
 from ced.engine.protocol import Engine
@@ -25,7 +26,10 @@ def baseline_events(
 
     If `blocks` raises, the audio so far is transcribed, and that error takes the place of `Done`.
     """
-    reader = LongForm(engine, tokenizer, settings.language, settings.prompt, BEAM_SIZE.check(beam_size))
+    beam_size, terms = BEAM_SIZE.check(beam_size), key_terms(tokenizer, settings.keyterms)
+    reader = LongForm(
+        engine, tokenizer, settings.language, settings.prompt, beam_size, terms, settings.numerals
+    )
     return _events(reader, _Input(blocks, settings.sample_rate))
 
 

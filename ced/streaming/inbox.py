@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ced.audio.arrays import as_frames
+from ced.audio.arrays import Input
 from ced.audio.downmix import Downmix
 from ced.audio.units import Samples
+from ced.settings import StreamSettings
 
 
 @dataclass(frozen=True)
@@ -18,8 +19,8 @@ class Flush:
 
 @dataclass(frozen=True)
 class Configure:
-    chunk_ms: int
-    look_ahead_ms: int
+    settings: StreamSettings
+    safe_frames: int  # for a new segment, whose room depends on the prompt
 
 
 Command = Flush | Configure
@@ -28,10 +29,10 @@ Command = Flush | Configure
 class Inbox:
     """One thread may put while another takes, so each count has one writer."""
 
-    def __init__(self, sample_rate: int) -> None:
-        self._downmix = Downmix(sample_rate)
+    def __init__(self, sample_rate: int, channels: int = 1) -> None:
+        self._input, self._downmix = Input(channels), Downmix(sample_rate)
         self._items: deque[Samples | Command] = deque()
-        self._commands_put = self._commands_taken = self._samples_taken = 0
+        self._commands_put = self.commands_taken = self._samples_taken = 0
         self.received_samples = 0
 
     @property
@@ -40,10 +41,10 @@ class Inbox:
 
     def has(self, samples: int) -> bool:
         """That many samples, or a command."""
-        return self.held_samples >= samples or self._commands_put > self._commands_taken
+        return self.held_samples >= samples or self._commands_put > self.commands_taken
 
     def put_audio(self, samples: Any) -> None:
-        if len(mono := self._downmix.mix(as_frames(samples))):
+        if len(mono := self._downmix.mix(self._input.frames(samples))):
             self._items.append(mono.copy())  # the caller may use its array again
             self.received_samples += len(mono)
 
@@ -62,7 +63,7 @@ class Inbox:
                 self._items.popleft()
             samples -= len(parts[-1])
         if not parts:
-            self._commands_taken += 1
+            self.commands_taken += 1
             return self._items.popleft()
         joined = np.concatenate(parts)
         self._samples_taken += len(joined)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ced.events import Event
-from ced.streaming.state import StreamState
+from ced.streaming.channels import AnyState
 
 STAGES = ("encode", "decode", "revise")
 MAX_BATCH = 16
@@ -25,13 +25,14 @@ class Update(NamedTuple):
     committed_seconds: float
     settled_seconds: float
     fault: Exception | None = None
+    is_last: bool = False
 
 
 @dataclass(eq=False)
 class Lane:
     """A stream's place in the scheduler. `deliver` is called on a stage's thread, and must not block."""
 
-    stream: StreamState
+    stream: AnyState
     deliver: Callable[[Update], None]
     background: bool = False
     upstream_seconds: float = 0.0  # audio that the producer holds and has not yet put into the stream

@@ -9,8 +9,9 @@ from ced.audio.units import FRAMES_PER_SECOND
 from ced.decoding import cuts
 from ced.decoding.revision import Passage, SecondPass
 from ced.events import MAX_DONE_CHARACTERS, Commit, Done, Event, Revision, Word
+from ced.settings import StreamSettings
 from ced.streaming.segmenter import KEPT_PAUSE_SECONDS
-from ced.streaming.steps import Chunk, Step
+from ced.streaming.steps import Change, Chunk, Step
 from ced.streaming.writer import timed_words
 from ced.text.scripts import spaced_after
 from ced.text.transcript import spelled_words
@@ -26,6 +27,7 @@ class _Stretch:
     start: float  # of the audio, in the stream
     commits: list[Commit]
     audio_time: float
+    settings: StreamSettings  # at its end
 
     @property
     def end(self) -> float:
@@ -35,9 +37,9 @@ class _Stretch:
 class Reviser:
     """The decoder stage calls `observe`, while another thread may be in `revise`."""
 
-    def __init__(self, second_pass: SecondPass, prompt: str) -> None:
-        self._second_pass, self._prompt = second_pass, prompt
-        self._open = _Stretch(Passage.empty(), 0.0, [], 0.0)
+    def __init__(self, second_pass: SecondPass, settings: StreamSettings) -> None:
+        self._second_pass = second_pass
+        self._open = _Stretch(Passage.empty(), 0.0, [], 0.0, settings)
         self.waiting: deque[_Stretch | Done] = deque()
         self._context = Passage.empty()
         self._context_language: str | None = None
@@ -56,6 +58,8 @@ class Reviser:
             self.waiting.append(events[-1])
             self.has_ended = True
             return events[:-1]
+        if isinstance(step, Change):
+            self._open = replace(self._open, settings=step.settings)
         if not isinstance(step, Chunk) or step.fresh is None:
             return events
         stretch = self._open
@@ -64,6 +68,7 @@ class Reviser:
             step.origin_seconds if step.opens else stretch.start,
             stretch.commits + [event for event in events if isinstance(event, Commit)],
             step.audio_time,
+            stretch.settings,
         )
         if change := _language_change(self._open):  # read in one language, the other would be translated
             self._close(*change)
@@ -100,7 +105,7 @@ class Reviser:
         pieces = None
         if language and language in self._second_pass.tokenizer.languages:
             pieces = self._second_pass.read(
-                passage, context.frames, language, self._prompt, spaced_after("a", live_text)
+                passage, context.frames, language, stretch.settings, spaced_after("a", live_text)
             )
 
         def seconds(frame: int) -> float:

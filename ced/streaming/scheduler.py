@@ -10,9 +10,10 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 
 from ced.engine.batching import run_jobs
-from ced.events import Done, Event
+from ced.events import Event, is_last
+from ced.streaming.channels import AnyState
 from ced.streaming.lanes import STAGES, Lane, Update, choose_batch, choose_chunks, choose_stage
-from ced.streaming.state import MAX_STEPS_AHEAD, StreamState
+from ced.streaming.state import MAX_STEPS_AHEAD
 
 UPLOAD_CHUNKS = MAX_STEPS_AHEAD // 2  # more would fill the queue, and the threads would wait for each other
 
@@ -20,7 +21,7 @@ OnStep = Callable[[str, int, float], None]  # after every step: its stage, batch
 
 
 def run_until_idle(
-    streams: Sequence[StreamState], on_step: OnStep | None = None, max_chunks: int = MAX_STEPS_AHEAD
+    streams: Sequence[AnyState], on_step: OnStep | None = None, max_chunks: int = MAX_STEPS_AHEAD
 ) -> Iterator[Event]:
     """Do all waiting work on this thread. A fault comes after the events before it, and closes its stream."""
     scheduler = Scheduler(on_step=on_step, max_chunks=max(max_chunks // max(len(streams), 1), 1))
@@ -144,13 +145,14 @@ class Scheduler:
             if not events and fault is None:
                 return
             update = lane.told._replace(events=events, fault=fault)
-        if fault is not None or (events and isinstance(events[-1], Done)):
+        if fault is not None or (events and is_last(events[-1])):
+            update = update._replace(is_last=True)
             self._lanes.remove(lane)
         lane.told = update
         lane.deliver(update)
 
 
-def _revise(stream: StreamState) -> list[Event] | Exception:
+def _revise(stream: AnyState) -> list[Event] | Exception:
     try:
         return stream.revise()
     except Exception as error:

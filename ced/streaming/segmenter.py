@@ -12,17 +12,21 @@ from ced.audio.units import FRAME_MS, FRAME_SAMPLES, FRAMES_PER_SECOND, SAMPLE_R
 from ced.audio.vad import VAD_SAMPLES
 from ced.decoding.records import AudioContext
 from ced.decoding.revision import Passage
-from ced.events import Configured, Flushed, SegmentReason, SpeechStart
+from ced.events import Flushed, SegmentReason, SpeechStart
 from ced.settings import SETTINGS, StreamSettings
 from ced.streaming.audio_buffer import AudioBuffer
 from ced.streaming.inbox import Command, Configure, Flush
-from ced.streaming.steps import Chunk, End, Step, Verdict
+from ced.streaming.steps import Change, Chunk, End, Preview, Step, Verdict
 
 _BLOCKS_PER_SECOND = 100  # steps fall due at the ends of these, counted from the last command
 _CUT_FRAMES = 16 * FRAMES_PER_SECOND
 KEPT_PAUSE_SECONDS = 4  # after a longer one, the next segment has no past
 _KEPT_PAUSE_SAMPLES = KEPT_PAUSE_SECONDS * SAMPLE_RATE
 _LEAST_ROOM_FRAMES = 5 * FRAMES_PER_SECOND  # nor if its past would leave it less than this before a cut
+QUIET_SAMPLES = 8 * VAD_SAMPLES  # after this much silence, a look-ahead would hold nothing else
+_ONSET_FRAMES = 4  # the next word may begin in these, before the detector hears it
+_PREVIEW_FRAMES = 24  # after the onset
+_PREVIEW_GAIN_SAMPLES = 10 * FRAME_SAMPLES  # one that comes less far ahead of the first chunk is left out
 LEAD_IN_FRAMES = 18
 _LEAD_OUT_FRAMES = 15
 _LONGEST_STEP_MS = SETTINGS["chunk_ms"].limits[1] + SETTINGS["look_ahead_ms"].limits[1]
@@ -62,16 +66,18 @@ class _Segment:
     committed: int
     carried: int  # frames that the first chunk takes in beyond its size
     opens: bool = True
+    is_previewed: bool = False
+    heard_out: int = -1  # the end of speech that last had a step of its own
+    closing_pause: int | None = None  # in samples, as the decoder judged at that step
 
 
 class Segmenter:
     def __init__(self, settings: StreamSettings, mels: int, safe_frames: int) -> None:
         """A new segment's text fits the decoder's positions for `safe_frames`, however dense it is."""
-        self._settings, self._mels = settings, mels
+        self._mels = mels
+        self._adopt(settings)
         self._first_safe_frames = self._safe_frames = safe_frames
         self._past = _Past(np.zeros((mels, 0), np.float32), np.zeros(0, bool))
-        self._chunk = settings.chunk_ms // FRAME_MS
-        self._look_ahead = settings.look_ahead_ms // FRAME_MS
         self._resampler = Resampler(settings.sample_rate)
         self._buffer = AudioBuffer()
         self._segment: _Segment | None = None
@@ -79,10 +85,15 @@ class Segmenter:
         self._committed_until = 0
         self._taken = 0
         self._block_samples = settings.sample_rate // _BLOCKS_PER_SECOND
-        self._endpoint_samples = settings.endpoint_ms * SAMPLE_RATE // 1000
         self.steps: deque[Step] = deque()
         self._is_announced = False
-        self.awaits_verdict = False
+        self.awaits_verdict = self._is_room_unknown = False
+
+    def _adopt(self, settings: StreamSettings) -> None:
+        self._settings = settings
+        self._chunk, self._look_ahead = settings.chunk_ms // FRAME_MS, settings.look_ahead_ms // FRAME_MS
+        self._endpoint_samples = settings.endpoint_ms * SAMPLE_RATE // 1000
+        self._judges_pauses = settings.turns or settings.numerals
 
     @property
     def audio_time(self) -> float:
@@ -94,9 +105,9 @@ class Segmenter:
         if segment is None or not self._is_announced:
             due = buffer.judged + VAD_SAMPLES if self._settings.vad else 0
         else:
-            due = segment.origin + self._samples_due(segment)
+            due = segment.origin + (self._preview_due(segment) or self._samples_due(segment))
             if self._settings.vad:  # speech ends where a window does, and a pause is whole windows
-                due = min(due, buffer.speech_end - -self._endpoint_samples // VAD_SAMPLES * VAD_SAMPLES)
+                due = min(due, buffer.speech_end - -self._pause_due(segment) // VAD_SAMPLES * VAD_SAMPLES)
         missing = (due - 1) * self._settings.sample_rate // SAMPLE_RATE - self._taken  # rounded down
         return max(-(-missing // self._block_samples), 1) * self._block_samples
 
@@ -117,21 +128,21 @@ class Segmenter:
             self.steps.append(End(self.audio_time) if item.ends_stream else Flushed(self.audio_time))
             return
         if isinstance(item, Configure):
-            self._chunk, self._look_ahead = item.chunk_ms // FRAME_MS, item.look_ahead_ms // FRAME_MS
-            self.steps.append(Configured(item.chunk_ms, item.look_ahead_ms, self.audio_time))
+            self._adopt(item.settings)
+            self._is_room_unknown |= item.safe_frames != self._first_safe_frames
+            self._first_safe_frames = item.safe_frames
+            self.steps.append(Change(item.settings, self.audio_time))
         else:
             self._taken += len(item)
             self._buffer.append(self._resampler.push(item))
             self._open_if_due()
             self._announce_if_due()
-        if self._settings.vad and self._buffer.judged - self._buffer.speech_end >= self._endpoint_samples:
-            self._close("pause")
         self._plan_chunks()
 
     def resume(self, verdict: Verdict) -> None:
         segment = self._segment
         assert segment is not None
-        self._safe_frames = verdict.safe_frames
+        self._safe_frames, self._is_room_unknown = verdict.safe_frames, False
         if (frame := verdict.restart_frame) is not None:
             if (own := frame - segment.past.frames) > 0:
                 segment.origin = segment.onset = segment.origin + own * FRAME_SAMPLES
@@ -140,6 +151,8 @@ class Segmenter:
             segment.past = segment.past.since(frame)
             segment.limit = segment.past.frames + _CUT_FRAMES if verdict.closed else segment.limit - frame
             segment.committed, segment.carried = 0, segment.committed - frame
+        if verdict.pause_ms is not None:
+            segment.closing_pause = verdict.pause_ms * SAMPLE_RATE // 1000
         self.awaits_verdict = False
         self._plan_chunks()
 
@@ -185,12 +198,55 @@ class Segmenter:
 
     def _plan_chunks(self) -> None:
         while (segment := self._segment) and not self.awaits_verdict:
-            samples = self._buffer.since(segment.origin)
-            if len(samples) < self._samples_due(segment):
+            buffer = self._buffer
+            samples = buffer.since(segment.origin)
+            arrived = segment.past.frames + (len(samples) - CONTEXT_SAMPLES) // FRAME_SAMPLES
+            arrived -= _ONSET_FRAMES
+            is_paused = self._settings.vad and buffer.judged - buffer.speech_end >= self._pause_due(segment)
+            if is_paused and not self._has_early_step(segment):
+                self._close("pause")
+            elif len(samples) >= self._samples_due(segment):
+                self._add_open_chunk(segment, samples, self._next_commit(segment), self._look_ahead)
+            elif is_paused and arrived > segment.committed:
+                segment.heard_out, segment.closing_pause = buffer.speech_end, None
+                self._add_open_chunk(segment, samples, arrived, _ONSET_FRAMES, is_at_pause=True)
+            elif len(samples) >= (due := self._preview_due(segment)) > 0:
+                self._add_preview(segment, samples[:due])
+            else:
                 return
-            commit = self._next_commit(segment)
-            self.awaits_verdict = commit >= min(_CUT_FRAMES, segment.limit, self._safe_frames)
-            self._add_chunk(segment, samples, commit, self._look_ahead)
+
+    def _preview_due(self, segment: _Segment) -> int:
+        """In samples of the segment, or 0 if it gets none."""
+        due = samples_needed((segment.onset - segment.origin) // FRAME_SAMPLES + _PREVIEW_FRAMES)
+        is_wanted = self._settings.vad and self._is_announced and segment.opens and not segment.is_previewed
+        return due if is_wanted and due + _PREVIEW_GAIN_SAMPLES <= self._samples_due(segment) else 0
+
+    def _add_preview(self, segment: _Segment, samples: Samples) -> None:
+        frames = (len(samples) - CONTEXT_SAMPLES) // FRAME_SAMPLES
+        voiced = self._buffer.voiced_frames(segment.origin, frames)
+        heard = AudioContext(frames, frames, 0, voiced, self._buffer.certainty(segment.origin))
+        self.steps.append(Preview(StreamingMel(self._mels).extend(samples), heard, self.audio_time))
+        segment.is_previewed = True
+
+    def _has_early_step(self, segment: _Segment) -> bool:
+        """Whether this pause is yet to get a step that commits all that has come."""
+        is_sooner = self._is_announced and self._endpoint_samples > QUIET_SAMPLES + VAD_SAMPLES
+        return (is_sooner or self._judges_pauses) and segment.heard_out != self._buffer.speech_end
+
+    def _pause_due(self, segment: _Segment) -> int:
+        """The length at which a pause makes the next step due."""
+        if self._has_early_step(segment):
+            return QUIET_SAMPLES if self._settings.turns else min(QUIET_SAMPLES, self._endpoint_samples)
+        is_judged = self._judges_pauses and segment.closing_pause is not None
+        return segment.closing_pause or 0 if is_judged else self._endpoint_samples
+
+    def _add_open_chunk(
+        self, segment: _Segment, samples: Samples, commit: int, look_ahead: int, is_at_pause: bool = False
+    ) -> None:
+        is_long = commit >= min(_CUT_FRAMES, segment.limit, self._safe_frames)
+        may_hold_pause = is_at_pause and self._judges_pauses
+        self.awaits_verdict = is_long or self._is_room_unknown or may_hold_pause
+        self._add_chunk(segment, samples, commit, look_ahead, is_at_pause=is_at_pause)
 
     def _close(self, reason: SegmentReason) -> None:
         if (segment := self._segment) is None:
@@ -215,6 +271,7 @@ class Segmenter:
         commit: int,
         look_ahead: int,
         closes: SegmentReason | None = None,
+        is_at_pause: bool = False,
     ) -> Chunk:
         past, own = segment.past, commit + look_ahead - segment.past.frames
         voiced = np.append(past.voiced, self._buffer.voiced_frames(segment.origin, own))
@@ -231,7 +288,7 @@ class Segmenter:
             mel=np.hstack([past.mel, segment.mel.extend(samples[: samples_needed(own)])]),
             start=segment.committed,
             stop=commit + look_ahead,
-            heard=AudioContext(commit, self._chunk, look_ahead, voiced, certainty, past.frames),
+            heard=AudioContext(commit, self._chunk, look_ahead, voiced, certainty, past.frames, is_at_pause),
             audio_time=self.audio_time,
             fresh=fresh,
             opens=segment.opens,

@@ -17,8 +17,8 @@ from ced.settings import StreamSettings, check_changes
 from ced.streaming.inbox import Configure, Flush, Inbox
 from ced.streaming.reviser import Reviser
 from ced.streaming.segmenter import MAX_SEGMENT_FRAMES, Segmenter
-from ced.streaming.steps import Chunk, Step, Verdict
-from ced.streaming.transcriber import Transcriber
+from ced.streaming.steps import Chunk, Preview, Step, Verdict
+from ced.streaming.transcriber import Transcriber, first_safe_frames
 
 MAX_STEPS_AHEAD = 4  # of the encoder stage
 _MAX_TAKES_PER_STEP = 60  # bounds one step's work in a long silence
@@ -29,19 +29,20 @@ class _Encoded:
     step: Step
     states: States | None
     since_seconds: float  # all input before this was dealt with by earlier steps
+    commands: int  # taken by the time that it was planned
 
 
 class StreamState:
     def __init__(
         self, recogniser: Recogniser, settings: StreamSettings, second_pass: SecondPass | None = None
     ) -> None:
-        self.engine, self.settings = recogniser.engine, settings
+        self._recogniser, self.engine, self.settings = recogniser, recogniser.engine, settings
         self.why_closed: str | None = None
-        self._reviser = Reviser(second_pass, settings.prompt) if second_pass else None
+        self._reviser = Reviser(second_pass, settings) if second_pass else None
         self._transcriber = Transcriber(recogniser, settings)
-        self._inbox = Inbox(settings.sample_rate)
+        self._inbox = Inbox(settings.sample_rate, settings.channels)
         self._segmenter = Segmenter(
-            settings, self.engine.dimensions.mels, self._transcriber.verdict.safe_frames
+            settings, self.engine.dimensions.mels, first_safe_frames(recogniser, settings)
         )
         self._encoder_cache: Cache | None = None
         self._encoded: deque[_Encoded] = deque()
@@ -55,9 +56,16 @@ class StreamState:
     def put_flush(self) -> None:
         self._open_inbox().put_command(Flush())
 
-    def put_configure(self, look_ahead_ms: int | None = None, chunk_ms: int | None = None) -> None:
-        settings = replace(self.settings, **check_changes(look_ahead_ms, chunk_ms))  # type: ignore[arg-type]
-        self._open_inbox().put_command(Configure(settings.chunk_ms, settings.look_ahead_ms))
+    def changed_settings(self, /, **changes: Any) -> StreamSettings:
+        """What a `configure` would give. Raises if it would fail."""
+        checked = check_changes(**changes)
+        if "language" in checked:
+            checked["language"] = self._recogniser.tokenizer.choose_language(checked["language"])
+        return replace(self.settings, **checked)
+
+    def put_configure(self, **changes: Any) -> None:
+        settings = self.changed_settings(**changes)
+        self._open_inbox().put_command(Configure(settings, first_safe_frames(self._recogniser, settings)))
         self.settings = settings
 
     def put_end(self) -> None:
@@ -72,6 +80,10 @@ class StreamState:
     @property
     def received_seconds(self) -> float:
         return self._inbox.received_samples / self.settings.sample_rate
+
+    @property
+    def taken_seconds(self) -> float:
+        return self._segmenter.audio_time
 
     @property
     def committed_seconds(self) -> float:
@@ -104,15 +116,16 @@ class StreamState:
 
     def encode(self, max_chunks: int) -> Job[ChunkRequest, States, list[Event]]:
         """The encoder stage. Chunks that are encoded together each see what they would alone."""
-        steps = [self._plan_step()]
+        steps, commands = [self._plan_step()], [self._inbox.commands_taken]
         while len(steps) < max_chunks and isinstance(steps[-1], Chunk) and not steps[-1].closes:
             steps.append(self._plan_step())
-        requests = [self._request(step) for step in steps if isinstance(step, Chunk)]
+            commands.append(self._inbox.commands_taken)
+        requests = [self._request(step) for step in steps if isinstance(step, Chunk | Preview)]
         states = iter((yield requests) if requests else ())
         since = min(self._encoded_seconds, self._segmenter.audio_time)  # a command cuts a wait short
-        for step in steps:
+        for step, taken in zip(steps, commands, strict=True):
             if step is not None:
-                self._encoded.append(_Encoded(step, next(states, None), since))
+                self._encoded.append(_Encoded(step, next(states, None), since, taken))
             since = self._segmenter.audio_time
         self._encoded_seconds = self._segmenter.idle_until()
         return []
@@ -130,7 +143,10 @@ class StreamState:
             self._wanted_samples = segmenter.wanted_samples()
         return segmenter.steps.popleft() if segmenter.steps else None
 
-    def _request(self, chunk: Chunk) -> ChunkRequest:
+    def _request(self, chunk: Chunk | Preview) -> ChunkRequest:
+        if isinstance(chunk, Preview):
+            frames = chunk.heard.frames
+            return ChunkRequest(self.engine.encoder_cache(frames), chunk.mel, 0, frames, frames)
         if self._encoder_cache is None:
             self._encoder_cache = self.engine.encoder_cache(MAX_SEGMENT_FRAMES)
         return ChunkRequest(self._encoder_cache, chunk.mel, chunk.start, chunk.heard.frames, chunk.stop)
@@ -138,6 +154,15 @@ class StreamState:
     @property
     def can_decode(self) -> bool:
         return bool(self._encoded) and not self.awaits_revisions
+
+    @property
+    def next_place(self) -> tuple[float, int] | None:
+        """Where the next step to decode stands in the input: its time, and the count of commands."""
+        try:
+            oldest = self._encoded[0]
+        except IndexError:
+            return None
+        return oldest.step.audio_time, oldest.commands
 
     def decode(self) -> Passes[list[Event]]:
         """The decoder stage: the events of the oldest encoded step."""

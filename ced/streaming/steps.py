@@ -6,7 +6,8 @@ from ced.audio.mel import Mel
 from ced.audio.units import FRAMES_PER_SECOND
 from ced.decoding.records import AudioContext
 from ced.decoding.revision import Passage
-from ced.events import Configured, Flushed, SegmentReason, SpeechStart
+from ced.events import Flushed, SegmentReason, SpeechStart
+from ced.settings import StreamSettings
 
 
 @dataclass(frozen=True)
@@ -35,12 +36,28 @@ class Chunk:
 
 
 @dataclass(frozen=True)
+class Preview:
+    """The start of a segment, as a short one of its own. It gives an early partial, and is then forgotten."""
+
+    mel: Mel
+    heard: AudioContext
+    audio_time: float
+
+
+@dataclass(frozen=True)
 class Verdict:
     """Only the decoder knows how many of its positions are left, and where a cut may fall."""
 
     restart_frame: int | None  # where the next segment starts, if this one was cut
     safe_frames: int  # the segment that goes on needs no other verdict before it is this long
     closed: bool = False
+    pause_ms: int | None = None  # that closes the segment, if it is in a pause now
+
+
+@dataclass(frozen=True)
+class Change:
+    settings: StreamSettings
+    audio_time: float
 
 
 @dataclass(frozen=True)
@@ -48,4 +65,4 @@ class End:
     audio_time: float
 
 
-Step = Chunk | End | SpeechStart | Flushed | Configured
+Step = Chunk | Preview | End | SpeechStart | Flushed | Change

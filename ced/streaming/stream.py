@@ -9,15 +9,15 @@ from ced.audio.io.pacing import LARGE_BLOCK_SECONDS
 from ced.errors import AudioError
 from ced.events import Done, Event
 from ced.settings import StreamSettings
+from ced.streaming.channels import AnyState
 from ced.streaming.scheduler import run_until_idle
-from ced.streaming.state import StreamState
 from ced.support.faults import UntilFault
 
 
 class Stream:
     """Made by `Model.stream`."""
 
-    def __init__(self, state: StreamState) -> None:
+    def __init__(self, state: AnyState) -> None:
         self._state = state
 
     @property
@@ -25,7 +25,7 @@ class Stream:
         return self._state.settings
 
     def feed(self, samples: Any) -> list[Event]:
-        """Take float or int16 samples, as [samples] or [samples, channels]. Bad ones change nothing."""
+        """Take float or int16 [samples] or [samples, channels], or PCM bytes. Bad ones change nothing."""
         self._state.put_audio(samples)
         return list(run_until_idle([self._state])) if self._state.can_encode else []
 
@@ -34,9 +34,11 @@ class Stream:
         self._state.put_flush()
         return list(run_until_idle([self._state]))
 
-    def configure(self, look_ahead_ms: int | None = None, chunk_ms: int | None = None) -> list[Event]:
-        """Change settings from this point in the audio on."""
-        self._state.put_configure(look_ahead_ms, chunk_ms)
+    def configure(
+        self, look_ahead_ms: int | None = None, chunk_ms: int | None = None, **others: Any
+    ) -> list[Event]:
+        """Change any of `ced.settings.CHANGEABLE` from this point in the audio on."""
+        self._state.put_configure(look_ahead_ms=look_ahead_ms, chunk_ms=chunk_ms, **others)
         return list(run_until_idle([self._state]))
 
     def finish(self) -> list[Event]:
@@ -45,7 +47,7 @@ class Stream:
         return list(run_until_idle([self._state]))
 
 
-def live_events(state: StreamState, blocks: Iterable[np.ndarray]) -> Iterator[Event]:
+def live_events(state: AnyState, blocks: Iterable[np.ndarray]) -> Iterator[Event]:
     """The events of a whole source. If it breaks off, its error takes the place of `Done`."""
     step = LARGE_BLOCK_SECONDS * state.settings.sample_rate
 

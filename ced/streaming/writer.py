@@ -16,7 +16,7 @@ from ced.events import (
     SpeechStart,
     Word,
 )
-from ced.streaming.steps import Chunk
+from ced.streaming.steps import Chunk, Preview
 from ced.text.scripts import spaced_after
 
 _ONSET_FRAMES = 3  # attention reaches a word a little after it begins
@@ -55,7 +55,7 @@ class EventWriter:
             events += self._commit(chunk, words)
         return events
 
-    def partial(self, chunk: Chunk, text: str) -> list[Event]:
+    def partial(self, chunk: Chunk | Preview, text: str) -> list[Event]:
         shown, self._partial = self._partial, self._spaced(text)
         return [] if self._partial == shown else [Partial(self._partial, chunk.audio_time)]
 

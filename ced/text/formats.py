@@ -3,14 +3,16 @@
 import html
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any, Literal, get_args
 
 from ced.errors import SettingsError
-from ced.events import Commit, Done, Event, Segment
+from ced.events import Commit, Done, Event, Segment, is_last
+from ced.text.channel_cues import ChannelCues
 from ced.text.revisions import apply_revisions
-from ced.text.subtitles import Cue, CueCutter
+from ced.text.subtitles import Cue
 from ced.text.transcript import Transcript
 
 Format = Literal["text", "json", "jsonl", "srt", "vtt"]
@@ -62,10 +64,13 @@ class TextFormatter(Formatter):
         self._label = label
         self._line_per_segment = line_per_segment
         self._line_is_open = False
+        self._open_texts: defaultdict[int, str] = defaultdict(str)  # by channel
 
     def write(self, event: Event) -> str:
+        if event.channel is not None:
+            return self._write_channel(event, event.channel)
         if isinstance(event, Commit) and event.text:
-            text = re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", " ", event.text)
+            text = _on_one_line(event.text)
             if not self._line_is_open:
                 text, self._label = self._label + text.lstrip(), ""
             self._line_is_open = True
@@ -77,11 +82,25 @@ class TextFormatter(Formatter):
         return ""
 
     def fail(self, message: str, code: str = "bad_audio") -> str:
-        return self._end_line()
+        return "".join(map(self._channel_line, list(self._open_texts))) + self._end_line()
+
+    def _write_channel(self, event: Event, channel: int) -> str:
+        """Channels overlap, so each segment is a line, written when it closes."""
+        if isinstance(event, Commit):
+            self._open_texts[channel] += event.text
+        return self._channel_line(channel) if isinstance(event, Segment | Done) else ""
+
+    def _channel_line(self, channel: int) -> str:
+        text = _on_one_line(self._open_texts.pop(channel, "")).strip()
+        return f"{self._label}Channel {channel}: {text}\n" if text else ""
 
     def _end_line(self) -> str:
         was_open, self._line_is_open = self._line_is_open, False
         return "\n" if was_open else ""
+
+
+def _on_one_line(text: str) -> str:
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", " ", text)
 
 
 def _json_line(record: dict[str, Any]) -> str:
@@ -109,7 +128,7 @@ class _Json(_JsonLines):
     def write(self, event: Event) -> str:
         if isinstance(event, Commit | Segment | Done):
             self._events.append(event)
-        return _json_line(self._document()) if isinstance(event, Done) else ""
+        return _json_line(self._document()) if is_last(event) else ""
 
     def fail(self, message: str, code: str = "bad_audio") -> str:
         return _json_line(self._document() | {"error": {"code": code, "message": message}})
@@ -124,17 +143,27 @@ class _Json(_JsonLines):
             "duration": transcript.duration,
             "segments": [
                 {"text": part.text.strip(), "start": part.start, "end": part.end, "language": part.language}
+                | ({} if part.channel is None else {"channel": part.channel})
                 for part in transcript.segments
             ],
-            "words": [asdict(word) for word in transcript.words],
+            "words": _words(transcript),
         }
+
+
+def _words(transcript: Transcript) -> list[dict[str, Any]]:
+    apart = [
+        asdict(word) | {"channel": channel}
+        for channel, own in enumerate(transcript.channels)
+        for word in own.words
+    ]
+    return sorted(apart, key=lambda word: word["start"]) or list(map(asdict, transcript.words))
 
 
 class _Subtitles(Formatter):
     header = ""
 
     def __init__(self) -> None:
-        self._cutter = CueCutter()
+        self._cutter = ChannelCues()
         self._cues_written = 0
 
     def write(self, event: Event) -> str:
@@ -157,6 +186,7 @@ class _SubRip(_Subtitles):
     def _block(self, number: int, cue: Cue) -> str:
         # SubRip has no escapes. An invisible character keeps a player from seeing a tag or a time line.
         text = re.sub(r"[<{\\]|--(?=>)", rf"\g<0>{_WORD_JOINER}", "\n".join(cue.lines))
+        text = text if cue.channel is None else f"[Channel {cue.channel}]\n{text}"
         return f"{number}\n{_clock(cue.start_ms, ',')} --> {_clock(cue.end_ms, ',')}\n{text}\n\n"
 
 
@@ -165,6 +195,7 @@ class _WebVtt(_Subtitles):
 
     def _block(self, number: int, cue: Cue) -> str:
         text = html.escape("\n".join(cue.lines), quote=False)
+        text = text if cue.channel is None else f"<v Channel {cue.channel}>{text}"
         return f"{_clock(cue.start_ms, '.')} --> {_clock(cue.end_ms, '.')}\n{text}\n\n"
 
 

@@ -1,9 +1,27 @@
 """A stream's events with each revision in place of the commits that it stands for."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from ced.events import MAX_DONE_CHARACTERS, Commit, Done, Event, Revision, Segment, Word
 from ced.text.scripts import spaced_after
+
+
+class ChannelRevisions:
+    """A `RevisionApplier` for each channel."""
+
+    def __init__(self) -> None:
+        self._appliers: defaultdict[int | None, RevisionApplier] = defaultdict(RevisionApplier)
+
+    @property
+    def held_text(self) -> str:
+        return "".join(applier.held_text for applier in self._appliers.values())
+
+    def feed(self, event: Event) -> list[Event]:
+        return self._appliers[event.channel].feed(event)
+
+    def drain(self) -> list[Event]:
+        return [event for applier in self._appliers.values() for event in applier.drain()]
 
 
 class RevisionApplier:
@@ -47,10 +65,12 @@ class RevisionApplier:
         closing = next((each for each in self._held[last:stop] if isinstance(each, Segment)), None)
         released = self._release(self._held[:first])
         del self._held[:stop]
-        time, language = revision.audio_time, revision.language
-        commit = Commit(spaced_after(self.text, revision.text), revision.words, time, language)
+        time, language, channel = revision.audio_time, revision.language, revision.channel
+        commit = Commit(spaced_after(self.text, revision.text), revision.words, time, language, channel)
         reason = closing.reason if closing else "length"
-        segment = Segment(revision.text.strip(), revision.start, revision.end, language, reason, time)
+        segment = Segment(
+            revision.text.strip(), revision.start, revision.end, language, reason, time, channel
+        )
         return released + self._release([commit, segment])
 
     def _release(self, events: list[Commit | Segment]) -> list[Event]:
@@ -65,7 +85,7 @@ def _is_from(words: Sequence[Word], start: float) -> bool:
 
 
 def apply_revisions(events: Iterable[Event]) -> Iterator[Event]:
-    applier = RevisionApplier()
+    applier = ChannelRevisions()
     for event in events:
         yield from applier.feed(event)
     yield from applier.drain()

@@ -28,6 +28,7 @@ class Cue:
     start_ms: int
     end_ms: int
     lines: tuple[str, ...]
+    channel: int | None = None
 
 
 @dataclass

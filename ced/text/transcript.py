@@ -1,7 +1,7 @@
 """A whole recording's committed text, words and segments."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
@@ -12,35 +12,63 @@ from ced.text.scripts import continues_word
 
 @dataclass(frozen=True)
 class Transcript:
-    """A whole recording's text, revised if there are revisions. `language` is that of most of the text."""
+    """A whole recording's text, revised if there are revisions. `language` is that of most of the text.
+
+    With `multichannel`, each of `channels` has its own, and this one has all their segments by their starts.
+    """
 
     text: str
     words: tuple[Word, ...]
     segments: tuple[Segment, ...]
     language: str | None
     duration: float
+    channels: tuple["Transcript", ...] = ()
 
     @classmethod
     def from_events(cls, events: Iterable[Event]) -> "Transcript":
+        by_channel: defaultdict[int | None, list[Event]] = defaultdict(list)
+        for event in apply_revisions(events):
+            by_channel[event.channel].append(event)
+        if not (numbers := [number for number in by_channel if number is not None]):
+            return cls._of_channel(by_channel[None])
+        channels = tuple(cls._of_channel(by_channel[number]) for number in range(max(numbers) + 1))
+        segments = sorted((each for own in channels for each in own.segments), key=lambda each: each.start)
+        return cls(
+            text=" ".join(segment.text for segment in segments),
+            words=tuple(
+                sorted((word for own in channels for word in own.words), key=lambda word: word.start)
+            ),
+            segments=tuple(segments),
+            language=_main_language(segments),
+            duration=max(own.duration for own in channels),
+            channels=channels,
+        )
+
+    @classmethod
+    def _of_channel(cls, events: Iterable[Event]) -> "Transcript":
         commits: list[Commit] = []
         segments: list[Segment] = []
         duration = 0.0
-        for event in apply_revisions(events):
+        for event in events:
             duration = max(duration, event.audio_time)
             if isinstance(event, Commit):
                 commits.append(event)
             elif isinstance(event, Segment) and event.text:
                 segments.append(event)
-        characters: Counter[str | None] = Counter()
-        for segment in segments:
-            characters[segment.language] += len(segment.text)
         return cls(
             text="".join(commit.text for commit in commits),
             words=spelled_words(commits),
             segments=tuple(segments),
-            language=max(characters, key=characters.__getitem__, default=None),
+            language=_main_language(segments),
             duration=duration,
         )
+
+
+def _main_language(segments: Iterable[Segment]) -> str | None:
+    characters: Counter[str | None] = Counter()
+    for segment in segments:
+        characters[segment.language] += len(segment.text)
+    return max(characters, key=characters.__getitem__, default=None)
 
 
 def find_words(commits: Iterable[Commit]) -> tuple[list[tuple[str | None, Word]], str]:

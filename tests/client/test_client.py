@@ -1,6 +1,7 @@
 """The Python client and the examples, against real servers."""
 
 import asyncio
+import re
 import shutil
 import subprocess
 import sys
@@ -10,7 +11,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import websockets
-from live_server import PATIENCE_SECONDS, running_server, spoken
+from live_server import PATIENCE_SECONDS, pcm, running_server, spoken
+from spoken import hesitating, side_by_side, silence, without_pauses, word_errors
 
 from ced import AudioError, Commit, SettingsError, StreamClosedError, Transcript
 from ced.client.dialing import stream_url
@@ -142,6 +144,16 @@ def test_lost_connections_lose_and_double_no_word(server, clips):
         assert times == sorted(times)
 
 
+def test_a_turn_is_whole_after_a_lost_connection(server, clips):
+    async def converse():
+        async with relay(server, [('"commit"', "lights"), ('"commit"', "windy")]) as url:
+            return await collect(stream_events(url, [hesitating(clips, 0.5)], language="en", turns=True))
+
+    events = run(converse())
+    turns = [event.text for event in events if event.type == "turn_end"]
+    assert len(turns) == 2 and " ".join(turns) == events[-1].text
+
+
 def test_a_restarted_server_takes_over_in_the_middle_of_a_word(tiny, clips):
     first, second = np.split(clips["weather"].samples, [27000])
 
@@ -208,3 +220,44 @@ def test_the_examples(server, clips, command):
         [*command, clip.path, server.ws_url], capture_output=True, text=True, timeout=PATIENCE_SECONDS
     )
     assert (result.returncode, spoken(result.stdout)) == (0, spoken(clip.text)), result.stderr
+
+
+def test_the_most_key_terms_and_later_changes_outlast_a_lost_connection(server, clips):
+    terms = ["KITCHEN", *(f"Zq{number} ".ljust(100, "x") for number in range(999))]
+    audio = pcm(np.concatenate([clips["kitchen"].samples, silence(1)]))
+
+    async def converse():
+        cuts = [('"commit"', "lights"), ('"commit"', "LIGHTS")]
+        async with (
+            relay(server, cuts) as url,
+            connect(url, keyterms=terms, on_notice=notices.append) as stream,
+        ):
+            with pytest.raises(SettingsError, match="unknown language"):
+                await stream.configure(language="klingon")
+            await stream.send(audio[:999])
+            await stream.send(audio[999:])
+            await stream.configure(keyterms=["LIGHTS", "THE KITCHEN"])
+            await stream.send(audio)
+            await stream.end()
+            return await collect(stream)
+
+    notices = []
+    events = run(converse())
+    assert re.findall(r"[A-Z]{2,}", events[-1].text) == ["KITCHEN", "LIGHTS", "THE", "KITCHEN"]
+    assert [event.type for event in events].count("configured") == 1
+    assert [notice["type"] for notice in notices].count("reconnected") == 2
+
+
+def test_a_lost_connection_doubles_no_word_of_either_channel(server, clips):
+    short = np.concatenate([clips["word"].samples, silence(1), clips["kitchen"].samples])
+    audio = side_by_side(short, np.concatenate([silence(0.5), without_pauses(clips["demo"].samples)]))
+
+    async def converse():
+        async with relay(server, [('"commit"', "piece")]) as url:
+            return await collect(stream_events(url, [audio], multichannel=True, on_notice=notices.append))
+
+    notices = []
+    first, second = Transcript.from_events(run(converse())).channels
+    assert spoken(first.text) == spoken(f"hello {clips['kitchen'].text}")
+    assert word_errors(clips["demo"].text, second.text) <= 1
+    assert "reconnected" in [notice["type"] for notice in notices]

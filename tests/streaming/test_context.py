@@ -41,7 +41,7 @@ def test_a_short_pause_ends_a_segment_and_keeps_its_states(tiny, clips, chunks, 
 
 def test_training_rehearses_the_steps_that_a_stream_takes(tiny, clips, chunks):
     audio = two_turns(clips, 1.5)
-    list(tiny.events(audio, language="en", latency="low"))
+    list(tiny.events(audio, language="en", latency="low", endpoint_ms=280))  # too short for an early step
     pause, end = (chunk.stop for chunk in chunks if chunk.closes)
     rehearsed = Example(
         audio, "en", chunks[0].heard.chunk, chunks[0].heard.look_ahead, pauses=(pause,)

@@ -44,7 +44,7 @@ def script(small, monkeypatch):
     def play(*lines, prompt=""):
         waiting, contexts, tokenizer = list(lines), [], small.tokenizer
 
-        def read(_, language, previous, beam_size):
+        def read(_, language, previous, beam_size, terms):
             context = tokenizer.decode(previous)
             text, temperature, *_ = waiting[0]
             if context.startswith(prompt):  # a window's last reading

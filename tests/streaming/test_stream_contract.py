@@ -65,7 +65,7 @@ def test_configure_acts_at_its_place_in_the_audio(tiny, clips):
     assert events[-1] == Configured(480, 640, 1.0)
     assert (stream.settings.chunk_ms, stream.settings.look_ahead_ms) == (480, 640)
     later = stream.feed(samples[RATE:])
-    steps = np.diff(sorted({event.audio_time for event in later}))
+    steps = np.diff(sorted({event.audio_time for event in later}))[:-1]  # the last comes early, at the pause
     assert len(steps) and steps.min() > 0.4
     events += later + stream.finish()
     assert word_errors(clips["weather"].text, committed(events)) <= 1

@@ -57,13 +57,13 @@ class ContainerDecoder:
 
     blocks = can_fail = True
 
-    def __init__(self, encoding: str) -> None:
+    def __init__(self, encoding: str, apart: int | None = None) -> None:
         self._encoding = encoding
         self._pending = bytearray()
         self._ended = self._closed = self._finished = False
         self._bytes_read = self._bytes_at_last_audio = self._samples_made = 0
         self._made: list[Samples] = []
-        self._track = Track(SAMPLE_RATE, MAX_GAP_SECONDS)
+        self._track = Track(SAMPLE_RATE, MAX_GAP_SECONDS, apart)
         self._turns: SimpleQueue[None] = SimpleQueue()
         self._answers: SimpleQueue[Samples | AudioError | None] = SimpleQueue()
         self._thread: threading.Thread | None = None

@@ -17,7 +17,7 @@ from ced.audio.io.pacing import gathered
 from ced.audio.io.sources import ByteSource
 from ced.audio.io.track import TOLERATED_LOSS_SECONDS, Track, check_shape, holds_floats
 from ced.audio.levels import MAX_LEVEL, rescaled, why_too_loud
-from ced.audio.units import SAMPLE_RATE, Samples
+from ced.audio.units import MAX_STREAM_CHANNELS, SAMPLE_RATE, Samples
 from ced.errors import AudioError
 
 MAX_GAP_SECONDS = 600
@@ -27,10 +27,13 @@ class AudioReader:
     """Iterate to get mono float32 blocks at `sample_rate`, the file's own.
 
     `duration` is None where the file does not say. A file that is cut short or damaged gives all
-    that it has, and then raises AudioError. `name` is what errors call the source.
+    that it has, and then raises AudioError. `name` is what errors call the source. With
+    `multichannel`, blocks are [samples, channels].
     """
 
-    def __init__(self, source: str | Path | BinaryIO, *, name: str | None = None) -> None:
+    def __init__(
+        self, source: str | Path | BinaryIO, *, name: str | None = None, multichannel: bool = False
+    ) -> None:
         is_path = isinstance(source, str | os.PathLike)
         label = source if is_path else getattr(source, "name", None)
         self.name = name or (os.fspath(label) if isinstance(label, str | os.PathLike) else "the input")
@@ -56,7 +59,12 @@ class AudioReader:
             finally:
                 self._source.raise_if_interrupted()
             self.sample_rate: int = self._stream.codec_context.sample_rate
-            self._track = Track(self.sample_rate, MAX_GAP_SECONDS)
+            self.channels: int = self._stream.codec_context.channels if multichannel else 1  # of the blocks
+            if self.channels > MAX_STREAM_CHANNELS:
+                raise self._error(
+                    f"has {self.channels} channels: multichannel's limit is {MAX_STREAM_CHANNELS}"
+                )
+            self._track = Track(self.sample_rate, MAX_GAP_SECONDS, self.channels if multichannel else None)
             self._resources = resources.pop_all()
 
     def _open_recording(self) -> float | None:
@@ -98,16 +106,17 @@ class AudioReader:
 
     def __iter__(self) -> Iterator[Samples]:
         for block in self._blocks():
-            in_range = np.abs(block) <= MAX_LEVEL
+            levels = np.abs(block) if block.ndim == 1 else np.abs(block).max(axis=1)
+            in_range = levels <= MAX_LEVEL
             usable = len(block) if in_range.all() else int(in_range.argmin())
             self._samples_given += usable
             if usable:
                 yield block[:usable]
             if usable < len(block):
                 when = f"at {self._seconds_given:.1f} s"
-                if not np.isfinite(block[usable]):
+                if not np.isfinite(levels[usable]):
                     raise self._error(f"has NaN or infinite samples {when}")
-                raise self._error(f"{when} it has {why_too_loud(abs(float(block[usable])))}")
+                raise self._error(f"{when} it has {why_too_loud(float(levels[usable]))}")
         self._check_whole()
 
     def large_blocks(self) -> Iterator[Samples]:

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ced.audio.downmix import Downmix
+from ced.audio.downmix import mixer
 from ced.audio.units import Samples
 from ced.errors import AudioError
 
@@ -97,13 +97,14 @@ class Microphone:
     Audio waits in a queue, so a slow consumer falls behind and loses nothing.
     """
 
-    def __init__(self, device: InputDevice) -> None:
+    def __init__(self, device: InputDevice, multichannel: bool = False) -> None:
         self.device = device
+        self.channels = min(2, device.channels)  # an audio interface may have the voice on either
         self.level_db = SILENCE_DB  # the latest peak, below full scale
         self.has_heard_sound = False
         self.overflows = 0
         self._queue: queue.SimpleQueue[Samples] = queue.SimpleQueue()
-        self._downmix = Downmix(device.sample_rate)
+        self._downmix = mixer(device.sample_rate, self.channels if multichannel else None)
         self._recorded_samples = 0
         self._given_samples = 0
         self._is_full = False
@@ -123,7 +124,7 @@ class Microphone:
             self._stream = sounddevice.InputStream(
                 device=self.device.index,
                 samplerate=self.device.sample_rate,
-                channels=min(2, self.device.channels),  # an audio interface may have the voice on either
+                channels=self.channels,
                 blocksize=round(BLOCK_SECONDS * self.device.sample_rate),
                 dtype="float32",
                 latency=0.1,  # room for the callback to wait its turn behind the recogniser

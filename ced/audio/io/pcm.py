@@ -3,14 +3,13 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from ced.audio.downmix import SURROUND_CHANNELS, Downmix
+from ced.audio.downmix import SURROUND_CHANNELS, mixer
 from ced.audio.io.containers import SIGNATURE_BYTES, certain_container
 from ced.audio.levels import MAX_LEVEL
 from ced.audio.units import Samples
 from ced.errors import AudioError
 
 SAMPLE_BYTES = {"s16le": 2, "f32le": 4, "mulaw": 1, "alaw": 1}
-MAX_CHANNELS = 8
 
 
 def _mulaw_table() -> NDArray[np.int32]:
@@ -30,15 +29,15 @@ _G711 = {"mulaw": _mulaw_table(), "alaw": _alaw_table()}
 
 
 class PcmDecoder:
-    """Push bytes, and pull mono samples until there are none. A part of a sample waits for its rest."""
+    """Push bytes, and pull samples until there are none. A part of a sample waits for its rest."""
 
-    def __init__(self, encoding: str, channels: int, sample_rate: int) -> None:
+    def __init__(self, encoding: str, channels: int, sample_rate: int, apart: int | None = None) -> None:
         self.blocks = channels in SURROUND_CHANNELS  # their mix runs the voice detector
         self._encoding = encoding
         self._channels = channels
         self._frame_bytes = SAMPLE_BYTES[encoding] * channels
         self.bytes_per_second = float(self._frame_bytes * sample_rate)
-        self._downmix = Downmix(sample_rate)
+        self._downmix = mixer(sample_rate, apart)
         self._head = b""
         self._pending = b""
 

@@ -1,4 +1,4 @@
-"""A recording's packets as one run of mono samples, in which every sound is where a player has it."""
+"""A recording's packets as one run of samples, in which every sound is where a player has it."""
 
 from collections.abc import Iterator
 from typing import cast
@@ -8,7 +8,7 @@ import numpy as np
 from av.audio.stream import AudioStream
 from av.container import InputContainer
 
-from ced.audio.downmix import MAX_CHANNELS, Downmix
+from ced.audio.downmix import MAX_CHANNELS, mixer
 from ced.audio.io.losses import LONGEST_FRAME_BYTES, Holes, LostBytes
 from ced.audio.io.ogg import OggPages
 from ced.audio.levels import MAX_LEVEL
@@ -35,9 +35,10 @@ class Track:
     Where they jump further, or back, recordings were joined, and the sound runs straight on.
     """
 
-    def __init__(self, sample_rate: int, max_gap_seconds: float) -> None:
+    def __init__(self, sample_rate: int, max_gap_seconds: float, apart: int | None = None) -> None:
         self._sample_rate, self._max_gap_seconds = sample_rate, max_gap_seconds
-        self._downmix = Downmix(sample_rate)
+        self._downmix = mixer(sample_rate, apart)
+        self._width = (apart,) if apart else ()
         self._shape: tuple[str, str, int] | None = None
         self._converter: av.AudioResampler | None = None
         self._holds_floats = self._counts_from_zero = False
@@ -76,7 +77,7 @@ class Track:
         total = round(seconds * self._sample_rate)
         self._seconds += total / self._sample_rate
         for start in range(0, total, self._sample_rate):
-            yield np.zeros(min(self._sample_rate, total - start), np.float32)
+            yield np.zeros((min(self._sample_rate, total - start), *self._width), np.float32)
 
     def _by_bytes(self, container: InputContainer, stream: AudioStream) -> Iterator[Samples]:
         lost = LostBytes()
@@ -179,16 +180,16 @@ class Track:
             self._shape = shape
             self._converter = av.AudioResampler(format="flt", rate=self._sample_rate)
         frame.pts = None
-        yield from map(self._mono, self._converter.resample(frame))
+        yield from map(self._mixed, self._converter.resample(frame))
         self._seconds += frame.samples / frame.sample_rate
         self._heard_seconds += frame.samples / frame.sample_rate
 
     def _drain(self) -> Iterator[Samples]:
         converter, self._converter = self._converter, None
         if converter is not None:
-            yield from map(self._mono, converter.resample(None))
+            yield from map(self._mixed, converter.resample(None))
 
-    def _mono(self, frame: av.AudioFrame) -> Samples:
+    def _mixed(self, frame: av.AudioFrame) -> Samples:
         frames = np.asarray(frame.to_ndarray(), np.float32).reshape(frame.samples, -1)
         # A codec can turn damaged bytes into any number. Stored floats are the caller's to judge.
         if not self._holds_floats and not np.abs(frames).max(initial=0) <= MAX_LEVEL:

@@ -11,6 +11,7 @@ import typer
 from ced.cli import options
 from ced.cli.messages import printable
 from ced.errors import CedError, SettingsError
+from ced.settings import SETTINGS
 
 MAX_WORKERS = 256
 MAX_FAILURES_PRINTED = 10
@@ -27,7 +28,9 @@ Values = list[str] | None
 
 
 @options.with_flags(
-    fixed=options.recognition_flags(leave_out=("language", "latency", "chunk_ms", "look_ahead_ms"))
+    fixed=options.recognition_flags(
+        leave_out=("language", "latency", "chunk_ms", "look_ahead_ms", "multichannel")
+    )
 )
 def command(
     *,
@@ -72,6 +75,9 @@ def command(
         int | None, _option("--resample", "Bring audio to this rate first.", CLIPS, "HZ")
     ] = None,
     pad_ms: Annotated[int, _option("--pad-ms", "Add silence after each clip.", CLIPS, "MS")] = 0,
+    withhold_keyterms: Annotated[
+        bool, _option("--withhold-keyterms", "Score key terms without giving them to ced.", CLIPS)
+    ] = False,
     fixed: options.Values,
     reviser: options.Reviser = None,
     device: options.Device = None,
@@ -102,6 +108,7 @@ def command(
     from ced.evaluation.run.systems import Sweep
     from ced.evaluation.run.traces import SavedRun
 
+    keyterms = SETTINGS["keyterms"].check(fixed.pop("keyterms") or ())
     sweep = Sweep(
         models=_split("model", model) or [options.DEFAULT_MODEL],
         adapters=_split("adapter", adapter),
@@ -117,7 +124,7 @@ def command(
     )
     if not systems and not events:
         raise SettingsError("nothing to score: --no-streaming with --no-offline needs --events")
-    conditions = Conditions(language, gain_db, resample, pad_ms)
+    conditions = Conditions(language, gain_db, resample, pad_ms, withhold_keyterms)
     if threads is None and workers > 1:
         threads = max((os.cpu_count() or 1) // workers, 1)
     jobs = plan_jobs(systems, conditions, TraceCache(cache or out / "cache", refresh), device, threads)
@@ -128,8 +135,9 @@ def command(
                 f"{run.path}, line {line}: events of type {kind!r} are not scored: final text is a 'commit'"
             )
             print(printable(remark), file=sys.stderr)
-    entries = list_entries([load_corpus(source) for source in data], limit, language)
+    entries = list_entries([load_corpus(source) for source in data], limit, language, keyterms)
     settings = {**asdict(conditions), "limit": limit, "workers": workers, "threads": threads}
+    settings["keyterms"] = keyterms
     results = evaluate(entries, jobs, saved, out, workers, settings)
 
     print_tables(build_tables(results))

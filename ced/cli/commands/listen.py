@@ -39,7 +39,11 @@ def command(
     StreamSettings.resolve(**settings)  # a slip in a flag does not wait for the model
     chosen_format, [target] = destinations.plan([destinations.STANDARD_INPUT], format, output)
     run = microphone_run.MicrophoneRun(
-        choose_device(input_devices(), microphone), chosen_format, target, settings["revise"]
+        choose_device(input_devices(), microphone),
+        chosen_format,
+        target,
+        settings["revise"],
+        bool(settings["multichannel"]),
     )
     if url:
         # A switch that is left at its default is the server's to choose.

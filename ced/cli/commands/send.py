@@ -48,7 +48,8 @@ def command(
 
     chosen_format, [target] = destinations.plan([file], format, output)
     with ExitStack() as resources:
-        reader = resources.enter_context(AudioReader(sys.stdin.buffer if file == "-" else file))
+        source = sys.stdin.buffer if file == "-" else file
+        reader = resources.enter_context(AudioReader(source, multichannel=bool(settings["multichannel"])))
         destination = resources.enter_context(destinations.open_target(target)) if target else None
         stop = resources.enter_context(stop_request())
         blocks = reader if fast else paced(reader, reader.sample_rate)
@@ -61,6 +62,7 @@ def command(
                     takewhile(lambda block: not stop.is_set(), blocks),
                     shown,
                     sample_rate=reader.sample_rate,
+                    channels=reader.channels,
                     api_key=api_key,
                     reconnect_seconds=reconnect_seconds,
                     on_notice=lambda notice: _report(notice, with_lag=not fast),

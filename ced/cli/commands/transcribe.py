@@ -10,7 +10,7 @@ import ced
 from ced.cli import options
 from ced.cli.options import plain
 from ced.errors import SettingsError
-from ced.settings import BEAM_SIZE, StreamSettings
+from ced.settings import BEAM_SIZE, StreamSettings, check_mode
 
 if TYPE_CHECKING:
     from ced.model import Model
@@ -43,6 +43,7 @@ def command(
     settings["revise"] = options.revises(settings["revise"], None if offline else loading["reviser"])
     if settings["revise"] and offline:
         raise SettingsError("--revise and --offline do not go together: offline Whisper has one pass")
+    check_mode(settings, offline, beam_size)
     StreamSettings.resolve(**settings)  # a slip in a flag does not wait for the model
     chosen_format, targets = destinations.plan(files, format, output, output_dir)
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from ced.decoding.records import AudioContext, CommittedPiece, Hypothesis, TokenStep
 from ced.decoding.timing import token_spans
+from ced.decoding.wording import PLAIN, Wording
 from ced.text.scripts import continues_word
 from ced.text.tokenizer import Tokenizer
 from ced.text.words import Piece, split_pieces
@@ -52,9 +53,10 @@ class Proposal:
         committed: Sequence[CommittedPiece],
         earlier: Sequence[Candidate],
         first_frame: int = 0,
+        wording: Wording = PLAIN,
     ) -> None:
-        self.hypothesis, self.committed = hypothesis, committed
-        self.pieces = _pieces(tokenizer, hypothesis, committed)
+        self.hypothesis, self.committed, self.wording = hypothesis, committed, wording
+        self.pieces, self.terms = wording.rewrite(_pieces(tokenizer, hypothesis, committed))
         self.words = [piece for piece in self.pieces if piece.is_word]
         self._spans = _spans(hypothesis, committed, first_frame)
         self.candidates = [self._candidate(index, earlier) for index in range(len(self.words))]

@@ -1,13 +1,13 @@
 """The commit policy: an adapter's own head, or else the general one."""
 
-import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ced.decoding.commit.candidates import Candidate
 from ced.decoding.commit.features import commit_features
+from ced.decoding.perceptron import Weights, probability, read_weights
 from ced.decoding.records import AudioContext
 from ced.support.resources import models_dir
 
@@ -18,18 +18,15 @@ _OVERDUE_FRAMES = 100  # waiting longer than this helps no word
 class CommitHead:
     """A small network that predicts whether a word will stand once more audio has come."""
 
-    def __init__(self, weights: Mapping[str, NDArray[np.float32]]) -> None:
+    def __init__(self, weights: Weights) -> None:
         self._weights = weights
 
     @classmethod
     def general(cls) -> "CommitHead":
-        weights = json.loads(GENERAL_HEAD.read_bytes())["weights"]
-        return cls({name: np.array(values, np.float32) for name, values in weights.items()})
+        return cls(read_weights(GENERAL_HEAD))
 
     def survival(self, features: NDArray[np.float32]) -> float:
-        weights = self._weights
-        hidden = np.tanh(np.einsum("hf,f", weights["hidden.weight"], features) + weights["hidden.bias"])
-        return float(1 / (1 + np.exp(-(weights["out.weight"][0] * hidden).sum() - weights["out.bias"][0])))
+        return probability(self._weights, features)
 
     def settle(
         self, words: Sequence[Candidate], heard: AudioContext, risk: float, final: bool

@@ -7,8 +7,11 @@ from ced.decoding.commit.candidates import Candidate, CommitPolicy, Proposal
 from ced.decoding.records import AudioContext
 from ced.settings import StreamSettings
 from ced.text.scripts import is_spoken_symbol
+from ced.text.words import Piece
 
 PAUSE_FRAMES = 15
+_RISK_AT_PAUSE = 0.2
+_VOICE_TAIL_FRAMES = 14  # that the detector may hear past a word's end
 _ECHO_FRAMES = 12
 _ECHO_PATIENCE_FRAMES = 50
 
@@ -28,7 +31,8 @@ class CommitRule:
         """
         words = proposal.words
         offered = proposal.candidates if final else before_echo(proposal, heard)
-        confidences = self.policy.settle(offered, heard, self.settings.commit_risk, final) if is_sure else []
+        risk = _RISK_AT_PAUSE if _is_heard_out(proposal, heard) else self.settings.commit_risk
+        confidences = self.policy.settle(offered, heard, risk, final) if is_sure else []
         while confidences and not final and is_unfinished(proposal, len(confidences) - 1, heard):
             confidences.pop()
         count = len(confidences)
@@ -60,10 +64,28 @@ def before_echo(proposal: Proposal, heard: AudioContext) -> Sequence[Candidate]:
 def is_unfinished(proposal: Proposal, index: int, heard: AudioContext) -> bool:
     """A number may yet become "8%" or "8.5", and a sign is committed only with the word that follows it."""
     word = proposal.words[index]
+    if _is_inside_term(proposal, word) or proposal.wording.may_change(
+        proposal.pieces, word, _has_paused(heard)
+    ):
+        return True
+    if word is proposal.words[-1] and heard.is_at_pause and not _is_heard_out(proposal, heard):
+        return True  # its times are wrong, and the rest of its voice could give it again
     if any(piece.start == word.stop and is_spoken_symbol(piece.text[:1]) for piece in proposal.pieces):
         return True
     return word is proposal.words[-1] and word.text[-1].isdigit() and not _has_paused(heard)
 
 
+def _is_heard_out(proposal: Proposal, heard: AudioContext) -> bool:
+    """The words reach to a pause, so waiting would bring only silence."""
+    last_frame = max((word.last_frame for word in proposal.candidates), default=0)
+    return heard.is_at_pause and heard.voiced_between(last_frame) <= _VOICE_TAIL_FRAMES
+
+
+def _is_inside_term(proposal: Proposal, word: Piece) -> bool:
+    """A key term is committed whole."""
+    owed = proposal.hypothesis.unfinished_term
+    return (owed is not None and word.stop > owed) or any(word.stop in term[1:] for term in proposal.terms)
+
+
 def _has_paused(heard: AudioContext) -> bool:
-    return not heard.voiced_between(heard.frames - PAUSE_FRAMES)
+    return heard.is_at_pause or not heard.voiced_between(heard.frames - PAUSE_FRAMES)

@@ -5,8 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from ced.audio.units import FRAME_SAMPLES, SAMPLE_RATE, WINDOW_SAMPLES, Samples
+from ced.decoding.keyterms.trie import KeyTerms
 from ced.decoding.offline.phrases import Phrase, settled_part, timed_phrases
 from ced.decoding.offline.window import Reading, Window
+from ced.decoding.wording import Wording
 from ced.engine.protocol import Engine
 from ced.text.prompts import prompt_tokens
 from ced.text.tokenizer import Tokenizer
@@ -21,10 +23,18 @@ class LongForm:
     """Holds one window of audio and half a context of text, however long the recording is."""
 
     def __init__(
-        self, engine: Engine, tokenizer: Tokenizer, language: str | None, prompt: str, beam_size: int
+        self,
+        engine: Engine,
+        tokenizer: Tokenizer,
+        language: str | None,
+        prompt: str,
+        beam_size: int,
+        terms: KeyTerms | None = None,
+        numerals: bool = False,
     ) -> None:
         self._engine, self._tokenizer = engine, tokenizer
         self._language, self._beam_size = language, beam_size
+        self._terms, self._numerals = terms, numerals
         self._context_tokens = engine.dimensions.decoder.positions // 2 - 1
         self._prompt = prompt_tokens(tokenizer, prompt)[-self._context_tokens :]
         self._earlier: list[int] = []
@@ -55,10 +65,10 @@ class LongForm:
         def letters(reading: Reading | None) -> int:
             return sum(map(str.isalnum, self._tokenizer.decode(reading.attempt.tokens))) if reading else 0
 
-        plain = window.read(language, self._earlier, self._beam_size)
+        plain = window.read(language, self._earlier, self._beam_size, self._terms)
         if not self._prompt:
             return plain
-        prompted = window.read(language, self._prompt + self._earlier, self._beam_size)
+        prompted = window.read(language, self._prompt + self._earlier, self._beam_size, self._terms)
         return prompted if letters(prompted) >= _MIN_PROMPTED_SHARE * letters(plain) else plain
 
     def _transcribe(self, samples: Samples, frames: int) -> tuple[list[Phrase], int]:
@@ -70,9 +80,10 @@ class LongForm:
         tokens = reading.attempt.tokens
         length, settled_frames = settled_part(self._tokenizer, tokens, frames)
         settled = range(self._first_frame, self._first_frame + settled_frames)
+        wording = Wording.of(self._terms, self._numerals, language)
         phrases = [
             Phrase(text, words, language, self._first_frame + frames)
-            for text, words in timed_phrases(self._tokenizer, reading.attempt, length, settled)
+            for text, words in timed_phrases(self._tokenizer, reading.attempt, length, settled, wording)
         ]
         # Music or noise at the start must not decide the language of what follows.
         if phrases and probability >= _SURE_LANGUAGE_PROBABILITY:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from ced.audio.units import FRAMES_PER_SECOND
 from ced.decoding.offline.search import Attempt
 from ced.decoding.timing import SINK_FRAMES, token_spans
+from ced.decoding.wording import PLAIN, Wording
 from ced.events import Word
 from ced.text.tokenizer import Tokenizer
 from ced.text.words import Piece, split_pieces
@@ -39,7 +40,7 @@ def settled_part(tokenizer: Tokenizer, tokens: Sequence[int], frames: int) -> tu
 
 
 def timed_phrases(
-    tokenizer: Tokenizer, attempt: Attempt, length: int, frames: range
+    tokenizer: Tokenizer, attempt: Attempt, length: int, frames: range, wording: Wording = PLAIN
 ) -> Iterator[tuple[str, tuple[Word, ...]]]:
     """The text and words of each phrase in the first `length` tokens, which were spoken within `frames`."""
     tokens = attempt.tokens[:length]
@@ -53,7 +54,7 @@ def timed_phrases(
     for is_text, group in groupby(range(length), lambda row: tokens[row] < tokenizer.end_of_text):
         run = list(group)
         own = slice(run[0], run[-1] + 1)
-        pieces = split_pieces(tokenizer, tokens[own]) if is_text else []
+        pieces, _ = wording.rewrite(split_pieces(tokenizer, tokens[own]) if is_text else [])
         if words := _words(pieces, spans[own], attempt.log_probs[own]):
             yield "".join(piece.text for piece in pieces).rstrip(), words
 

@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 
 from ced.audio.units import WINDOW_FRAMES
 from ced.decoding.filters import NoSymbols, Row
-from ced.decoding.greedy import Prefix, Rules, distribution, greedy
+from ced.decoding.greedy import Prefix, Rules, distribution
+from ced.decoding.keyterms.bias import greedy_with_terms
+from ced.decoding.keyterms.trie import KeyTerms
 from ced.decoding.language import StartTokenProbs
 from ced.decoding.offline.filters import Sample, TimestampPairs, TimestampsAsOne
 from ced.decoding.records import AudioContext
@@ -46,8 +48,15 @@ def offline_rules(tokenizer: Tokenizer) -> Rules:
 class Search:
     """Reads the start tokens once. Every attempt then begins from a copy of that."""
 
-    def __init__(self, engine: Engine, tokenizer: Tokenizer, audio: Cache, start_tokens: list[int]) -> None:
-        self._engine, self._audio, self._start = engine, audio, start_tokens
+    def __init__(
+        self,
+        engine: Engine,
+        tokenizer: Tokenizer,
+        audio: Cache,
+        start_tokens: list[int],
+        terms: KeyTerms | None = None,
+    ) -> None:
+        self._engine, self._audio, self._start, self._terms = engine, audio, start_tokens, terms
         self._rules, self._end = offline_rules(tokenizer), tokenizer.end_of_text
         positions = engine.dimensions.decoder.positions
         self._max_tokens = min(positions // 2, positions - len(start_tokens))
@@ -82,7 +91,9 @@ class Search:
             Prefix(self._copy(self._text, cached), self._audio, self._start, cached=cached)
             for _ in range(count)
         ]
-        jobs = [greedy(rules, prefix, _HEARD, self._max_tokens - 1) for prefix in prefixes]
+        jobs = [
+            greedy_with_terms(self._terms, rules, prefix, _HEARD, self._max_tokens - 1) for prefix in prefixes
+        ]
         attempts = [Attempt()] * count
         for index, found in enumerate(run_all(self._engine.decode, jobs)):
             for row in found.rows:

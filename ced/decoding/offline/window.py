@@ -7,6 +7,7 @@ import numpy as np
 
 from ced.audio.mel import window_mel
 from ced.audio.units import WINDOW_FRAMES, Samples
+from ced.decoding.keyterms.trie import KeyTerms
 from ced.decoding.language import StartTokenProbs, start_logits
 from ced.decoding.offline.search import Attempt, Search
 from ced.engine.batching import run_all
@@ -42,10 +43,12 @@ class Window:
         start = StartTokenProbs.from_logits(run_all(self._engine.decode, [job])[0], self._tokenizer)
         return start.language, start.languages[start.language]
 
-    def read(self, language: str, previous: list[int], beam_size: int) -> Reading | None:
+    def read(
+        self, language: str, previous: list[int], beam_size: int, terms: KeyTerms | None = None
+    ) -> Reading | None:
         """The first attempt that is neither a loop nor unlikely, or else the best. None without speech."""
         prefix = self._tokenizer.prefix(language, previous, timestamps=True)
-        search = Search(self._engine, self._tokenizer, self._audio, prefix)
+        search = Search(self._engine, self._tokenizer, self._audio, prefix, terms)
         random = np.random.default_rng(_SEED)
         failed = []
         for temperature in (0.0, *_FALLBACK_TEMPERATURES):

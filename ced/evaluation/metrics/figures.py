@@ -7,6 +7,8 @@ import numpy as np
 
 from ced.evaluation.metrics.bootstrap import median_interval, ratio_interval
 from ced.evaluation.metrics.scoring import ClipScore
+from ced.evaluation.metrics.terms import count_terms
+from ced.evaluation.metrics.text import character_errors, characters
 from ced.evaluation.metrics.writing import has_both_cases, has_punctuation
 from ced.text.languages import language_code
 
@@ -23,6 +25,10 @@ def accuracy(scores: Sequence[ClipScore]) -> Figures:
         "wer": _error_rate(scores),
         "wer_ci95": ratio_interval([score.errors for score in scores], lengths) if any(lengths) else None,
         "cer": _error_rate(by_character),
+        "character_error_rate": _share(
+            sum(character_errors(score.reference, score.hypothesis) for score in scores),
+            sum(len(characters(score.reference)) for score in scores),
+        ),
         "unit": "word" if not by_character else "character" if len(by_character) == len(scores) else "mixed",
         "reference_length": sum(lengths),
         "substitutions": sum(score.count("substitute") for score in scores),
@@ -76,6 +82,8 @@ def latency(scores: Sequence[ClipScore]) -> Figures:
         figures |= _percentiles_ms(
             f"finalise{suffix}", [score.finalisation(clock) for score in scores], (50, 90)
         )
+    figures |= _percentiles_ms("first_text", [score.first_text_delay for score in scores], (50, 90))
+    figures |= _percentiles_ms("last_word", [score.last_word_delay for score in scores], (50, 90))
     by_clip = [score.delays("committed", "audio") for score in scores]
     interval = median_interval(by_clip)
     counted = sum(timing.counted for score in scores for timing in score.timings)
@@ -112,6 +120,13 @@ def non_speech(scores: Sequence[ClipScore]) -> Figures:
     if not silent:
         return {}
     return {"empty_clips": len(silent), "inserted_words": sum(map(_words_said, silent))}
+
+
+def key_terms(scores: Sequence[ClipScore]) -> Figures:
+    if not (counts := [count_terms(score) for score in scores if score.clip.keyterms]):
+        return {}
+    said, found, false_alarms = map(sum, zip(*counts, strict=True))
+    return {"terms_said": said, "term_recall": _share(found, said), "term_false_alarms": false_alarms}
 
 
 def language_detection(scores: Sequence[ClipScore]) -> Figures:

@@ -70,6 +70,21 @@ class ClipScore:
         return time - max(word.end for word in self.clip.words)
 
     @property
+    def first_text_delay(self) -> float | None:
+        """From the start of the first word until any text is shown."""
+        shown = (each for each in self.trace.events if each["type"] in ("partial", "commit") and each["text"])
+        first = next(shown, None)
+        return first["audio_time"] - self.clip.words[0].start if first and self.clip.words else None
+
+    @property
+    def last_word_delay(self) -> float | None:
+        """Until it is committed, if it is right and the stream goes on long enough after it."""
+        if not self.timings or not (last := self.timings[-1]).committed:
+            return None
+        is_flushed = self.trace.events[-1]["audio_time"] - last.spoken.end < END_MARGIN_SECONDS
+        return None if is_flushed else last.committed.audio - last.spoken.end
+
+    @property
     def laal(self) -> float | None:
         if not self.reference or not self.emission.tokens:
             return None

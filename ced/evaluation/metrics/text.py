@@ -99,6 +99,20 @@ def align(reference: Sequence[str], hypothesis: Sequence[str]) -> list[Edit]:
     ]
 
 
+def characters(words: Sequence[str]) -> str:
+    """Normalised words without spaces, so that "A B one" and "AB1" are the same.
+
+    The English rules keep a lone "one" as a word, and take a lone letter O for a zero.
+    """
+    joined = "".join("1" if word == "one" else word for word in words)
+    return "".join(filter(str.isalnum, joined)).replace("o", "0")
+
+
+def character_errors(reference: Sequence[str], hypothesis: Sequence[str]) -> int:
+    edits = align(characters(reference), characters(hypothesis))
+    return sum(max(len(edit.reference), len(edit.hypothesis)) for edit in edits if edit.kind != "equal")
+
+
 def matches(edits: Sequence[Edit]) -> Iterator[tuple[int, int]]:
     """The reference and hypothesis positions of each token that both have."""
     for edit in edits:

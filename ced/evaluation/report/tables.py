@@ -50,15 +50,23 @@ ERRORS: list[Column] = [
     ("Reference length", _cell("reference_length")),
     ("Sub / Del / Ins", _cell("substitutions", "deletions", "insertions")),
     ("CER %", _cer_of_a_mixture),
+    ("By character %", _cell("character_error_rate", form=".2f", scale=100)),
     ("Points above offline", _DIFFERENCE),
     ("Runaway / blank clips", _cell("runaway_clips", "blank_clips")),
     ("Punctuation F1 %", _cell("punctuation_f1", form=".1f", scale=100)),
     ("Capitals F1 %", _cell("capitals_f1", form=".1f", scale=100)),
 ]
+TERMS: list[Column] = [
+    ("Said", _cell("terms_said")),
+    ("Recall %", _cell("term_recall", form=".1f", scale=100)),
+    ("False alarms", _cell("term_false_alarms")),
+]
 PAIRED: list[Column] = [("Points above it", _DIFFERENCE), ("Ratio", RATIO[1])]
 LATENCY: list[Column] = [
     ("Commit p50 / p90 / p99", _ranks("latency", 50, 90, 99)),
     ("First display p50 / p90 / p99", _ranks("first_display", 50, 90, 99)),
+    ("First text p50 / p90", _ranks("first_text", 50, 90)),
+    ("Last word p50 / p90", _ranks("last_word", 50, 90)),
     ("Finalise p50 / p90", _ranks("finalise", 50, 90)),
     ("LAAL", _cell("laal_ms")),
     ("Matched %", _cell("matched_share", form=".1f", scale=100)),
@@ -81,6 +89,7 @@ def build_tables(results: Figures) -> list[Table]:
     tables = [
         _table("Accuracy and latency, with 95% intervals", ["System"], pooled, SUMMARY),
         _table("Errors", ["System"], pooled, ERRORS),
+        _table("Key terms", ["System"], pooled, TERMS),
         _table("Paired differences, with 95% intervals", ["System", "Against"], pairs, PAIRED),
         _table("Latency without compute time, ms", ["System"], pooled, LATENCY),
         _table("Latency with compute time, ms, and cost", ["System"], pooled, COMPUTE),

@@ -19,6 +19,7 @@ class Conditions:
     gain_db: float = 0.0
     resample: int | None = None
     pad_ms: int = 0
+    withhold_keyterms: bool = False
 
     def __post_init__(self) -> None:
         limits = {

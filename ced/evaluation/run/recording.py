@@ -16,6 +16,7 @@ from ced.evaluation.run.cache import TraceCache
 from ced.evaluation.run.conditions import Conditions
 from ced.evaluation.run.systems import System, Weights
 from ced.evaluation.run.traces import Failure, Outcome, Trace
+from ced.settings import SETTINGS
 
 PIECE_MS = 20  # as a microphone would deliver it
 
@@ -63,12 +64,15 @@ class Recorder:
         try:
             samples, rate, duration = self.job.conditions.load(clip)
             language = self._choose_language(self.job.conditions.language or clip.language) or "auto"
+            keyterms = SETTINGS["keyterms"].check(clip.keyterms)
         except CedError as error:
             return [Failure(str(error))] * len(self.job.systems)
         audio = {"sha256": hashlib.sha256(samples.tobytes()).hexdigest(), "rate": rate, "duration": duration}
         outcomes: list[Outcome] = []
         for system in self.job.systems:
             arguments = {**system.arguments, "sample_rate": rate, "language": language}
+            if not (self.offline or self.job.conditions.withhold_keyterms):
+                arguments["keyterms"] = keyterms
             identity = {**self.describe_model(), "audio": audio, "settings": self._settings(arguments)}
             identity["reviser"] = self.model.reviser_fingerprint
             del identity["adapter"]  # the fingerprint knows it by content

@@ -12,7 +12,7 @@ from ced.settings import SETTINGS, StreamSettings
 
 MAX_SYSTEMS = 500
 PRECISIONS = ("int8", "fp16", "fp32")
-PER_CLIP = ("sample_rate", "language")
+PER_CLIP = ("sample_rate", "language", "keyterms", "channels", "multichannel")
 DEFAULT = "default"  # in a sweep of adapters or precisions, what `ced.load` would choose
 
 

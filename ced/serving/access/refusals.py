@@ -13,8 +13,8 @@ _STOCK_REASONS = {
     "bad_message": "a message is malformed or of no known type",
 }
 _SETTING_NAMES = re.compile(
-    rf"\b({'|'.join(SETTINGS)}|encoding|channels|progress"
-    r"|model|file|form|path|response_format|translation|diarisation|diarize|redact|multichannel|callback)\b"
+    rf"\b({'|'.join(SETTINGS)}|encoding|progress"
+    r"|model|file|form|path|response_format|translation|diarisation|diarize|redact|callback)\b"
 )
 
 log = logging.getLogger("ced.serving")

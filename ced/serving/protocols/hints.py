@@ -2,22 +2,19 @@
 
 from collections.abc import Iterable, Sequence
 
-from ced.settings import SETTINGS
-
-_ALWAYS_READ_BYTES = 140  # the model reads about 150 tokens, and a token is at least a byte
+from ced.settings import SETTINGS, tidied
 
 
-def prompt_from(prompt: str | None, terms: Iterable[str] | None) -> str | None:
-    """`terms` come most important first. None leaves the server's own prompt in force.
+def prompt_from(prompt: str | None) -> str | None:
+    """The model reads only the end of a prompt. None leaves the server's own in force."""
+    return (prompt or "").rstrip()[-SETTINGS["prompt"].max_characters :] or None
 
-    The model reads only the end of a prompt. So a long one loses its start, and a list that may not fit
-    is written backwards, to lose its least important terms.
-    """
-    distinct = list(dict.fromkeys(filter(None, (term.strip() for term in terms or ()))))
-    if len(", ".join(distinct).encode(errors="replace")) > _ALWAYS_READ_BYTES:
-        distinct.reverse()
-    whole = " ".join(filter(None, (prompt, ", ".join(distinct))))
-    return whole.rstrip()[-SETTINGS["prompt"].max_characters :] or None
+
+def keyterms_from(terms: Iterable[str] | None) -> list[str] | None:
+    """`terms` come most important first. Those past a stream's limits are left out, since they are hints."""
+    limits = SETTINGS["keyterms"]
+    usable = (term for term in map(tidied, terms or ()) if 0 < len(term) <= limits.max_characters)
+    return list(dict.fromkeys(usable))[: limits.max_items] or None
 
 
 def language_from(language: str | None, candidates: Sequence[str] | None) -> str | None:

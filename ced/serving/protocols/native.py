@@ -22,11 +22,14 @@ from ced.settings import PRESETS, SETTINGS, StreamSettings
 PROTOCOL_VERSION = 1
 
 _PARAMETERS: dict[str, Any] = {
-    **{name: (setting.kind | None, None) for name, setting in SETTINGS.items()},
+    **{
+        name: (list[str] if setting.max_items else setting.kind | None, None)
+        for name, setting in SETTINGS.items()
+    },
     "encoding": (str, "s16le"),
-    "channels": (int, 1),
     "progress": (bool, False),
 }
+_LISTS = [name for name, setting in SETTINGS.items() if setting.max_items]
 # A misspelt name is refused, since the wrong `sample_rate` would only show as a bad transcript.
 Query = create_model("Query", __config__={"extra": "forbid"}, **_PARAMETERS)
 _EXPECTED = {"bool_parsing": "true or false", "float_parsing": "a number"}
@@ -45,7 +48,7 @@ async def _info(service: Service, request: Request) -> JSONResponse:
     }
     # This needs no key, and the operator's free text, such as a prompt, may hold names.
     hidden = {name: setting.default for name, setting in SETTINGS.items() if setting.max_characters}
-    settings = _settings(service.default_settings) | hidden | {"revise": False}
+    settings = _settings(service.default_settings) | hidden | {"revise": False, "turns": False}
     about = {"version": __version__, "needs_key": bool(service.config.api_keys), **_about(service)}
     return JSONResponse({**about, "settings": settings, "presets": presets})
 
@@ -79,8 +82,9 @@ async def _refuse(websocket: WebSocket, error: ServingError) -> None:
 
 def _read_query(websocket: WebSocket) -> dict[str, Any]:
     given = {name: value for name, value in websocket.query_params.items() if value and name != "api_key"}
+    lists = {name: websocket.query_params.getlist(name) for name in given if name in _LISTS}
     try:
-        return Query.model_validate(given).model_dump()
+        return Query.model_validate(given | lists).model_dump()
     except ValidationError as error:
         first = error.errors()[0]
         name = first["loc"][0]
@@ -100,10 +104,8 @@ async def _obey(session: Session, message: bytes | str) -> None:
     match command.pop("type", None):
         case "flush":
             await session.put_flush()
-        case "configure" if command.keys() <= {"look_ahead_ms", "chunk_ms"}:
-            await session.put_configure(**command)
         case "configure":
-            raise ServingError("bad_settings", "configure can change only look_ahead_ms and chunk_ms")
+            await session.put_configure(**command)
         case "keep_alive":
             session.keep_alive()
         case "end":
@@ -139,6 +141,8 @@ def _about(service: Service) -> dict[str, Any]:
         "max_buffered_bytes": service.limits.max_buffered_bytes,
         "idle_seconds": service.limits.idle_seconds,
         "max_prompt_characters": SETTINGS["prompt"].max_characters,
+        "max_keyterms": SETTINGS["keyterms"].max_items,
+        "max_keyterm_characters": SETTINGS["keyterms"].max_characters,
         "chunk_ms": SETTINGS["chunk_ms"].limits,
         "look_ahead_ms": SETTINGS["look_ahead_ms"].limits,
         "step_ms": FRAME_MS,

@@ -11,16 +11,16 @@ from typing import Any, Self
 from ced.audio.io.wire import WireDecoder
 from ced.client.faults import ServingError
 from ced.errors import AudioError, SettingsError
-from ced.events import Configured, Done, Flushed
+from ced.events import Done, answers_command
 from ced.serving.access import refusals
 from ced.serving.limits import Limits
 from ced.serving.metrics import Metrics
 from ced.serving.sessions.intake import Intake
 from ced.serving.sessions.notices import Closing, Lag, Progress
-from ced.settings import check_changes
+from ced.settings import StreamSettings
+from ced.streaming.channels import AnyState
 from ced.streaming.lanes import Lane, Update
 from ced.streaming.scheduler import Scheduler
-from ced.streaming.state import StreamState
 
 TICK_SECONDS = 0.1
 BEHIND_SECONDS = 2.0
@@ -35,7 +35,7 @@ class Session:
 
     def __init__(
         self,
-        stream: StreamState,
+        stream: AnyState,
         decoder: WireDecoder,
         *,
         background: bool,
@@ -100,13 +100,15 @@ class Session:
         self.keep_alive()
         await self._intake.put_command(self.lane.stream.put_flush)
 
-    async def put_configure(self, look_ahead_ms: int | None = None, chunk_ms: int | None = None) -> None:
+    async def put_configure(self, /, **changes: Any) -> StreamSettings:
+        """Gives settings that have these changes, if not those of earlier ones that still wait."""
         self.keep_alive()
         try:
-            changes = check_changes(look_ahead_ms, chunk_ms)
+            settings = self.lane.stream.changed_settings(**changes)
         except SettingsError as error:
             raise ServingError("bad_settings", str(error)) from None
         await self._intake.put_command(partial(self.lane.stream.put_configure, **changes))
+        return settings
 
     def put_end(self) -> None:
         self._intake.end()
@@ -207,13 +209,13 @@ class Session:
             if not self.background:
                 self._metrics.lag_seconds.observe(self.lag_seconds)
         self.keep_alive()  # a client that waits for the server is not idle
-        self._intake.advanced(sum(isinstance(event, Flushed | Configured) for event in update.events))
+        self._intake.advanced(sum(map(answers_command, update.events)))
         for event in update.events:
             if not (isinstance(event, Done) and self._fault):
                 self.tell(event)
         if update.fault is not None:
             self._break(update.fault)
-        elif update.events and isinstance(update.events[-1], Done):
+        elif update.is_last:
             self.close()
 
     async def _watch(self) -> None:

@@ -2,24 +2,29 @@
 
 import hashlib
 import json
+import re
 from dataclasses import replace
 from types import SimpleNamespace
+from urllib.parse import urlencode
 
 import httpx
 import numpy as np
 import pytest
 import soxr
 from live_server import PATIENCE_SECONDS, pcm, pieces, read_all, running_server, spoken, wait_until
+from spoken import hesitating, side_by_side
 from starlette.datastructures import QueryParams
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from ced.events import Commit, Done, Flushed, Partial, Segment, SpeechStart, Word
 from ced.serving.protocols.deepgram.options import Options
-from ced.serving.protocols.deepgram.results import Results, bare
+from ced.serving.protocols.deepgram.records import Call, bare
+from ced.serving.protocols.deepgram.results import Results
 from ced.serving.sessions.notices import Progress
 
 deepgram = pytest.importorskip("deepgram")
+ListenV1Configure = pytest.importorskip("deepgram.listen.v1.types").ListenV1Configure
 
 KEY = "local-key"
 RAW = {"model": "nova-3", "encoding": "linear16", "sample_rate": 16000}
@@ -31,10 +36,14 @@ def server(tiny):
         yield server
 
 
-def listen(server, key=KEY, **options):
+def client(server, key=KEY):
     http, ws = server.http_url, server.ws_url
     local = deepgram.DeepgramClientEnvironment(base=http, production=ws, agent=ws, agent_rest=http)
-    return deepgram.DeepgramClient(api_key=key, environment=local).listen.v1.connect(**options)
+    return deepgram.DeepgramClient(api_key=key, environment=local)
+
+
+def listen(server, key=KEY, **options):
+    return client(server, key).listen.v1.connect(**options)
 
 
 def exchange(server, audio, **options):
@@ -115,7 +124,7 @@ def test_stereo_floats_and_a_wav_declared_as_raw(server, clips):
 def test_finalize_gives_the_words_so_far_and_the_stream_goes_on(server, clips):
     with listen(server, **RAW, keyterm=["Ada", "kitchen lights"], endpointing=5000) as socket:
         [session] = wait_until(lambda: server.service.sessions)
-        assert (session.settings.prompt, session.settings.endpoint_ms) == ("Ada, kitchen lights", 5000)
+        assert (session.settings.keyterms, session.settings.endpoint_ms) == (("Ada", "kitchen lights"), 5000)
         socket.send_keep_alive()
         socket.send_finalize()
         empty = checked(socket.recv())
@@ -148,19 +157,78 @@ def test_options_that_only_change_wording_are_taken(server, clips, query):
         assert [spoken(text) for text, final, _ in phrases(read_all(socket)) if text] == [["hello"]]
 
 
-def test_the_model_reads_the_first_of_many_terms(server, tiny):
-    wait_until(lambda: not server.service.sessions)
-    terms = [f"Product {number}" for number in range(150)]
-    with listen(server, **RAW, keyterm=terms):
-        [session] = server.service.sessions
-    tokenizer = tiny.recogniser.tokenizer
-    read = tokenizer.decode(tokenizer.encode(session.settings.prompt)[-140:])
-    assert set(terms[:30]) <= set(read.split(", "))
+def test_configure_replaces_the_terms_and_turns_numerals_on(server, clips):
+    with listen(server, **RAW, punctuate=True, keyterm="KITCHEN") as socket:
+        socket.send_media(pcm(clips["kitchen"].samples))
+        socket.send_finalize()
+        socket.send_configure(ListenV1Configure(keyterms=["x" * 101]))
+        socket.send_configure(ListenV1Configure(keyterms=["LIGHTS"], features={"numerals": True}))
+        socket.send_media(pcm(clips["kitchen"].samples))
+        socket.send_finalize()
+        socket.send_media(pcm(clips["digits"].samples))
+        socket.send_close_stream()
+        messages = [checked(message) for message in socket]
+    failure, success = (each for each in messages if each.type.startswith("Configure"))
+    assert (failure.code, success.keyterms) == ("CONFIGURE_KEYTERM_LIMIT_EXCEEDED", ["LIGHTS"])
+    assert re.findall(r"[A-Z\d]{2,}", transcript(messages)) == ["KITCHEN", "LIGHTS", "471935"]
+
+
+def test_each_channel_has_its_own_results(server, clips):
+    audio = pcm(side_by_side(clips["kitchen"].samples, clips["train"].samples))
+    *results, summary = exchange(server, audio, **RAW, channels=2, multichannel=True)
+    for channel, name in enumerate(("kitchen", "train")):
+        own = [result for result in results if result.channel_index == [channel, 2]]
+        assert spoken(transcript(own)) == spoken(clips[name].text)
+    assert summary.channels == 2 and all(result.type == "Results" for result in results)
+
+
+def test_a_recording_is_transcribed_whole(server, clips):
+    media, kitchen = client(server).listen.v1.media, clips["kitchen"]
+    reply = media.transcribe_file(request=kitchen.path.read_bytes(), punctuate=True, keyterm="KITCHEN")
+    type(reply).model_validate(reply.model_dump(exclude_unset=True))
+    [[found]] = [channel.alternatives for channel in reply.results.channels]
+    assert found.transcript.endswith("in the KITCHEN.") and [each.word for each in found.words] == spoken(
+        kitchen.text
+    )
+    assert reply.metadata.duration == pytest.approx(len(kitchen.samples) / 16000, abs=0.01)
+    assert reply.metadata.sha256 == hashlib.sha256(kitchen.path.read_bytes()).hexdigest()
+
+
+def post(server, query, key=KEY, **body):
+    url, headers = f"{server.http_url}/v1/listen?{query}", {"Authorization": f"Token {key}"}
+    return httpx.post(url, headers=headers, trust_env=False, timeout=PATIENCE_SECONDS, **body)
+
+
+def test_a_recording_may_be_raw_and_have_channels(server, clips):
+    audio = pcm(side_by_side(clips["kitchen"].samples, clips["train"].samples))
+    query = f"{urlencode(RAW)}&channels=2&multichannel=true&utterances=true&detect_language=true"
+    results = post(server, query, content=audio).json()["results"]
+    expected = [spoken(clips[name].text) for name in ("kitchen", "train")]
+    assert [spoken(each["alternatives"][0]["transcript"]) for each in results["channels"]] == expected
+    assert [each["detected_language"] for each in results["channels"]] == ["en", "en"]
+    assert sorted((each["channel"], spoken(each["transcript"])) for each in results["utterances"]) == [
+        *enumerate(expected)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("query", "options", "status", "cause"),
+    [
+        ("", {"json": {"url": "https://a.example/talk.wav"}}, 400, "fetches no url"),
+        ("", {"content": b"not audio" * 99}, 400, "not an audio"),
+        ("", {"content": b""}, 400, "is empty"),
+        ("encoding=mulaw&sample_rate=-1", {"content": bytes(99)}, 400, "sample_rate must be"),
+        ("", {"key": "wrong"}, 401, "key"),
+    ],
+)
+def test_a_recording_that_is_refused_is_told_why(server, query, options, status, cause):
+    reply = post(server, query, **options)
+    assert reply.status_code == status and cause in reply.json()["err_msg"]
 
 
 def test_keywords_are_ranked_by_boost_and_a_suppressed_one_is_left_out():
     options = Options.from_query(QueryParams("keywords=Bo&keywords=kansas:-10&keywords=Ada:2.5"))
-    assert options.stream_settings(None)["prompt"] == "Ada, Bo"
+    assert options.stream_settings(None)["keyterms"] == ["Ada", "Bo"]
 
 
 def test_multi_names_the_language_of_every_final_result(server, sample, clips):
@@ -184,7 +252,7 @@ def test_a_wrong_key_is_refused_and_a_browsers_key_is_taken(server):
     [
         ("diarize=true", "diarize is not supported"),
         ("redact=pci", "redact is not supported"),
-        ("multichannel=true&channels=2", "multichannel is not supported"),
+        ("multichannel=true&channels=9", "channels must be"),
         ("encoding=g729&sample_rate=8000", "'g729' is not supported"),
         ("encoding=linear16", "needs a sample_rate"),
         ("encoding=linear16&sample_rate=5", "sample_rate must be"),
@@ -206,12 +274,12 @@ def test_a_bad_message_is_survived_and_bad_audio_is_explained(server):
             socket.send(frame)
         replies = read_all(socket)
     kinds = [(reply["type"], reply.get("variant")) for reply in replies]
-    assert kinds == [("Error", "SchemaError"), ("ConfigureFailure", None), ("Error", "bad_audio")]
+    assert kinds == [("Error", "SchemaError"), ("ConfigureSuccess", None), ("Error", "bad_audio")]
 
 
 def translate(query, events):
     model = SimpleNamespace(name="test", fingerprint="test")
-    results = Results(Options.from_query(QueryParams(query)), model, "id")
+    results = Results(Options.from_query(QueryParams(query)), Call(model))
     return [message for event in events for message in results.render(event)]
 
 
@@ -330,3 +398,15 @@ def test_a_final_result_has_its_own_language():
 
 def test_plain_text_keeps_the_punctuation_inside_words():
     assert bare(" Don't pay -3.5%, “Jean-Luc”... 好。是") == "don't pay -3.5% jean-luc 好是"
+
+
+def test_a_servers_turns_drive_speech_final_and_give_other_clients_no_new_event(tiny, clips):
+    audio = pcm(hesitating(clips, 0.9))
+    with running_server(tiny, stream_defaults={"turns": True}) as server:
+        ends = [
+            result for result in finals(exchange(server, audio, **RAW, endpointing=25)) if result.speech_final
+        ]
+        assert [best(result).transcript.split()[-1] for result in ends] == ["kitchen", "morning"]
+        for query, count in (({}, 0), ({"turns": "true"}, 2)):
+            records = server.exchange([audio], language="en", **query)
+            assert sum(record["type"] == "turn_end" for record in records) == count

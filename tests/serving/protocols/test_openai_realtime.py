@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 import soxr
 from live_server import pcm, pieces, running_server, spoken, wait_until
+from media import g711
 from pydantic import TypeAdapter
+from spoken import hesitating
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
-from ced.audio.io.pcm import PcmDecoder
 from ced.events import Commit, Segment, SpeechStart, Word
 from ced.serving.limits import Limits
 from ced.serving.protocols.openai.turns import Turns
@@ -68,13 +69,6 @@ def append(connection, audio):
 
 def pcm_24k(*parts):
     return pcm(soxr.resample(np.concatenate(parts).astype(np.float32), 16000, 24000))
-
-
-def g711(samples, encoding):
-    decoder = PcmDecoder(encoding, 1, 8000)
-    decoder.push(bytes(range(256)))
-    distances = np.abs(soxr.resample(samples, 16000, 8000)[:, None] - decoder.pull())
-    return distances.argmin(axis=1).astype(np.uint8).tobytes()
 
 
 def kinds(events):
@@ -145,9 +139,10 @@ def test_a_noise_is_stopped_when_it_outlasts_a_segment_or_the_session():
 
 
 def test_a_long_prompt_loses_its_start(server):
-    with session(server, transcription={"prompt": "Long ago. " * 300 + "Now.", "keywords": ["Ada"]}):
-        [prompt] = [each.settings.prompt for each in server.service.sessions]
-    assert prompt.endswith("Long ago. " * 90 + "Now. Ada")
+    with session(server, transcription={"prompt": "Long ago. " * 300 + "Now."}):
+        wait_until(lambda: all(each.lane.stream.settings.prompt for each in server.service.sessions))
+        [prompt] = [each.lane.stream.settings.prompt for each in server.service.sessions]
+    assert prompt.endswith("Long ago. " * 90 + "Now.")
 
 
 def test_the_format_changes_within_a_turn(server, clips):
@@ -171,7 +166,20 @@ def test_delay_and_hints_reach_the_stream(server):
             update(connection, transcription={"delay": delay, "languages": ["de"]})
             assert receive(connection).session.audio.input.transcription.delay == delay
             [settings] = [each.settings for each in server.service.sessions]
-            assert (settings.latency, settings.language, settings.prompt) == (preset, "de", "A talk. Ada, Bo")
+            assert (settings.latency, settings.language) == (preset, "de")
+            assert (settings.prompt, settings.keyterms) == ("A talk.", ("Ada", "Bo"))
+
+
+def test_new_keywords_take_effect_in_mid_sentence_and_end_no_turn(server, clips):
+    audio = pcm(clips["kitchen"].samples)
+    with session(server, transcription=ENGLISH, format={"type": "audio/pcm", "rate": 16000}) as connection:
+        [before] = server.service.sessions
+        append(connection, audio[:30_000])
+        update(connection, transcription={"keywords": ["KITCHEN"]})
+        append(connection, audio[30_000:] + bytes(32_000))
+        events = until(connection, "completed")
+        assert server.service.sessions == {before}
+    assert events[-1].transcript == clips["kitchen"].text.replace("kitchen", "KITCHEN")
 
 
 def test_a_refused_event_names_its_cause_and_the_session_goes_on(server, clips):
@@ -182,7 +190,7 @@ def test_a_refused_event_names_its_cause_and_the_session_goes_on(server, clips):
         }
 
     refused = [
-        (updating(turn_detection={"type": "semantic_vad"}), "turn_detection.type"),
+        (updating(turn_detection={"type": "magic"}), "turn_detection.type"),
         (updating(transcription={"model": "gpt-4o-transcribe-diarize"}), "diarisation"),
         (updating(transcription={"language": "xx"}), "unknown language"),
         (updating(format={"type": "audio/pcm", "rate": 0}), "sample_rate"),
@@ -221,3 +229,10 @@ def test_a_session_that_the_server_ends_gets_its_last_words_and_no_error_event(t
         with pytest.raises(ConnectionClosed) as closed:  # LiveKit would not reconnect after an error
             receive(connection)
         assert closed.value.rcvd.reason == "idle_timeout"
+
+
+@pytest.mark.parametrize(("kind", "last_word"), [("server_vad", "the"), ("semantic_vad", "kitchen")])
+def test_semantic_vad_waits_through_a_hesitation(server, clips, kind, last_word):
+    with session(server, transcription=ENGLISH, turn_detection={"type": kind}) as connection:
+        append(connection, pcm_24k(hesitating(clips, 0.9)))
+        assert spoken(until(connection, "completed")[-1].transcript)[-1] == last_word

@@ -110,19 +110,17 @@ def test_no_audio_gives_an_empty_transcript(server):
     assert transcripts(talk(server.wyoming_port, Transcribe(), AudioStop(), "transcript-stop"))[0].text == ""
 
 
-def test_the_model_reads_the_first_names_and_a_dropped_client_frees_its_slot(server, tiny):
+def test_the_first_names_are_key_terms_and_a_dropped_client_frees_its_slot(server):
     request = Transcribe(
-        transcript_names=[f"Lamp {number}" for number in range(300)], transcript_terms=["dim"]
+        transcript_names=[f"Lamp {number}" for number in range(1100)], transcript_terms=["dim"]
     )
     seen = []
 
     def look():
-        seen.extend(session.settings.prompt for session in server.service.sessions)
+        seen.extend(session.settings.keyterms for session in server.service.sessions)
 
     talk(server.wyoming_port, request, AudioStart(16000, 2, 1), "transcript-start", look)
-    tokenizer = tiny.recogniser.tokenizer
-    read = tokenizer.decode(tokenizer.encode(seen[0])[-140:]).split(", ")
-    assert set(request.transcript_names[:30]) <= set(read) and "dim" not in read
+    assert seen == [tuple(request.transcript_names[:1000])]
     wait_until(lambda: not server.service.sessions)
 
 

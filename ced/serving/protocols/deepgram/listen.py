@@ -1,35 +1,31 @@
 """The websocket /v1/listen."""
 
-import uuid
 from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
-from starlette.requests import Request
-from starlette.responses import JSONResponse
 from starlette.routing import BaseRoute, Route, WebSocketRoute
 from starlette.websockets import WebSocket
 
 from ced.client.faults import ServingError
+from ced.events import Event
 from ced.serving.protocols import sockets
+from ced.serving.protocols.deepgram.configure import configure
 from ced.serving.protocols.deepgram.options import RAW_ENCODINGS, Options
-from ced.serving.protocols.deepgram.results import Message, Results
+from ced.serving.protocols.deepgram.prerecorded import Prerecorded
+from ced.serving.protocols.deepgram.records import Call, Message
+from ced.serving.protocols.deepgram.results import Results
 from ced.serving.service import Service
 from ced.serving.sessions.session import Session
 
 
 def routes(service: Service) -> list[BaseRoute]:
-    async def prerecorded(request: Request) -> JSONResponse:
-        message = "this server has only Deepgram's live websocket: post files to /v1/audio/transcriptions"
-        error = service.refusal("bad_settings", message)
-        return JSONResponse(_refusal(error, str(uuid.uuid4())), error.http_status)
-
     live = WebSocketRoute("/v1/listen", partial(_listen, service))
-    return [live, Route("/v1/listen", prerecorded, methods=["POST"])]
+    return [live, Route("/v1/listen", Prerecorded(service), methods=["POST"])]
 
 
 async def _listen(service: Service, websocket: WebSocket) -> None:
-    request_id = str(uuid.uuid4())
+    call = Call(service.model)
     try:
         service.authorize(websocket)
         with service.reporting():
@@ -37,24 +33,26 @@ async def _listen(service: Service, websocket: WebSocket) -> None:
             settings = options.stream_settings(service.default_settings.language)
         session = service.open("deepgram", **settings)
     except ServingError as error:
-        await sockets.deny(websocket, error, _refusal(error, request_id))
+        await sockets.deny(websocket, error, call.refusal(error))
         return
     with session:
-        results = Results(options, service.model, request_id, session.settings.language)
+        call.channels = session.settings.channels_apart or 1
+        results = [Results(options, call, session.settings.language, each) for each in range(call.channels)]
         await sockets.accept(websocket)
-        obey = partial(_obey, session, results, options.encoding in RAW_ENCODINGS)
+        obey = partial(_obey, session, call, options.encoding in RAW_ENCODINGS)
         await sockets.converse(websocket, session, obey, partial(_render, results))
 
 
-async def _obey(session: Session, results: Results, raw: bool, message: bytes | str) -> None:
+async def _obey(session: Session, call: Call, raw: bool, message: bytes | str) -> None:
     if message == b"":  # how Deepgram's older clients close
         session.put_end()
         return
     if isinstance(message, bytes):
-        results.audio_digest.update(message)
+        call.audio_digest.update(message)
         await session.put_audio(_past_wav_header(message) if raw else message)
         return
-    match sockets.parse_json(message).get("type"):
+    command = sockets.parse_json(message)
+    match command.get("type"):
         case "KeepAlive":
             session.keep_alive()
         case "Finalize":
@@ -62,15 +60,9 @@ async def _obey(session: Session, results: Results, raw: bool, message: bytes | 
         case "CloseStream":
             session.put_end()
         case "Configure":
-            failure = {
-                "type": "ConfigureFailure",
-                "request_id": results.request_id,
-                "code": "CONFIGURE_KEYTERMS_NOT_SUPPORTED",
-                "description": "this server takes a stream's options only when it connects",
-            }
-            session.tell(failure)
+            session.tell(await configure(session, command, call.request_id))
         case other:
-            known = "KeepAlive, Finalize or CloseStream"
+            known = "KeepAlive, Finalize, Configure or CloseStream"
             raise ServingError("bad_message", f"a message's type must be {known}, not {other!r}")
 
 
@@ -81,13 +73,11 @@ def _past_wav_header(audio: bytes) -> bytes:
     return audio
 
 
-def _render(results: Results, item: Any) -> Iterable[Message]:
+def _render(results: list[Results], item: Any) -> Iterable[Message]:
     if isinstance(item, ServingError):
         variant = "SchemaError" if item.code == "bad_message" else item.code
         return [{"type": "Error", "variant": variant, "description": item.message}]
-    return [item] if isinstance(item, dict) else results.render(item)
-
-
-def _refusal(error: ServingError, request_id: str) -> Message:
-    code = "INVALID_AUTH" if error.code == "unauthorized" else error.code.upper()
-    return {"err_code": code, "err_msg": error.message, "request_id": request_id}
+    if isinstance(item, dict):
+        return [item]
+    concerned = [results[item.channel or 0]] if isinstance(item, Event) else results
+    return [message for each in concerned for message in each.render(item)]

@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field, ValidationError
 from starlette.datastructures import QueryParams
 
 from ced.errors import SettingsError
-from ced.serving.protocols.hints import endpoint_from, language_from, prompt_from
+from ced.serving.protocols.hints import endpoint_from, keyterms_from, language_from
 
 RAW_ENCODINGS = {"linear16": "s16le", "linear32": "f32le", "mulaw": "mulaw", "alaw": "alaw"}
 CONTAINED_ENCODINGS = ("flac", "opus", "ogg-opus")
@@ -25,8 +25,10 @@ Milliseconds = Annotated[int, Field(ge=0, le=3_600_000)]
 class Options(BaseModel, extra="ignore"):
     encoding: str | None = None
     sample_rate: int | None = None
-    channels: int = 1
+    channels: int | None = None
     multichannel: bool = False
+    detect_language: bool | str = Field(False, union_mode="left_to_right")  # a language asks for it too
+    utterances: bool = False
     alternatives: int = 1
     language: str | None = None
     language_hint: list[str] = []
@@ -36,6 +38,7 @@ class Options(BaseModel, extra="ignore"):
     vad_events: bool = False
     punctuate: bool = False
     smart_format: bool = False
+    numerals: bool | None = None
     keyterm: list[str] = []
     keywords: list[str] = []
 
@@ -52,13 +55,13 @@ class Options(BaseModel, extra="ignore"):
         except ValidationError as error:
             first = error.errors()[0]
             raise SettingsError(f"{first['loc'][0]} cannot be {first['input']!r}: {first['msg']}") from None
-        if options.multichannel and options.channels > 1:
-            raise SettingsError(
-                "multichannel is not supported by this server: open a stream for each channel"
-            )
         if options.alternatives != 1:
             raise SettingsError("alternatives is not supported by this server: leave it out")
         return options
+
+    @property
+    def is_punctuated(self) -> bool:
+        return self.punctuate or self.smart_format
 
     @property
     def utterance_gap_ms(self) -> int | None:
@@ -69,28 +72,30 @@ class Options(BaseModel, extra="ignore"):
 
     def stream_settings(self, server_language: str | None) -> dict[str, Any]:
         """Keywords for `Service.open`."""
-        if self.language == "multi":
+        if self.language == "multi" or self.detect_language:
             language = language_from(None, self.language_hint) or "auto"
         else:
             language = self.language or server_language or "en"  # Deepgram's clients count on English
         return {
             **self._wire_format(),
             "language": language,
-            "prompt": prompt_from(None, [*self.keyterm, *_by_boost(self.keywords)]),
+            "numerals": self.numerals,
+            "keyterms": keyterms_from([*self.keyterm, *_by_boost(self.keywords)]),
             "endpoint_ms": None if isinstance(self.endpointing, bool) else endpoint_from(self.endpointing),
             "vad": True,
+            "multichannel": self.multichannel,
         }
 
     def _wire_format(self) -> dict[str, Any]:
         if self.encoding is None or self.encoding in CONTAINED_ENCODINGS:
-            return {"encoding": "auto"}
+            return {"encoding": "auto", "channels": self.channels}
         if self.encoding not in RAW_ENCODINGS:
             known = ", ".join([*RAW_ENCODINGS, *CONTAINED_ENCODINGS])
             raise SettingsError(f"encoding {self.encoding!r} is not supported by this server: choose {known}")
         if self.sample_rate is None:
             raise SettingsError(f"encoding {self.encoding} needs a sample_rate")
         encoding = RAW_ENCODINGS[self.encoding]
-        return {"encoding": encoding, "sample_rate": self.sample_rate, "channels": self.channels}
+        return {"encoding": encoding, "sample_rate": self.sample_rate, "channels": self.channels or 1}
 
 
 def _by_boost(keywords: list[str]) -> list[str]:

@@ -19,6 +19,7 @@ from ced.serving.protocols.openai.turns import Message, Turns, message, new_id
 from ced.serving.service import Service
 from ced.serving.sessions.notices import Closing
 from ced.serving.sessions.session import Session
+from ced.settings import CHANGEABLE
 
 MIN_COMMIT_SECONDS = 0.1
 MAX_EVENT_ID_CHARACTERS = 512
@@ -121,12 +122,15 @@ class _Conversation:
 
     async def _update(self, options: Options) -> None:
         try:  # refused before the old stream is given up
-            self._service.model.stream(**options.stream_settings())
+            settings = self._service.resolve(**options.stream_settings())
         except SettingsError as error:
             raise RequestError(str(error), "session.audio.input") from None
         before, self.options = self.options, options
         if _stream_identity(before) != _stream_identity(options):
             await self.chain.replace(partial(self._open, admitted=True))
+        elif before.stream_settings() != options.stream_settings():
+            changes = {name: getattr(settings, name) for name in CHANGEABLE}
+            await self.chain.current.put_configure(**changes | {"language": settings.language or "auto"})
         self.chain.tell(options)
 
     def _open(self, *, admitted: bool = False) -> Session:
@@ -137,7 +141,9 @@ class _Conversation:
 
 
 def _stream_identity(options: Options) -> tuple[object, ...]:
-    return options.encoding, options.detects_turns, options.stream_settings()
+    """What a stream cannot change."""
+    fixed = {name: value for name, value in options.stream_settings().items() if name not in CHANGEABLE}
+    return options.encoding, options.detects_turns, fixed
 
 
 def _decode(audio: Any) -> bytes:

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
-from ced.serving.protocols.hints import endpoint_from, language_from, prompt_from
+from ced.serving.protocols.hints import endpoint_from, keyterms_from, language_from, prompt_from
 from ced.serving.protocols.openai.errors import RequestError, check_model, invalid, unsupported
 
 PRESET_OF_DELAY = {
@@ -14,6 +14,7 @@ PRESET_OF_DELAY = {
     "high": "accurate",
     "xhigh": "accurate",
 }
+WAIT_MS_OF_EAGERNESS = {"low": 8000, "medium": 4000, "high": 2000}  # OpenAI's own limits
 G711_ENCODINGS = {"audio/pcmu": "mulaw", "audio/pcma": "alaw"}
 G711_RATE = 8000
 
@@ -37,7 +38,8 @@ class Transcription(_Part):
 
 
 class TurnDetection(_Part):
-    type: Literal["server_vad"] = "server_vad"
+    type: Literal["server_vad", "semantic_vad"] = "server_vad"
+    eagerness: Literal["low", "medium", "high", "auto"] | None = None
     silence_duration_ms: int | None = Field(default=None, ge=0)
     # The rest tune OpenAI's own detector, or concern spoken replies. They are taken and have no effect.
     threshold: float | None = Field(default=None, ge=0, le=1)
@@ -107,9 +109,12 @@ class Options(_Part):
         return {
             "sample_rate": G711_RATE if wire.type in G711_ENCODINGS else wire.rate,
             "language": language_from(hints.language, hints.languages),
-            "prompt": prompt_from(hints.prompt, hints.keywords),
+            "prompt": prompt_from(hints.prompt),
+            "keyterms": keyterms_from(hints.keywords),
             "latency": PRESET_OF_DELAY.get(hints.delay or ""),
             "endpoint_ms": endpoint_from(silence_ms),
+            "turns": bool(turns and turns.type == "semantic_vad"),
+            "turn_wait_ms": WAIT_MS_OF_EAGERNESS.get(turns.eagerness or "") if turns else None,
             "vad": True,
         }
 

@@ -1,26 +1,18 @@
-"""One uploaded file: its form, read under the server's limits, and its events."""
+"""One uploaded file: its form, read under the server's limits."""
 
-import asyncio
-from collections.abc import Iterator
 from typing import Any, Literal
 
-import numpy as np
 from pydantic import BaseModel, Field, ValidationError
 from starlette.datastructures import FormData
 from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import Request
 
-from ced.audio.io.files import AudioReader
-from ced.audio.units import Samples
-from ced.client.faults import ServingError
 from ced.serving.limits import Limits
 from ced.serving.protocols.bodies import limited_body
-from ced.serving.protocols.hints import endpoint_from, language_from, prompt_from
+from ced.serving.protocols.hints import endpoint_from, keyterms_from, language_from, prompt_from
 from ced.serving.protocols.openai.errors import RequestError, check_model, invalid, unsupported
-from ced.serving.sessions.session import Session
-from ced.support.faults import UntilFault
 
-MAX_FIELDS = 256
+MAX_FIELDS = 1_256  # the most key terms, and room for the rest
 MAX_FIELD_BYTES = 65_536
 
 _LISTS = ("timestamp_granularities", "languages", "keywords")
@@ -62,7 +54,8 @@ class Fields(BaseModel, extra="forbid"):
     def stream_settings(self) -> dict[str, Any]:
         return {
             "language": language_from(self.language, self.languages),
-            "prompt": prompt_from(self.prompt, self.keywords),
+            "prompt": prompt_from(self.prompt),
+            "keyterms": keyterms_from(self.keywords),
             "endpoint_ms": endpoint_from(self.silence_duration_ms),
             "latency": "accurate",  # nobody is waiting for the next word of a file
         }
@@ -80,35 +73,3 @@ async def read_form(request: Request, limits: Limits) -> FormData:
         return await parser.parse()
     except (MultiPartException, ValueError) as error:
         raise RequestError(f"the form cannot be read: {error}") from None
-
-
-def check_duration(seconds: float, limits: Limits) -> None:
-    if seconds > limits.max_upload_seconds:
-        raise ServingError("too_large", f"the audio is over the limit of {limits.max_upload_seconds:g} s")
-
-
-async def feed(reader: AudioReader, session: Session) -> None:
-    """Decode off the event loop, no faster than the session takes the audio."""
-    source = UntilFault(reader)
-    blocks, total_samples = iter(source), 0
-    try:
-        while not session.released.is_set():
-            samples = await asyncio.to_thread(_next_second, blocks, reader.sample_rate)
-            total_samples += len(samples)
-            check_duration(total_samples / reader.sample_rate, session.limits)  # a header may understate it
-            await session.put_audio(samples.astype("<f4").tobytes())
-            if source.fault:
-                raise ServingError("bad_audio", str(source.fault))
-            if len(samples) < reader.sample_rate:
-                break
-    except ServingError as error:
-        session.fail(error)
-    session.put_end()
-
-
-def _next_second(blocks: Iterator[Samples], sample_rate: int) -> Samples:
-    """A second or more, unless the file is over."""
-    samples = np.zeros(0, np.float32)
-    while len(samples) < sample_rate and (block := next(blocks, None)) is not None:
-        samples = np.concatenate([samples, block])
-    return samples

@@ -17,7 +17,7 @@ from wyoming.ping import Pong
 from ced import __version__
 from ced.client.faults import ServingError
 from ced.events import MAX_DONE_CHARACTERS, Commit, Partial, Segment
-from ced.serving.protocols.hints import prompt_from
+from ced.serving.protocols.hints import keyterms_from
 from ced.serving.protocols.wyoming.reading import checked_audio, checked_request, read_event
 from ced.serving.service import Service
 from ced.serving.sessions.session import Session
@@ -111,13 +111,13 @@ class Connection:
     def _open(self, audio: AudioChunk) -> Session:
         request, self._request = self._request, Transcribe()
         # The protocol ranks names above terms.
-        prompt = prompt_from(None, [*(request.transcript_names or ()), *(request.transcript_terms or ())])
+        keyterms = keyterms_from([*(request.transcript_names or ()), *(request.transcript_terms or ())])
         self._session = self._service.open(
             "wyoming",
             sample_rate=audio.rate,
             channels=audio.channels,
             language=request.language,
-            prompt=prompt,
+            keyterms=keyterms,
         )
         self._format = (audio.rate, audio.channels)
         self.reply = asyncio.create_task(self._answer(self._session))

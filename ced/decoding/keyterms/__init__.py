@@ -1,0 +1,1 @@
+"""Key terms: leaning towards their tokens, and writing them as the user did."""

@@ -1,0 +1,1 @@
+"""Whether a pause is the end of the speaker's turn."""

@@ -1,0 +1,36 @@
+"""Deepgram's Configure message, which gets exactly one answer."""
+
+from typing import Any
+
+from pydantic import BaseModel, StrictBool, ValidationError
+
+from ced.client.faults import ServingError
+from ced.serving.protocols.deepgram.records import Message
+from ced.serving.sessions.session import Session
+
+
+class _Configure(BaseModel, extra="ignore"):
+    keyterms: list[str] | None = None
+    features: dict[str, StrictBool] | None = None
+    # These are not Deepgram's.
+    prompt: str | None = None
+    language: str | None = None
+    endpoint_ms: int | None = None
+
+
+async def configure(session: Session, message: dict[str, Any], request_id: str) -> Message:
+    """Features other than `numerals` are ignored, as the options that only change wording are."""
+    try:
+        asked = _Configure.model_validate(message)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise ServingError("bad_message", f"Configure's {first['loc'][0]} is wrong: {first['msg']}") from None
+    changes = asked.model_dump(exclude={"features"}) | {"numerals": (asked.features or {}).get("numerals")}
+    try:
+        settings = await session.put_configure(**changes)
+    except ServingError as error:
+        code = "KEYTERM_LIMIT_EXCEEDED" if "keyterms" in error.message else "INTERNAL_ERROR"
+        failure = {"code": f"CONFIGURE_{code}", "description": error.message}
+        return {"type": "ConfigureFailure", "request_id": request_id, **failure}
+    terms = {} if asked.keyterms is None else {"keyterms": list(settings.keyterms)}
+    return {"type": "ConfigureSuccess", "request_id": request_id, **terms}

@@ -1,0 +1,109 @@
+"""POST /v1/listen: a whole recording as the request's body."""
+
+import asyncio
+import struct
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import AsyncExitStack
+from tempfile import TemporaryFile
+from typing import IO
+
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+
+from ced.audio.io.pcm import SAMPLE_BYTES
+from ced.client.faults import ServingError
+from ced.errors import SettingsError
+from ced.events import Commit, Event, Segment
+from ced.serving.protocols.bodies import limited_body
+from ced.serving.protocols.deepgram.options import Options
+from ced.serving.protocols.deepgram.records import Call, Message, mean_confidence, styled, word_record
+from ced.serving.protocols.uploads import UploadRoute
+from ced.text.revisions import apply_revisions
+from ced.text.transcript import Transcript, spelled_words
+
+_WAV_CODES = {"s16le": 1, "f32le": 3, "alaw": 6, "mulaw": 7}
+_UNKNOWN_SIZE = 0xFFFFFFFF
+
+
+class Prerecorded(UploadRoute):
+    def refusal(self, error: ServingError) -> Message:
+        return Call(self.service.model).refusal(error)
+
+    async def respond(self, request: Request, held: AsyncExitStack) -> Response:
+        call = Call(self.service.model)
+        with self.service.reporting():
+            if request.headers.get("content-type", "").lower().startswith("application/json"):
+                raise SettingsError("this server fetches no url: send the recording itself as the body")
+            options = Options.from_query(request.query_params)
+            settings = options.stream_settings(self.service.default_settings.language)
+            encoding = settings.pop("encoding")
+            shape = self.service.resolve(**settings)
+            header = (
+                _wav_header(encoding, shape.sample_rate, shape.channels) if encoding in _WAV_CODES else b""
+            )
+            file = held.enter_context(TemporaryFile())  # noqa: SIM115 (`held` closes it)
+            await self._receive(request, file, header, call)
+            reader = await self.open_audio(file, held, options.multichannel)
+        call.channels = reader.channels
+        settings["latency"] = "accurate"  # nobody is waiting for the next word of a file
+        session = self.recognise("deepgram_files", reader, settings, request, held)
+        events = [item async for item in session.events() if isinstance(item, Event)]
+        return await asyncio.to_thread(_reply, list(apply_revisions(events)), options, call)
+
+    async def _receive(self, request: Request, file: IO[bytes], header: bytes, call: Call) -> None:
+        """`header` goes before raw samples, unless they come with one."""
+        limits = self.service.limits
+        async for piece in limited_body(request, limits.max_upload_bytes, limits.idle_seconds):
+            call.audio_digest.update(piece)
+            if piece:
+                await asyncio.to_thread(file.write, piece if piece.startswith(b"RIFF") else header + piece)
+                header = b""
+        file.seek(0)
+
+
+def _wav_header(encoding: str, sample_rate: int, channels: int) -> bytes:
+    frame_bytes = SAMPLE_BYTES[encoding] * channels
+    shape = (channels, sample_rate, sample_rate * frame_bytes, frame_bytes, 8 * SAMPLE_BYTES[encoding])
+    chunks = struct.pack("<4sIHHIIHH4sI", b"fmt ", 16, _WAV_CODES[encoding], *shape, b"data", _UNKNOWN_SIZE)
+    return struct.pack("<4sI4s", b"RIFF", _UNKNOWN_SIZE, b"WAVE") + chunks
+
+
+def _reply(events: Sequence[Event], options: Options, call: Call) -> Response:
+    whole, model = Transcript.from_events(events), call.metadata["model_uuid"]
+    results = {"channels": [_channel(own, options) for own in whole.channels or [whole]]}
+    if options.utterances:
+        results["utterances"] = sorted(_utterances(events, options), key=lambda each: each["start"])
+    models = {"models": [model], "model_info": {model: call.metadata["model_info"]}}
+    return JSONResponse({"metadata": call.summary(whole.duration) | models, "results": results})
+
+
+def _channel(transcript: Transcript, options: Options) -> Message:
+    words = [word_record(word, options) for word in transcript.words]
+    best = {
+        "transcript": styled(transcript.text, options),
+        "confidence": mean_confidence(words),
+        "words": words,
+    }
+    return {"alternatives": [best]} | (
+        {"detected_language": transcript.language} if options.detect_language else {}
+    )
+
+
+def _utterances(events: Sequence[Event], options: Options) -> Iterator[Message]:
+    commits: dict[int, list[Commit]] = {}
+    for event in events:
+        channel = event.channel or 0
+        if isinstance(event, Commit):
+            commits.setdefault(channel, []).append(event)
+        elif isinstance(event, Segment) and event.text:
+            words = [word_record(word, options) for word in spelled_words(commits.pop(channel, []))]
+            yield {
+                "id": str(uuid.uuid4()),
+                "channel": channel,
+                "start": event.start,
+                "end": event.end,
+                "transcript": styled(event.text, options),
+                "confidence": mean_confidence(words),
+                "words": words,
+            }

@@ -1,0 +1,75 @@
+"""The parts that Deepgram's live messages and its pre-recorded replies share."""
+
+import hashlib
+import unicodedata
+import uuid
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from statistics import fmean
+from typing import Any
+
+from ced import __version__
+from ced.client.faults import ServingError
+from ced.events import Word
+from ced.model import Model
+from ced.serving.protocols.deepgram.options import Options
+
+Message = dict[str, Any]
+
+
+class Call:
+    """One connection or request."""
+
+    def __init__(self, model: Model) -> None:
+        self.request_id, self.channels = str(uuid.uuid4()), 1
+        self.audio_digest = hashlib.sha256()
+        self._created = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+        self.metadata: Message = {
+            "request_id": self.request_id,
+            "model_info": {"name": model.name, "version": __version__, "arch": "ced"},
+            "model_uuid": str(uuid.uuid5(uuid.NAMESPACE_OID, model.fingerprint)),
+        }
+
+    def summary(self, seconds: float) -> Message:
+        return {
+            "transaction_key": "deprecated",
+            "request_id": self.request_id,
+            "sha256": self.audio_digest.hexdigest(),
+            "created": self._created,
+            "duration": seconds,
+            "channels": self.channels,
+        }
+
+    def refusal(self, error: ServingError) -> Message:
+        code = "INVALID_AUTH" if error.code == "unauthorized" else error.code.upper()
+        return {"err_code": code, "err_msg": error.message, "request_id": self.request_id}
+
+
+def word_record(word: Word, options: Options) -> Message:
+    record = {"word": bare(word.text), "start": word.start, "end": word.end, "confidence": word.confidence}
+    return {**record, "punctuated_word": word.text} if options.is_punctuated else record
+
+
+def mean_confidence(words: Sequence[Message]) -> float:
+    return round(fmean(word["confidence"] for word in words), 4) if words else 0.0
+
+
+def styled(text: str, options: Options) -> str:
+    return text.strip() if options.is_punctuated else bare(text)
+
+
+def bare(text: str) -> str:
+    """Lower case, and with no punctuation but that inside a word or a number, as in "don't" and "3.5"."""
+    padded = f" {text.lower()} "
+    kept = (
+        character
+        for before, character, after in zip(padded, padded[1:], padded[2:], strict=False)
+        if not is_punctuation(character)
+        or (character in "'’-.,:/" and before.isalnum() and after.isalnum())
+        or (character == "-" and after.isdigit())
+    )
+    return " ".join("".join(kept).split())
+
+
+def is_punctuation(character: str) -> bool:
+    return unicodedata.category(character).startswith("P") and character not in "%&@#"

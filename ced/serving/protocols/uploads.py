@@ -1,0 +1,123 @@
+"""What the routes that take a whole file share: a place, a reader, and a session that it feeds."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import AsyncExitStack, suppress
+from typing import IO, Any, BinaryIO, cast
+
+import numpy as np
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from ced.audio.io.files import AudioReader
+from ced.audio.units import Samples
+from ced.client.faults import ServingError
+from ced.errors import AudioError
+from ced.serving.limits import Limits
+from ced.serving.protocols.bodies import error_response
+from ced.serving.service import Service
+from ced.serving.sessions.session import Session
+from ced.support.faults import UntilFault
+
+
+class UploadRoute:
+    """A bare ASGI app, since the file and the session must stay open until a streamed reply is over."""
+
+    def __init__(self, service: Service) -> None:
+        self.service = service
+
+    async def respond(self, request: Request, held: AsyncExitStack) -> Response:
+        raise NotImplementedError
+
+    def refusal(self, error: ServingError) -> dict[str, Any]:
+        raise NotImplementedError
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope, receive)
+        with suppress(ClientDisconnect):
+            async with AsyncExitStack() as held:
+                try:
+                    self.service.authorize(request)
+                    held.enter_context(self.service.upload_place())
+                    response = await self.respond(request, held)
+                except ServingError as error:
+                    await held.aclose()
+                    response = error_response(self.refusal(error), error)
+                await response(scope, receive, send)
+
+    async def open_audio(
+        self, file: IO[bytes], held: AsyncExitStack, multichannel: bool = False
+    ) -> AudioReader:
+        try:
+            # The decoder gets the bytes alone, never the name that the client gave them.
+            reader = await asyncio.to_thread(
+                AudioReader, cast(BinaryIO, file), name="the upload", multichannel=multichannel
+            )
+        except AudioError as error:
+            raise ServingError("bad_audio", str(error)) from None
+        held.enter_context(reader)
+        _check_duration(reader.duration or 0.0, self.service.limits)
+        return reader
+
+    def recognise(
+        self,
+        protocol: str,
+        reader: AudioReader,
+        settings: dict[str, Any],
+        request: Request,
+        held: AsyncExitStack,
+    ) -> Session:
+        shape: dict[str, Any] = {
+            "encoding": "f32le",
+            "sample_rate": reader.sample_rate,
+            "channels": reader.channels,
+        }
+        session = self.service.open(protocol, background=True, **settings | shape)
+        held.push_async_callback(_finish, session, asyncio.create_task(_feed(reader, session)))
+        held.callback(asyncio.create_task(_close_when_gone(request, session)).cancel)
+        return session
+
+
+async def _close_when_gone(request: Request, session: Session) -> None:
+    while (await request.receive())["type"] != "http.disconnect":
+        pass
+    session.close()
+
+
+async def _finish(session: Session, feeder: asyncio.Task[None]) -> None:
+    """The feeder is awaited, not cancelled: the file must not close under its thread."""
+    session.close()
+    await feeder
+
+
+def _check_duration(seconds: float, limits: Limits) -> None:
+    if seconds > limits.max_upload_seconds:
+        raise ServingError("too_large", f"the audio is over the limit of {limits.max_upload_seconds:g} s")
+
+
+async def _feed(reader: AudioReader, session: Session) -> None:
+    """Decode off the event loop, no faster than the session takes the audio."""
+    source = UntilFault(reader)
+    blocks, total_samples = iter(source), 0
+    try:
+        while not session.released.is_set():
+            samples = await asyncio.to_thread(_next_second, blocks, reader.sample_rate)
+            total_samples += len(samples)
+            _check_duration(total_samples / reader.sample_rate, session.limits)  # a header may understate it
+            await session.put_audio(samples.astype("<f4").tobytes())
+            if source.fault:
+                raise ServingError("bad_audio", str(source.fault))
+            if len(samples) < reader.sample_rate:
+                break
+    except ServingError as error:
+        session.fail(error)
+    session.put_end()
+
+
+def _next_second(blocks: Iterator[Samples], sample_rate: int) -> Samples:
+    """A second or more, unless the file is over."""
+    taken: list[Samples] = []
+    while sum(map(len, taken)) < sample_rate and (block := next(blocks, None)) is not None:
+        taken.append(block)
+    return np.concatenate(taken) if taken else np.zeros(0, np.float32)

@@ -1,0 +1,61 @@
+"""Play scenes to a model with `turns`, and note each pause that its turn head is asked about."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from numpy.typing import NDArray
+from scenes import Scene
+
+import ced
+from ced.decoding.turns.head import TurnPolicy
+from ced.settings import StreamSettings
+from ced.streaming.lanes import Lane, Update
+from ced.streaming.scheduler import Scheduler
+from ced.streaming.state import StreamState
+
+_STREAMS = 16  # in one batch
+
+
+@dataclass(frozen=True)
+class Asked:
+    audio_time: float
+    features: NDArray[np.float32]
+    ending: float
+
+
+@dataclass
+class Listener:
+    """Stands in for the turn head. Without a `policy`, it gives every pause the longest wait."""
+
+    policy: TurnPolicy | None
+    stream: StreamState = field(init=False)
+    asked: list[Asked] = field(default_factory=list)
+    turn_ends: list[float] = field(default_factory=list)
+
+    def ending(self, features: NDArray[np.float32]) -> float:
+        ending = self.policy.ending(features) if self.policy else 0.0
+        self.asked.append(Asked(self.stream.next_place[0], features, ending))
+        return ending
+
+    def deliver(self, update: Update) -> None:
+        if update.fault:
+            raise update.fault
+        self.turn_ends += [event.audio_time for event in update.events if isinstance(event, ced.TurnEnd)]
+
+
+def listen(model: ced.Model, scenes: Sequence[Scene], policy: TurnPolicy | None) -> list[Listener]:
+    listeners = [Listener(policy) for _ in scenes]
+    for first in range(0, len(scenes), _STREAMS):
+        scheduler = Scheduler()
+        for scene, listener in zip(scenes[first : first + _STREAMS], listeners[first:], strict=False):
+            settings = StreamSettings.resolve(language=scene.language, turns=True)
+            listener.stream = StreamState(replace(model.recogniser, turn_policy=listener), settings)
+            listener.stream.put_audio(scene.samples)
+            listener.stream.put_end()
+            scheduler.add(Lane(listener.stream, listener.deliver, background=True))
+        while scheduler.step():
+            pass
+        for listener in listeners[first : first + _STREAMS]:
+            del listener.stream  # and its caches
+    return listeners

@@ -1,0 +1,81 @@
+"""Leaning towards key terms, on an engine whose odds are written by hand."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scripted import CAT, DOG, END, SAT, THE, TOKEN, TOKENIZER, attention_at, heard, logits_of
+
+from ced.decoding.filters import NoSymbols
+from ced.decoding.greedy import Prefix, Rules
+from ced.decoding.keyterms.bias import greedy_with_terms
+from ced.decoding.keyterms.trie import KeyTerms, Node
+from ced.engine.batching import run_all
+from ced.engine.protocol import TokenResult
+
+START = TOKENIZER.prefix("en", [])
+S, STOP, BRACKET = TOKEN["s"], TOKEN["."], TOKEN["["]
+
+
+def decode(term, odds, credit=6.0, final=True, answer_credit=0.0, voiced_frames=100):
+    """`odds` gives the next token's probabilities after each text. Any other text ends."""
+
+    def run(requests):
+        [request] = requests
+        request.text[request.position :] = request.tokens
+        lengths = range(1, len(request.text) + 1)[-request.scored_rows :]
+        rows = [logits_of(odds.get(tuple(request.text[len(START) : length]), {END: 1})) for length in lengths]
+        return [TokenResult(np.stack(rows), np.stack([attention_at(50)] * len(rows)))]
+
+    terms = KeyTerms.__new__(KeyTerms)
+    terms.spaced, terms.unspaced, terms.longest = Node([(term, (credit,) * len(term))]), Node([]), len(term)
+    terms.answer_credit = answer_credit
+    rules = Rules(TOKENIZER, [NoSymbols(TOKENIZER)])
+    context = replace(heard(), voiced=np.arange(heard().frames) < voiced_frames)
+    [found] = run_all(
+        run, [greedy_with_terms(terms, rules, Prefix([], None, START), context, 9, final=final)]
+    )
+    return found
+
+
+def cat_or_dog(after_dog, dog=0.1):
+    return {(): {THE: 1}, (THE,): {CAT: 1 - dog, DOG: dog}, (THE, CAT): {SAT: 1}, (THE, DOG): after_dog}
+
+
+def test_a_term_overrules_a_choice_within_its_credit():
+    assert decode((DOG,), cat_or_dog({STOP: 1})).tokens == [THE, DOG, STOP]
+    assert decode((DOG,), cat_or_dog({STOP: 1}, dog=1e-4)).tokens == [THE, CAT, SAT]
+
+
+def test_the_gaps_of_all_its_tokens_come_out_of_one_credit():
+    assert decode((DOG, SAT), cat_or_dog({STOP: 0.9, SAT: 0.1})).tokens == [THE, DOG, SAT]
+    assert decode((DOG, SAT), cat_or_dog({STOP: 0.99, SAT: 0.01})).tokens == [THE, CAT, SAT]
+
+
+@pytest.mark.parametrize(("term", "after"), [((DOG, SAT), STOP), ((DOG, SAT), END), ((DOG,), S)])
+def test_a_term_that_is_left_unfinished_or_runs_on_is_taken_back(term, after):
+    assert decode(term, cat_or_dog({after: 1})).tokens == [THE, CAT, SAT]
+
+
+def test_in_mid_speech_the_rest_of_a_term_may_yet_come():
+    found = decode((DOG, SAT), cat_or_dog({END: 1}), final=False)
+    assert (found.tokens, found.unfinished_term) == ([THE, DOG], 1)
+
+
+@pytest.mark.parametrize("usual", [END, STOP])
+def test_a_term_takes_the_place_of_words_only(usual):
+    assert DOG not in decode((DOG,), {(): {THE: 1}, (THE,): {usual: 0.6, DOG: 0.4}}).tokens
+
+
+def test_a_term_may_hold_a_symbol_that_is_otherwise_ruled_out():
+    odds = {(): {CAT: 1}, (CAT,): {BRACKET: 0.9, STOP: 0.1}}
+    assert decode((DOG,), odds).tokens == [CAT, STOP]
+    assert decode((CAT, BRACKET), odds).tokens == [CAT, BRACKET]
+
+
+@pytest.mark.parametrize(
+    ("after", "voiced_frames", "first"), [(STOP, 30, DOG), (STOP, 90, CAT), (SAT, 30, CAT)]
+)
+def test_a_term_may_cost_more_as_the_whole_of_a_short_answer(after, voiced_frames, first):
+    odds = {(): {CAT: 0.999, DOG: 0.001}, (CAT,): {after: 1}, (DOG,): {after: 1}}
+    assert decode((DOG,), odds, answer_credit=5.0, voiced_frames=voiced_frames).tokens == [first, after]

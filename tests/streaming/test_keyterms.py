@@ -1,0 +1,107 @@
+"""Key terms, numerals and `configure`, with real weights."""
+
+import re
+
+import numpy as np
+import pytest
+from spoken import RATE, assert_contract, committed, noise, only, silence, timed_words, trimmed, word_errors
+
+from ced import Commit, Configured, Segment, SettingsError
+from ced.data.corpora import load_corpus
+
+
+def heard(model, samples, **settings):
+    events = list(model.events(samples, language="en", **settings))
+    assert_contract(events, len(samples) / RATE)
+    return events
+
+
+@pytest.mark.parametrize("mode", [{}, {"offline": True}, {"revise": True}])
+def test_terms_are_written_as_they_were_given(tiny, clips, mode):
+    weather = clips["weather"]
+    found = tiny.transcribe(weather.samples, language="en", keyterms=["toMorrow", "Cold And"], **mode)
+    assert found.text == weather.text.replace("tomorrow", "toMorrow").replace("cold and", "Cold And")
+    assert [word.text for word in found.words] == found.text.split()
+
+
+def test_a_term_that_only_begins_alike_leaves_no_trace(tiny, clips):
+    terms = ["Windermere", "Kitchener Road", "Earl Grey", "trainspotting", "Wetherspoon", "lightsaber"]
+    for name in ("weather", "kitchen", "train"):
+        assert committed(heard(tiny, clips[name].samples, keyterms=terms)) == clips[name].text
+
+
+def test_a_term_of_several_words_is_committed_whole(tiny, clips):
+    events = heard(tiny, clips["train"].samples, keyterms=["The Early Train To The City"], latency="low")
+    assert any("The Early Train To The City" in commit.text for commit in only(Commit, events))
+    assert len(timed_words(events)) == len(clips["train"].text.split())
+
+
+def test_no_term_comes_of_noise(tiny):
+    assert not committed(heard(tiny, noise(4, 0.1), keyterms=["Alexa", "stop", "shush"], vad=False))
+
+
+@pytest.mark.parametrize("mode", [{}, {"offline": True}, {"revise": True}])
+def test_long_words_of_real_speech_are_missed_less_often(tiny, speech_dir, mode):
+    def missed(**settings):
+        texts = [tiny.transcribe(clip.audio, language="en", **mode, **settings).text for clip in clips]
+        return sum(term not in " ".join(texts).lower() for term in terms)
+
+    clips = [clip for clip in load_corpus(str(speech_dir / "dev.jsonl")).clips if clip.duration < 6][::4]
+    terms = sorted({word for clip in clips for word in re.findall(r"[a-z]{6,}", clip.text.lower())})
+    assert missed(keyterms=terms) < missed()
+
+
+@pytest.mark.parametrize(
+    ("terms", "cause"),
+    [
+        ("Ada", "a list"),
+        ([3], "a list"),
+        (["x" * 101], "limit is 100$"),
+        ([*map(str, range(1001))], "limit is 1000"),
+    ],
+)
+def test_bad_terms_are_refused(tiny, terms, cause):
+    with pytest.raises(SettingsError, match=cause):
+        tiny.stream(keyterms=terms)
+
+
+def test_terms_are_tidied_and_odd_ones_do_no_harm(tiny, clips):
+    terms = [" a\tb ", "", "a b", "e\u0301", "\ud800", "-", "ß", "<|endoftext|>", "🙂"]
+    assert tiny.stream(keyterms=terms).settings.keyterms == ("a b", "é", *terms[-4:])
+    assert committed(heard(tiny, clips["kitchen"].samples, keyterms=terms)) == clips["kitchen"].text
+
+
+def test_a_number_read_in_groups_is_one_word(tiny, clips):
+    digits = clips["digits"].samples
+    gap = 2 * RATE + int(np.abs(digits[2 * RATE : 3 * RATE]).reshape(-1, 400).max(1).argmin()) * 400
+    audio = np.concatenate([trimmed(digits[:gap]), silence(0.9), trimmed(digits[gap:]), silence(2)])
+    assert len(only(Segment, heard(tiny, audio))) > 1
+    events = heard(tiny, audio, numerals=True)
+    assert committed(events).strip(".") == "471935"
+    assert [segment.reason for segment in only(Segment, events)] == ["pause"]
+
+
+def test_configure_in_mid_sentence_loses_no_word(tiny, sample):
+    stream = tiny.stream(language="en")
+    events = stream.feed(sample.samples[:30_000])
+    events += stream.configure(
+        keyterms=["SOUND"], prompt="A long talk. " * 70, endpoint_ms=5000, language="auto"
+    )
+    events += stream.feed(sample.samples[30_000:]) + stream.finish()
+    assert_contract(events, len(sample.samples) / RATE)
+    assert word_errors(sample.text, committed(events)) == 0 and "SOUND" in committed(events)
+    assert [segment.reason for segment in only(Segment, events)] in (["end"], ["length", "end"])
+    assert len(only(Configured, events)) == 1
+    assert (stream.settings.language, stream.settings.endpoint_ms) == (None, 5000)
+
+
+def test_configure_changes_the_language_and_a_bad_one_changes_nothing(tiny, clips):
+    stream, audio = tiny.stream(language="de"), np.concatenate([clips["kitchen"].samples, silence(1)])
+    events = stream.feed(audio)
+    for changes in ({"language": "klingon"}, {"vad": False}, {"prompt": 3}):
+        with pytest.raises(SettingsError):
+            stream.configure(endpoint_ms=100, **changes)
+    assert stream.settings.endpoint_ms == 600
+    events += stream.configure(language="English") + stream.feed(audio) + stream.finish()
+    first, *_, last = only(Segment, events)
+    assert (first.language, last.language, last.text) == ("de", "en", clips["kitchen"].text)

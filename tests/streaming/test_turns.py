@@ -1,0 +1,125 @@
+"""The end of a turn, with real weights and the shipped head."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from spoken import (
+    RATE,
+    assert_contract,
+    committed,
+    hesitating,
+    only,
+    side_by_side,
+    silence,
+    trimmed,
+    word_errors,
+)
+
+from ced import Segment, SettingsError, TurnEnd
+from ced.events import event_from_dict
+
+
+class Always:
+    def __init__(self, ending):
+        self.ending = lambda features: ending
+
+
+def heard(model, samples, **settings):
+    events = list(model.events(samples, language="en", **settings))
+    assert_contract(events, len(samples) / RATE)
+    return events
+
+
+@pytest.fixture
+def judging(tiny, monkeypatch):
+    return lambda ending: monkeypatch.setattr(
+        tiny, "recogniser", replace(tiny.recogniser, turn_policy=Always(ending))
+    )
+
+
+def test_a_hesitation_holds_the_turn_and_a_true_end_does_not_wait(tiny, clips):
+    audio = hesitating(clips, 0.9)
+    plain = heard(tiny, audio)
+    assert len(only(Segment, plain)) == 3 and not only(TurnEnd, plain)
+    events = heard(tiny, audio, turns=True)
+    turns = only(TurnEnd, events)
+    assert len(turns) == 2 and " ".join(turn.text for turn in turns) == committed(events)
+    for turn, name, segment in zip(turns, ("kitchen", "weather"), only(Segment, plain)[1:], strict=True):
+        assert word_errors(clips[name].text, turn.text) <= 1 and turn.text.endswith(".")
+        assert turn.probability > 0.5 and turn.audio_time < segment.audio_time
+        assert events[events.index(turn) - 1].end == turn.end
+        assert event_from_dict(turn.to_dict()) == turn
+
+
+@pytest.mark.parametrize(("ending", "longest_ms", "wait"), [(0, 1500, 1.5), (0, 400, 0.4), (1, 1500, 0.25)])
+def test_the_longest_wait_ends_any_turn(tiny, clips, judging, ending, longest_ms, wait):
+    judging(ending)
+    speech = trimmed(clips["weather"].samples)
+    [turn] = only(TurnEnd, heard(tiny, np.append(speech, silence(3)), turns=True, turn_wait_ms=longest_ms))
+    assert turn.audio_time - len(speech) / RATE == pytest.approx(wait, abs=0.13)
+    assert turn.probability == ending
+
+
+def test_so_does_a_sound_that_passes_for_a_voice(tiny, clips, judging, monkeypatch):
+    judging(0)
+    monkeypatch.setattr("ced.audio.vad.VoiceDetector._run", lambda self, windows: [1.0] * len(windows))
+    speech = clips["weather"].samples
+    first, *_ = only(TurnEnd, heard(tiny, np.append(speech, silence(8)), turns=True, turn_wait_ms=1000))
+    assert first.audio_time < len(speech) / RATE + 3 and first.probability == 0
+
+
+def test_a_number_read_in_groups_is_one_turn(tiny, clips, judging):
+    judging(1)
+    digits = clips["digits"].samples
+    gap = 2 * RATE + int(np.abs(digits[2 * RATE : 3 * RATE]).reshape(-1, 400).max(1).argmin()) * 400
+    groups = [trimmed(digits[:gap]), silence(0.9), trimmed(digits[gap:]), silence(2)]
+    [turn] = only(TurnEnd, heard(tiny, np.concatenate(groups), turns=True))
+    assert word_errors("471935", turn.text.replace(",", "").replace(".", "")) == 0
+
+
+def test_judging_a_pause_changes_no_word(tiny, clips, judging):
+    judging(0)
+    audio = hesitating(clips, 0.9)
+    judged = heard(tiny, audio, turns=True, turn_wait_ms=1500)
+    assert [event for event in judged if not isinstance(event, TurnEnd)] == heard(
+        tiny, audio, endpoint_ms=1500
+    )
+
+
+def test_a_flush_and_the_end_finish_a_turn_and_silence_is_none(tiny, clips):
+    stream, speech = tiny.stream(language="en", turns=True), trimmed(clips["train"].samples)
+    assert not only(TurnEnd, stream.feed(silence(3)) + stream.flush())
+    for close in (stream.flush, stream.finish):
+        stream.feed(speech)
+        *_, turn, _ = close()
+        assert (type(turn), turn.probability) == (TurnEnd, 1)
+        assert word_errors(clips["train"].text, turn.text) <= 1
+
+
+def test_a_long_turn_has_the_text_of_all_its_segments(tiny, sample, judging):
+    judging(0)
+    events = heard(tiny, np.tile(sample.samples, 3), turns=True, turn_wait_ms=5000)
+    assert [turn.text for turn in only(TurnEnd, events)] == [committed(events)]
+    assert len(only(Segment, events)) > 1
+
+
+def test_turns_do_not_depend_on_how_the_audio_is_cut(tiny, clips):
+    audio, stream = hesitating(clips, 0.5), tiny.stream(language="en", turns=True)
+    fed = [event for start in range(0, len(audio), 333) for event in stream.feed(audio[start : start + 333])]
+    assert fed + stream.finish() == heard(tiny, audio, turns=True)
+
+
+def test_each_channel_has_its_own_turns(tiny, clips):
+    audio = side_by_side(clips["train"].samples, np.append(clips["weather"].samples, silence(2)))
+    turns = only(TurnEnd, tiny.events(audio, language="en", turns=True, multichannel=True))
+    assert sorted((turn.channel, turn.text.split()[-1]) for turn in turns) == [(0, "city."), (1, "morning.")]
+
+
+def test_turns_need_the_voice_detector_and_a_live_stream(tiny):
+    with pytest.raises(SettingsError, match="need vad"):
+        tiny.stream(turns=True, vad=False)
+    with pytest.raises(SettingsError, match="need vad"):
+        tiny.stream(vad=False).configure(turns=True)
+    with pytest.raises(SettingsError, match="live streams only"):
+        tiny.transcribe(silence(1), turns=True, offline=True)
