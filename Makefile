@@ -2,16 +2,18 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP_INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: install install-dev demo test lint lock
+.PHONY: install install-dev install-frameworks demo test lint lock
 
 install: .venv/installed
 
 install-dev: .venv/installed-dev
 
+install-frameworks: .venv-frameworks/installed
+
 demo: install
 	$(BIN)/ced transcribe --realtime --language en ced/samples/demo.wav
 
-test: install-dev
+test: install-dev install-frameworks
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(PYTEST_ARGS)
 
 lint: install-dev
@@ -24,6 +26,8 @@ lint: install-dev
 lock: | $(BIN)/uv
 	$(BIN)/uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 --quiet --no-annotate \
 		--custom-compile-command "make lock" --output-file constraints.txt $(LOCK_ARGS)
+	$(BIN)/uv pip compile tests/frameworks/requirements.in --universal --python-version 3.11 --quiet --no-annotate \
+		--custom-compile-command "make lock" --output-file tests/frameworks/requirements.txt $(LOCK_ARGS)
 
 $(BIN)/uv:
 	$(MAKE) install-dev
@@ -38,4 +42,10 @@ $(BIN)/pip:
 
 .venv/installed-dev: .venv/installed
 	$(PIP_INSTALL) --editable '.[dev]'
+	@touch $@
+
+# LiveKit and Pipecat pin versions of their own, so they stand apart from ced.
+.venv-frameworks/installed: tests/frameworks/requirements.txt | $(BIN)/uv
+	$(BIN)/uv venv --quiet --no-project --allow-existing --python $(BIN)/python .venv-frameworks
+	$(BIN)/uv pip sync --quiet --python .venv-frameworks $<
 	@touch $@

@@ -1,0 +1,74 @@
+"""The frameworks' own plugins, at their default settings, in an environment of their own."""
+
+import json
+import subprocess
+import threading
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+from live_server import PATIENCE_SECONDS, running_server, spoken
+
+HERE = Path(__file__).parent
+PYTHON = HERE.parents[1] / ".venv-frameworks" / "bin" / "python"
+
+pytestmark = pytest.mark.skipif(not PYTHON.exists(), reason="make install-frameworks")
+
+
+@pytest.fixture(scope="module")
+def server(tiny):
+    with running_server(tiny, api_keys=("KEY",), stream_defaults={"turns": True}) as running:
+        yield running
+
+
+@contextmanager
+def client(framework, plugin, server, path):
+    """Its records, as they come."""
+    command = [PYTHON, HERE / f"{framework}_client.py", plugin, f"127.0.0.1:{server.port}", path]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        watchdog = threading.Timer(PATIENCE_SECONDS, process.kill)
+        watchdog.start()
+        try:
+            yield map(json.loads, process.stdout)
+        finally:
+            watchdog.cancel()
+            process.kill()
+
+
+def until_all_is_said(records, text):
+    heard = []
+    for record in records:
+        heard.append(record)
+        if spoken(finals(heard))[-1:] == spoken(text)[-1:] or record["type"] == "error":
+            break
+    return heard
+
+
+def finals(records):
+    return " ".join(record["text"] for record in records if record["type"] == "final_transcript")
+
+
+@pytest.mark.parametrize("plugin", ["deepgram", "openai", "openai-realtime"])
+def test_livekit(server, sample, plugin):
+    with client("livekit", plugin, server, sample.path) as records:
+        assert spoken(next(records)["text"]) == spoken(sample.text)
+        if plugin == "openai":  # by default it uploads each turn
+            return
+        heard = until_all_is_said(records, sample.text)
+        kinds = [record["type"] for record in heard]
+        assert spoken(finals(heard)) == spoken(sample.text)
+        assert (
+            kinds.index("start_of_speech")
+            < kinds.index("interim_transcript")
+            < kinds.index("final_transcript")
+        )
+        if kinds.count("end_of_speech") < kinds.count("start_of_speech"):
+            assert next(records)["type"] == "end_of_speech"
+
+
+@pytest.mark.parametrize("service", ["deepgram", "openai", "openai-realtime"])
+def test_pipecat(server, sample, service):
+    with client("pipecat", service, server, sample.path) as records:
+        heard = until_all_is_said(records, sample.text)
+    assert spoken(finals(heard)) == spoken(sample.text), heard
+    assert (service != "openai") == any(record["type"] == "interim_transcript" for record in heard)
