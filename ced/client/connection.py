@@ -78,7 +78,9 @@ class RemoteStream:
         self, look_ahead_ms: int | None = None, chunk_ms: int | None = None, **others: Any
     ) -> None:
         changes = check_changes(look_ahead_ms=look_ahead_ms, chunk_ms=chunk_ms, **others)
-        if "language" in changes:  # a server's refusal would leave the command unanswered
+        # A server's refusal would leave the command unanswered.
+        StreamSettings.resolve(turns=changes.get("turns"), vad=self.ready["vad"])
+        if "language" in changes:
             resolve_language(changes["language"], self.ready["languages"])
         self._command({"type": "configure", **changes})
 

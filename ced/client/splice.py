@@ -126,6 +126,7 @@ class Splicer:
         match event:
             case SpeechStart():
                 self._speech_start = event.start
+                self._turn.take()  # what was said before `turns` were asked for
             case Commit():
                 self._text = (self._text + event.text)[-MAX_DONE_CHARACTERS:]
                 self._segment_text += event.text

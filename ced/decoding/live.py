@@ -22,7 +22,7 @@ from ced.decoding.filters import (
 )
 from ced.decoding.greedy import Prefix, Rules
 from ced.decoding.keyterms.bias import greedy_with_terms
-from ced.decoding.keyterms.trie import KeyTerms, key_terms
+from ced.decoding.keyterms.trie import KeyTerms
 from ced.decoding.language import LanguageTracker, StartTokenProbs, start_logits
 from ced.decoding.recogniser import Recogniser
 from ced.decoding.records import AudioContext, CommittedPiece, tokens_and_frames
@@ -70,6 +70,7 @@ class SegmentDecoder:
     audio: Cache
     tracker: LanguageTracker
     prompt: list[int]
+    terms: KeyTerms | None = None
     language: str | None = None  # fixed from a segment's first commit on
     committed: list[CommittedPiece] = field(default_factory=list)
     pending: list[Candidate] = field(default_factory=list)
@@ -82,22 +83,16 @@ class SegmentDecoder:
     _cached: tuple[str, bool] | None = None  # the language of the text's cache, and whether it has the prompt
     _read_frames: int = 0
     _read_language: str = ""
-    _terms: KeyTerms | None = field(init=False)
     _last_word: LastWord | None = None
 
-    def __post_init__(self) -> None:
-        self._terms = key_terms(self.recogniser.tokenizer, self.settings.keyterms)
-
-    def adopt(self, settings: StreamSettings, tracker: LanguageTracker, prompt: list[int]) -> None:
-        """A prompt that would crowd out the text so far is left to the next decoder."""
-        self.settings, self._terms = settings, key_terms(self.recogniser.tokenizer, settings.keyterms)
+    def adopt(
+        self, settings: StreamSettings, tracker: LanguageTracker, prompt: list[int], terms: KeyTerms | None
+    ) -> None:
+        """A segment keeps the language of its commits. A prompt with no room is left to the next decoder."""
+        self.settings, self.tracker, self.terms = settings, tracker, terms
         used = sum(len(piece.tokens) for piece in self.committed)
         if prompt != self.prompt and used <= free_positions(self.recogniser, prompt) // 2:
             self.prompt, self._cached, self._is_prompted = prompt, None, True
-        self.tracker = tracker
-        if self.language and settings.language not in (None, self.language):
-            self.language = None
-            self._start_afresh(self.committed[-1].last_frame + 1 if self.committed else self.read_from)
 
     @property
     def safe_frames(self) -> int:
@@ -223,12 +218,12 @@ class SegmentDecoder:
         claimable = heard if self.settings.vad else replace(heard, voiced=np.ones_like(heard.voiced))
         rules = replace(rules, stops=[OutOfVoice(tokenizer, tokens, frames, claimable), *rules.stops])
         hypothesis = yield from greedy_with_terms(
-            self._terms, rules, prefix, heard, limit, self._draft, final=final
+            self.terms, rules, prefix, heard, limit, self._draft, final=final
         )
         self._is_prompted, self._cached, self._read_frames = prompted, (language, prompted), heard.frames
         self._read_language = language
         own = self.committed[self._earlier_pieces :]
-        wording = Wording.of(self._terms, self.settings.numerals, language)
+        wording = Wording.of(self.terms, self.settings.numerals, language)
         proposal = Proposal(tokenizer, hypothesis, own, self.pending, heard.earliest_word_frame, wording)
         self._last_word = last_word(prefix, proposal) if heard.is_at_pause else None
         return proposal

@@ -27,6 +27,11 @@ class Wording:
             # A term that is one number is a hint, whereas "Formula One" is a name.
             whole = [range(piece.start, piece.stop) for piece in written]
             kept = {token for term in terms if term not in whole for token in term}
+            said = {piece.start: piece for piece in pieces}
+            written = [
+                said[piece.start] if piece.text.strip().isdigit() and piece.start not in kept else piece
+                for piece in written
+            ]  # or "twenty five" would be read as "twenty 5"
             written = with_numerals(written, self.numeral_language, kept)
         return written, terms
 

@@ -1,8 +1,10 @@
 """A stream's decoder stage: from committed encoder states to events, across segments."""
 
 from dataclasses import replace
+from functools import cached_property
 
 from ced.decoding import cuts
+from ced.decoding.keyterms.trie import KeyTerms, key_terms
 from ced.decoding.language import LanguageTracker
 from ced.decoding.live import SegmentDecoder, free_positions
 from ced.decoding.recogniser import Recogniser
@@ -41,6 +43,11 @@ class Transcriber:
         self.committed_seconds = 0.0
         self.verdict = Verdict(None, first_safe_frames(recogniser, settings))  # the latest
 
+    @cached_property
+    def _terms(self) -> KeyTerms | None:
+        """A long list takes a while to build, so that waits for a step's thread."""
+        return key_terms(self._recogniser.tokenizer, self._settings.keyterms)
+
     def take(self, step: Step, states: States | None) -> Passes[list[Event]]:
         match step:
             case Chunk():
@@ -61,14 +68,16 @@ class Transcriber:
     def _adopt(self, settings: StreamSettings) -> None:
         if settings.language != self._settings.language:
             self._tracker = LanguageTracker(settings.language)
+        if settings.keyterms != self._settings.keyterms:
+            self._terms = key_terms(self._recogniser.tokenizer, settings.keyterms)
         self._settings, self._prompt = settings, _prompt(self._recogniser, settings)
         if self._decoder:
-            self._decoder.adopt(settings, self._tracker, self._prompt)
+            self._decoder.adopt(settings, self._tracker, self._prompt, self._terms)
 
     def _preview(self, preview: Preview, states: States) -> Passes[str]:
         engine, frames = self._recogniser.engine, preview.heard.frames
         caches = engine.text_cache(_PREVIEW_POSITIONS), engine.text_cache(1), engine.audio_cache(frames)
-        decoder = SegmentDecoder(self._recogniser, self._settings, *caches, self._tracker, [])
+        decoder = SegmentDecoder(self._recogniser, self._settings, *caches, self._tracker, [], self._terms)
         engine.commit(states, decoder.audio, 0)
         return (yield from decoder.guess(preview.heard))
 
@@ -118,4 +127,6 @@ class Transcriber:
             engine.text_cache(1),
             engine.audio_cache(MAX_SEGMENT_FRAMES),
         )
-        return SegmentDecoder(self._recogniser, self._settings, *self._caches, self._tracker, self._prompt)
+        return SegmentDecoder(
+            self._recogniser, self._settings, *self._caches, self._tracker, self._prompt, self._terms
+        )

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 
 from text_to_num import Token, find_numbers
 
@@ -12,12 +11,14 @@ from ced.text.words import Piece
 LANGUAGES = ("da", "de", "en", "es", "fr", "it", "nl", "pt")
 
 _PHONE_DIGITS = range(7, 20)  # from a local number to a bank card's
-_WHOLE_PHONE_DIGITS = 10
+_OPEN_DIGITS = (*range(2, 10), 12)  # less than a phone number, or three groups of a card's
+_CENTURIES = range(15, 21)  # another pair of groups, as in "ten thirty", may be a time or a price
 _DIGIT_GROUPS = re.compile(r"\d+(?:-\d+)*")
 _SEPARATORS = ("", ",", ".", "-", "...", "…")
 _ZEROS = {"en": ("oh", "o")}
 _REPEATS = {"en": {"double": 2, "triple": 3}}
-_WITH_ARTICLE = ("a hundred", "a thousand", "a million")
+_SCALES = ("hundred", "thousand", "million", "billion")
+_LIST_ENDS = {"en": ("and", "or")}
 _LEAST_ORDINAL = 3  # "first" and "second" are seldom numbers
 
 
@@ -52,7 +53,7 @@ def ends_in_open_number(pieces: Sequence[Piece], language: str) -> bool:
         if piece.is_word and not _DIGIT_GROUPS.fullmatch(_bare(piece)):
             break
         digits += "".join(filter(str.isdigit, piece.text))
-    return 1 < len(digits) < _WHOLE_PHONE_DIGITS
+    return len(digits) in _OPEN_DIGITS
 
 
 def _read_numbers(pieces: Sequence[Piece], language: str, kept: Collection[int]) -> list[Piece]:
@@ -67,14 +68,15 @@ def _read_numbers(pieces: Sequence[Piece], language: str, kept: Collection[int])
         after = [at for at in worded if at >= number.end][:1]
         is_in_prose = bool(before + after) and not any(numeric[at] for at in before + after)
         is_pronoun = number.value == 1 and is_in_prose  # or an article
-        is_scale = number.value >= 1000 and any(
-            words[at].written[-1:].isdigit() for at in before
-        )  # 5 million
+        earlier = words[before[0]].written if before else ""
+        opens_with_scale = words[number.start].written in _SCALES
+        has_article = opens_with_scale and earlier == "a" and before == [number.start - 1]
+        # As in "5 million" or "a few thousand".
+        is_scale = (number.value >= 1000 and earlier[-1:].isdigit()) or (opens_with_scale and not has_article)
         is_letter = all(word.written in _ZEROS.get(language, ()) for word in words[number.start : number.end])
         if is_pronoun or is_scale or is_letter or (number.is_ordinal and number.value < _LEAST_ORDINAL):
             continue
-        opening = " ".join(word.written for word in words[max(number.start - 1, 0) : number.start + 1])
-        start = number.start - (opening in _WITH_ARTICLE)
+        start = number.start - has_article
         read[start : number.end] = [_merged(pieces[start : number.end], number.text)]
     return read
 
@@ -82,15 +84,19 @@ def _read_numbers(pieces: Sequence[Piece], language: str, kept: Collection[int])
 def _join_groups(pieces: list[Piece], language: str) -> list[Piece]:
     joined: list[Piece] = []
     while pieces:
-        count, groups, is_punctuated = _leading_groups(pieces, language)
-        is_one = _is_one_number(groups, is_punctuated)
+        count, groups = _leading_groups(pieces, language)
+        marks = {_bare(piece) for piece in pieces[:count] if not piece.is_word}
+        following = next((_bare(piece) for piece in pieces[count:] if piece.is_word), "")
+        is_short = len("".join(groups)) < _PHONE_DIGITS.start
+        is_choice = is_short and "," in marks and following in _LIST_ENDS.get(language, ())  # 1, 2, 3 or 4
+        is_one = _is_one_number(groups, marks) and not is_choice
         joined += [_merged(pieces[:count], "".join(groups))] if is_one else pieces[: max(count, 1)]
         pieces = pieces[max(count, 1) :]
     return joined
 
 
-def _leading_groups(pieces: Sequence[Piece], language: str) -> tuple[int, list[str], bool]:
-    """The count of pieces that are groups of digits, those groups, and whether marks stand between them."""
+def _leading_groups(pieces: Sequence[Piece], language: str) -> tuple[int, list[str]]:
+    """The count of pieces that are groups of digits, and those groups."""
     count, copies, has_digit = 0, 1, False
     groups: list[str] = []
     for at, piece in enumerate(pieces):
@@ -105,21 +111,24 @@ def _leading_groups(pieces: Sequence[Piece], language: str) -> tuple[int, list[s
             copies = _REPEATS[language][word]
         elif not groups or word not in _SEPARATORS:
             break
-    is_punctuated = not all(piece.is_word for piece in pieces[:count])
-    is_written = count == 1 and any(len(group) > 1 for group in groups)  # a date or a range, perhaps
-    return count, groups if has_digit and not is_written else [], is_punctuated
+    # A date, a range or a score, perhaps.
+    is_written = count == 1 and (len(groups) == 2 or any(len(group) > 1 for group in groups))
+    return count, groups if has_digit and not is_written else []
 
 
-def _is_one_number(groups: list[str], is_punctuated: bool) -> bool:
+def _is_one_number(groups: list[str], marks: set[str]) -> bool:
+    """`marks` stand between the groups."""
     lengths = [len(group) for group in groups]
     if len(groups) < 2:
         return False
-    if max(lengths) == 1:
-        return len(groups) > 2 or not is_punctuated
-    if not is_punctuated and (len(groups) > 2 or max(lengths) <= 2):
+    if len(groups) == 2:
+        is_year = lengths == [2, 2] and int(groups[0]) in _CENTURIES
+        return (not marks and (is_year or lengths == [1, 1])) or (lengths == [3, 4] and "." not in marks)
+    if not marks or max(lengths) == 1:
         return True
-    is_list = len(set(lengths)) == 1 and all(a < b for a, b in pairwise(groups))  # 1984, 1985, 1986
-    return sum(lengths) in _PHONE_DIGITS and not is_list and (len(groups) > 2 or lengths != [4, 3])
+    is_card = lengths == [4] * 4 and groups != sorted(groups)
+    is_list = len(set(lengths)) == 1 and not (is_card or groups[0].startswith("0"))  # 95, 87, 92, 78
+    return sum(lengths) in _PHONE_DIGITS and not is_list
 
 
 def _bare(piece: Piece) -> str:

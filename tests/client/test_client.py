@@ -154,6 +154,22 @@ def test_a_turn_is_whole_after_a_lost_connection(server, clips):
     assert len(turns) == 2 and " ".join(turns) == events[-1].text
 
 
+def test_turns_asked_for_in_mid_stream(server, clips):
+    async def converse():
+        async with connect(server.ws_url, language="en", vad=False) as stream:
+            with pytest.raises(SettingsError, match="vad"):
+                await stream.configure(turns=True)
+        async with connect(server.ws_url, language="en") as stream:
+            await stream.send(np.pad(clips["kitchen"].samples, (0, 24_000)))
+            await stream.configure(turns=True)
+            await stream.send(clips["weather"].samples)
+            await stream.end()
+            return await collect(stream)
+
+    [turn] = [event.text for event in run(converse()) if event.type == "turn_end"]
+    assert "weather" in turn and "kitchen" not in turn
+
+
 def test_a_restarted_server_takes_over_in_the_middle_of_a_word(tiny, clips):
     first, second = np.split(clips["weather"].samples, [27000])
 

@@ -105,3 +105,13 @@ def test_configure_changes_the_language_and_a_bad_one_changes_nothing(tiny, clip
     events += stream.configure(language="English") + stream.feed(audio) + stream.finish()
     first, *_, last = only(Segment, events)
     assert (first.language, last.language, last.text) == ("de", "en", clips["kitchen"].text)
+
+
+@pytest.mark.parametrize("seconds", [2.4, 2.8])
+def test_a_segment_with_commits_ends_in_its_own_language(tiny, clips, seconds):
+    audio, at = np.concatenate([clips["kitchen"].samples, silence(1.5)]), round(seconds * RATE)
+    stream = tiny.stream(language="en")
+    events = (
+        stream.feed(audio[:at]) + stream.configure(language="de") + stream.feed(audio[at:]) + stream.finish()
+    )
+    assert committed(events) == tiny.transcribe(audio, language="en").text

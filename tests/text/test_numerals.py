@@ -2,6 +2,8 @@ import re
 
 import pytest
 
+from ced.decoding.keyterms.spelling import Speller
+from ced.decoding.wording import Wording
 from ced.text.numerals import ends_in_open_number, with_numerals
 from ced.text.words import Piece
 
@@ -29,6 +31,10 @@ def written(text, language="en"):
         ("twenty-five dollars and three point five", "25 dollars and 3.5"),
         ("a hundred and one dogs on the twenty third", "101 dogs on the 23rd"),
         ("One.", "1."),
+        ("4532, 0151, 1283, 0366", "4532015112830366"),
+        ("at ten thirty", "at 10 30"),
+        ("two twenty dollar bills", "2 20 dollar bills"),
+        ("two and a half million", "2 and a half million"),
         ("Oh, five.", "Oh, 5."),
         ("I have three. Two are red.", "I have 3. 2 are red."),
     ],
@@ -48,6 +54,12 @@ def test_numbers_become_digits(said, expected):
         "1984, 1985, 1986",
         "10, 20, 30, 40",
         "2024-12-27",
+        "It takes 2-3 days.",
+        "In 2019, 1500 people came.",
+        "It cost 500. 1200 people came.",
+        "I scored 95, 87, 92, 78.",
+        "Options 1, 2, 3 or 4",
+        "a few thousand",
     ],
 )
 def test_what_is_no_single_spoken_number_stays(text):
@@ -62,7 +74,19 @@ def test_each_language_has_its_own_words():
 
 @pytest.mark.parametrize(
     ("text", "is_open"),
-    [("It is four one five.", True), ("Nine.", False), ("415, 555-1234", False), ("12 eggs", False)],
+    [
+        ("It is four one five.", True),
+        ("Nine.", False),
+        ("415, 555-1234", False),
+        ("12 eggs", False),
+        ("4532, 0151, 1283", True),
+    ],
 )
 def test_a_few_digits_may_be_the_start_of_more(text, is_open):
     assert ends_in_open_number(pieces(text), "en") == is_open
+
+
+def test_digits_as_key_terms_leave_larger_numbers_whole():
+    wording = Wording(Speller([*"0123456789", "Formula One"]), "en")
+    found, _ = wording.rewrite(pieces("twenty five or two hundred for formula one"))
+    assert "".join(piece.text for piece in found) == " 25 or 200 for Formula One"

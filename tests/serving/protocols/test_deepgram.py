@@ -17,7 +17,7 @@ from starlette.datastructures import QueryParams
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
-from ced.events import Commit, Done, Flushed, Partial, Segment, SpeechStart, Word
+from ced.events import Commit, Done, Flushed, Partial, Segment, SpeechStart, TurnEnd, Word
 from ced.serving.protocols.deepgram.options import Options
 from ced.serving.protocols.deepgram.records import Call, bare
 from ced.serving.protocols.deepgram.results import Results
@@ -293,6 +293,16 @@ def phrases(messages):
     return [
         (r["channel"]["alternatives"][0]["transcript"], r["is_final"], r["speech_final"]) for r in results
     ]
+
+
+def test_a_turn_that_ends_under_a_noise_is_final_once():
+    events = [
+        said("Yes", 0),
+        TurnEnd("Yes", 0.25, 0.0, 3),
+        said(".", 9),
+        Segment("Yes.", 0, 0.25, "en", "pause", 9.5),
+    ]
+    assert phrases(translate("punctuate=true", events)) == [("Yes", True, True)]
 
 
 def test_late_punctuation_stays_with_its_phrase():

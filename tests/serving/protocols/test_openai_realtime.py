@@ -13,7 +13,7 @@ from pydantic import TypeAdapter
 from spoken import hesitating
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
-from ced.events import Commit, Segment, SpeechStart, Word
+from ced.events import Commit, Segment, SpeechStart, TurnEnd, Word
 from ced.serving.limits import Limits
 from ced.serving.protocols.openai.turns import Turns
 
@@ -136,6 +136,14 @@ def test_a_noise_is_stopped_when_it_outlasts_a_segment_or_the_session():
     assert marks(turns.render(Segment("Hi", 17, 17.3, "en", "pause", 19))) == ["stopped"]
     assert marks(turns.render(SpeechStart(20, 20))) == ["started"]
     assert marks(turns.last_words()) == ["stopped"]
+
+
+def test_a_turn_that_ends_under_a_noise_completes_and_leaves_nothing_to_the_next():
+    turns, hi = Turns(), Commit("Hi", (Word("Hi", 0, 0.3, 0.9),), 1)
+    events = [hi, TurnEnd("Hi", 0.3, 0.0, 3), Commit(".", (), 9), Segment("Hi.", 0, 0.3, "en", "pause", 9)]
+    events += [Commit(" Yes", (Word("Yes", 10, 10.3, 0.9),), 11), Segment("Yes", 10, 10.3, "en", "pause", 12)]
+    messages = [message for event in events for message in turns.render(event)]
+    assert [each["transcript"] for each in messages if "transcript" in each] == ["Hi", "Yes"]
 
 
 def test_a_long_prompt_loses_its_start(server):

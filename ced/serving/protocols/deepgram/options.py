@@ -88,7 +88,7 @@ class Options(BaseModel, extra="ignore"):
 
     def _wire_format(self) -> dict[str, Any]:
         if self.encoding is None or self.encoding in CONTAINED_ENCODINGS:
-            return {"encoding": "auto", "channels": self.channels}
+            return {"encoding": "auto", "channels": self.channels or 1}
         if self.encoding not in RAW_ENCODINGS:
             known = ", ".join([*RAW_ENCODINGS, *CONTAINED_ENCODINGS])
             raise SettingsError(f"encoding {self.encoding!r} is not supported by this server: choose {known}")

@@ -12,7 +12,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 
-from ced.events import Commit, Done, Flushed, Partial, Segment, SpeechStart, is_last
+from ced.events import Commit, Done, Flushed, Partial, Segment, SpeechStart, TurnEnd, is_last
 from ced.serving.protocols.deepgram.options import Options
 from ced.serving.protocols.deepgram.records import (
     Call,
@@ -58,10 +58,13 @@ class Results:
             case Partial():
                 self._partial = item.text
                 yield from self._interim(item.audio_time)
-            case Commit():
+            case Commit() if item.words or self._speaking:  # punctuation alone opens no turn
                 yield from self._commit(item)
             case Segment():
                 yield from self._segment(item)
+            case TurnEnd() if self._speaking:  # a noise keeps its segment open
+                self._speaking = False
+                yield from self._end_speech(item.end)
             case Flushed():
                 yield from self._end_speech(item.audio_time, from_finalize=True)
             case Progress() if not self._partial:

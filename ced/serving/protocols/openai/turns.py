@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from ced.events import MAX_DONE_CHARACTERS, Commit, Done, Flushed, Segment, SpeechStart
+from ced.events import MAX_DONE_CHARACTERS, Commit, Done, Flushed, Segment, SpeechStart, TurnEnd
 
 Message = dict[str, Any]
 
@@ -43,12 +43,12 @@ class Turns:
         self._stream_has_text = False
 
     def render(self, item: object) -> Iterator[Message]:
-        if isinstance(item, SpeechStart | Commit | Segment | Flushed | Done):
+        if isinstance(item, SpeechStart | Commit | Segment | TurnEnd | Flushed | Done):
             self._now = self._earlier_seconds + item.audio_time
         match item:
             case SpeechStart():
                 yield from self._start_speech(item.start)
-            case Commit():
+            case Commit() if item.words or self._turn.text:  # punctuation alone opens no turn
                 if item.words:  # a turn that follows a cut for length has no SpeechStart
                     yield from self._start_speech(item.words[0].start)
                 text = self._turn.text + (item.text if self._stream_has_text else " " + item.text)
@@ -57,6 +57,8 @@ class Turns:
                     yield from self._delta()
             case Segment():
                 yield from self._segment(item)
+            case TurnEnd(probability=0) if self._turn.speaking:  # a noise keeps its segment open
+                yield from self._complete()
             case Flushed():
                 if self.flushes.popleft() == "commit":
                     yield from self._complete()
