@@ -7,7 +7,7 @@ model=${2:?give tiny, base, small or small.en}
 case $model in
     tiny) budget=(--steps 240 --calibration-minutes 30) ;;
     base) budget=(--minutes 55 --calibration-minutes 45) ;;
-    small | small.en) budget=(--minutes 38 --calibration-minutes 20) ;;
+    small | small.en) budget=(--minutes 30 --calibration-minutes 0) ;;
     *) echo "no shipped adapter for $model" >&2 && exit 1 ;;
 esac
 data=("$speech"/train-{librispeech,varied,an4}.jsonl)

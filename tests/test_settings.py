@@ -104,8 +104,8 @@ def test_every_declaration_has_what_flags_and_queries_are_made_from():
 
 
 def test_changes_are_checked_and_only_those_given_are_kept():
-    assert check_changes(None, None) == {}
-    assert check_changes(0, None) == {"look_ahead_ms": 0}
-    assert check_changes(20, 160) == {"look_ahead_ms": 20, "chunk_ms": 160}
+    assert check_changes(look_ahead_ms=None) == {}
+    assert check_changes(look_ahead_ms=0, chunk_ms=None) == {"look_ahead_ms": 0}
+    assert check_changes(look_ahead_ms=20, chunk_ms=160) == {"look_ahead_ms": 20, "chunk_ms": 160}
     with pytest.raises(SettingsError, match="chunk_ms"):
-        check_changes(20, 140)
+        check_changes(look_ahead_ms=20, chunk_ms=140)

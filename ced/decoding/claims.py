@@ -15,7 +15,7 @@ WORD_FRAMES, TOKEN_FRAMES, MARK_FRAMES = 4.0, 1.5, 0.5
 REACH_FRAMES = 15  # how far from its attention's peak a token's claim may start
 _FINISHING_FRAMES = 10  # by which a word that has begun may overdraw, since half a word helps no one
 _LIKELY = 0.5
-_RECENT_TOKENS = 16
+_RECENT_TOKENS, _WORD_TOKENS = 16, 4
 _LATE_PEAK_FRAMES = 3
 _SAME_PLACE_FRAMES = 8  # no one says a word twice in this time
 _PEAK_TO_END_FRAMES = 4
@@ -41,14 +41,19 @@ class OutOfVoice:
         self._claimed[len(before) + 1 :] = [end := self._claim(claimed, need, step.peak)]
         if need == MARK_FRAMES:
             return claimed > voiced[-1] + _FINISHING_FRAMES
-        overdraft = max(claimed - voiced[step.peak] - REACH_FRAMES, end - voiced[-1])
         if need == TOKEN_FRAMES:
-            return overdraft > _FINISHING_FRAMES
+            # The rest of a word may need no audio, and its attention then rests on some earlier pause.
+            peaks = [frame for _, frame in self._written] + [each.peak for each in before] + [step.peak]
+            place = voiced[min(max(peaks[-_WORD_TOKENS:]), len(voiced) - 1)]
+            return max(claimed - place - REACH_FRAMES, end - voiced[-1]) > _FINISHING_FRAMES
+        overdraft = max(claimed - voiced[step.peak] - REACH_FRAMES, end - voiced[-1])
         # A guess that looks past the last voice would take the end of the word before it.
         is_past_voice = voiced[max(step.peak - _LATE_PEAK_FRAMES, 0)] == voiced[-1]
         follows_word = claimed > voiced[heard.first_frame]
         is_invented = step.probability < _LIKELY and is_past_voice and follows_word
-        return overdraft > 0 or is_invented or self._is_written(step, before)
+        return (
+            overdraft > 0 or is_invented or self._is_written(step, before) or self._rereads_last(step, heard)
+        )
 
     def _is_written(self, step: TokenStep, before: Sequence[TokenStep]) -> bool:
         """The same word has claimed this very place. Earlier repeats make the decoder sure of one more."""
@@ -57,6 +62,12 @@ class OutOfVoice:
             abs(frame - step.peak) <= _SAME_PLACE_FRAMES and spell(token).lower() == spell(step.token).lower()
             for token, frame in self._written + earlier[-_RECENT_TOKENS:]
         )
+
+    def _rereads_last(self, step: TokenStep, heard: AudioContext) -> bool:
+        """An earlier segment's last word again, from that segment's voice. Its own time may be wrong."""
+        spell = self._tokenizer.token_bytes
+        is_earlier = step.peak < heard.first_frame and heard.voiced[step.peak]
+        return is_earlier and any(spell(token) == spell(step.token) for token, _ in self._written[-2:])
 
     def _need(self, token: int) -> float:
         if self._tokenizer.token_bytes(token).startswith(b" "):

@@ -1,7 +1,7 @@
 """The rules about which token may come next. A filter changes one row of logits in place."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,7 @@ Logits = NDArray[np.float32]
 
 TOKEN_FRAMES = 15  # how long a token may go on after its attention's peak
 _STEADY_TOKENS = 3  # one token's attention may stray, so the furthest of this many says where the text is
+_STOPS = frozenset(".,?!。、")
 
 
 @dataclass(frozen=True)
@@ -55,34 +56,42 @@ class TextOnly:
 
 @dataclass(frozen=True)
 class NoRereading:
-    """Out of new audio, attention may go back to where this same token was written. The text ends there."""
+    """Out of new audio, attention may go back to where this same token was written. The text ends there.
 
-    end_of_text: int
+    Punctuation is exempt, since its attention often rests on an earlier pause.
+    """
+
+    tokenizer: Tokenizer
     reach_frames: int = 2 * TOKEN_FRAMES
 
     def __call__(self, logits: Logits, row: Row) -> None:
         if row.peak >= row.reached_frame - self.reach_frames:
             return
         best = int(logits.argmax())
+        if self.tokenizer.decode([best]) in _STOPS and row.tokens[-1:] != [best]:
+            return
         places = (frame for token, frame in zip(row.tokens, row.frames, strict=True) if token == best)
         if any(abs(row.peak - frame) <= self.reach_frames for frame in places):
-            logits[best], logits[self.end_of_text] = -np.inf, np.inf
+            logits[best], logits[self.tokenizer.end_of_text] = -np.inf, np.inf
 
 
 @dataclass(frozen=True)
 class NoEarlyEnd:
     """Whisper may end the text at a full stop, or before a word, though speech goes on."""
 
-    end_of_text: int
+    tokenizer: Tokenizer
     unread_frames: int = 45  # of voice
     unread_frames_at_pause: int = 18  # no word is then half said
 
     def __call__(self, logits: Logits, row: Row) -> None:
-        is_speech = row.tokens or row.heard.voice_certainty >= CERTAIN_VOICE
-        most = self.unread_frames_at_pause if row.heard.is_at_pause else self.unread_frames
+        is_speech, most = row.tokens or row.heard.voice_certainty >= CERTAIN_VOICE, self.unread_frames
+        if row.heard.is_at_pause:
+            most = self.unread_frames_at_pause
+            if self.tokenizer.decode(row.tokens[-1:]) in _STOPS:  # it looks at the word after it
+                row = replace(row, frames=row.frames[:-1])
         is_behind = row.heard.voiced_between(row.reached_frame + TOKEN_FRAMES) >= most
-        if is_speech and is_behind and logits.argmax() == self.end_of_text:
-            logits[self.end_of_text] = -np.inf
+        if is_speech and is_behind and logits.argmax() == self.tokenizer.end_of_text:
+            logits[self.tokenizer.end_of_text] = -np.inf
 
 
 @dataclass(frozen=True)

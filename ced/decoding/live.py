@@ -50,7 +50,12 @@ def live_rules(tokenizer: Tokenizer, final: bool) -> Rules:
     return Rules(
         tokenizer,
         filters=[NoSymbols(tokenizer), TextOnly(end)],
-        guards=[NoRereading(end), NoEarlyEnd(end), NoLoops(), *([NoMuteSegment(end)] if final else [])],
+        guards=[
+            NoRereading(tokenizer),
+            NoEarlyEnd(tokenizer),
+            NoLoops(),
+            *([NoMuteSegment(end)] if final else []),
+        ],
         stops=[] if final else [doubts_the_edge, ran_out_of_audio],
     )
 

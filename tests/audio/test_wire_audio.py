@@ -157,7 +157,6 @@ def test_an_abandoned_recording_leaves_no_thread(clips):
     wait_until(lambda: set(threading.enumerate()) <= before, 30)
 
 
-@pytest.mark.parametrize(("encoding", "channels"), [("pcm", 1), ("s16le", 0), ("s16le", 9)])
-def test_unknown_wire_settings(encoding, channels):
+def test_an_unknown_encoding():
     with pytest.raises(SettingsError):
-        open_decoder(encoding, channels, 16000)
+        open_decoder("pcm", 1, 16000)

@@ -51,6 +51,12 @@ def test_a_word_that_has_begun_is_finished_and_gets_its_full_stop():
     assert taken(trail, heard(voiced=4)) == 3
 
 
+def test_the_rest_of_a_word_may_look_back_at_a_pause():
+    assert taken([(CAT, 100), (TOKEN["s"], 8)], heard()) == 2
+    assert taken([(TOKEN["s"], 8)], heard(), committed=[(CAT, 100)]) == 1
+    assert taken([(CAT, 100)] + [(TOKEN["s"], 8)] * 9, heard()) == 4
+
+
 def test_an_unlikely_word_past_the_last_voice_is_invented():
     audio, committed = heard(voiced=60), [(CAT, 30)]
     assert taken([(DOG, 90)], audio, committed, probability=0.4) == 0

@@ -46,11 +46,11 @@ def test_the_text_has_reached_the_furthest_of_its_last_three_tokens(frames, reac
 def test_a_token_is_not_written_again_from_the_same_audio(written_at, peak, is_reread):
     trail = [(CAT, written_at), (SAT, 100), (THE, 120)]
     expected = {CAT: -np.inf, END: np.inf} if is_reread else {}
-    assert changes(NoRereading(END), CAT, row(trail, peak)) == expected
+    assert changes(NoRereading(TOKENIZER), CAT, row(trail, peak)) == expected
 
 
 def test_another_token_may_come_from_earlier_audio():
-    assert not changes(NoRereading(END), DOG, row([(CAT, 20), (SAT, 60), (THE, 120)], peak=22))
+    assert not changes(NoRereading(TOKENIZER), DOG, row([(CAT, 20), (SAT, 60), (THE, 120)], peak=22))
 
 
 @pytest.mark.parametrize(
@@ -66,13 +66,13 @@ def test_another_token_may_come_from_earlier_audio():
 )
 def test_the_text_may_end_before_silence_but_not_before_more_speech(frames, voiced, goes_on):
     expected = {END: -np.inf} if goes_on else {}
-    assert changes(NoEarlyEnd(END), END, row([(CAT, 100)], audio=heard(frames, voiced))) == expected
+    assert changes(NoEarlyEnd(TOKENIZER), END, row([(CAT, 100)], audio=heard(frames, voiced))) == expected
 
 
 def test_an_end_is_left_alone_with_no_text_for_a_doubtful_voice_or_when_it_is_not_the_best():
-    assert not changes(NoEarlyEnd(END), END, row([], audio=replace(heard(200), voice_certainty=0.5)))
-    assert changes(NoEarlyEnd(END), END, row([]))
-    assert not changes(NoEarlyEnd(END), SAT, row([(CAT, 100)]))
+    assert not changes(NoEarlyEnd(TOKENIZER), END, row([], audio=replace(heard(200), voice_certainty=0.5)))
+    assert changes(NoEarlyEnd(TOKENIZER), END, row([]))
+    assert not changes(NoEarlyEnd(TOKENIZER), SAT, row([(CAT, 100)]))
 
 
 def repeats(period, copies, frames_a_copy):

@@ -73,7 +73,8 @@ def test_a_sweep_is_every_combination_and_loads_each_model_once():
 def test_a_system_is_described_by_each_setting_that_is_not_the_clips():
     fixed = {"prompt": "Siobhan", "vad": False}
     (system,) = Sweep(["tiny"], latencies=["low"], fixed=fixed).streaming_systems()
-    assert system.description.keys() == SETTINGS.keys() - {"sample_rate", "language", "latency"} | {"preset"}
+    of_clips = {"sample_rate", "language", "keyterms", "channels", "multichannel"}
+    assert system.description.keys() == SETTINGS.keys() - of_clips - {"latency"} | {"preset"}
     assert system.description.items() >= {"preset": "low", "chunk_ms": 240, **fixed}.items()
     assert Sweep(["tiny"], fixed=fixed).baselines()[0].arguments == {"beam_size": 1, "prompt": "Siobhan"}
 

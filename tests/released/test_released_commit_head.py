@@ -15,6 +15,7 @@ def the_same_guesses(monkeypatch):
     """Features describe a guess, so they compare only without the rules that give a better guess."""
     monkeypatch.setattr("ced.decoding.claims.OutOfVoice.__call__", lambda *given: False)
     monkeypatch.setattr("ced.streaming.segmenter._KEPT_PAUSE_SAMPLES", -1)
+    monkeypatch.setattr("ced.streaming.segmenter.Segmenter._has_early_step", lambda *given: False)
 
 
 def assert_among(released, vectors):

@@ -71,7 +71,8 @@ def only_the_healthy_stream_is_left(server):
         ({"language": "klingon"}, "unknown language"),
         ({"latency": "none"}, "unknown latency"),
         ({"encoding": "mp9"}, "unknown encoding"),
-        ({"channels": 99}, "channels must be"),
+        ({"channels": 0}, "channels must be"),
+        ({"channels": 9}, "channels must be"),
         ({"vad": "perhaps"}, "vad must be true or false"),
         ({"prompt": "x" * 1001}, "the limit is 1000"),
         ({"samplerate": 8000}, "unknown setting 'samplerate'"),
@@ -87,7 +88,7 @@ def test_bad_settings_are_refused_by_name(server, query, cause):
 
 def test_bad_messages_are_answered_and_the_stream_goes_on(server, word):
     texts = ["{", "[]", "{}", "[" * 50_000, '{"type": ["end"]}', '{"type": "\\ud800"}', "9" * 5000]
-    changes = [{"look_ahead_ms": -1}, {"chunk_ms": "320"}, {"look_ahead_ms": True}, {"language": "de"}]
+    changes = [{"look_ahead_ms": -1}, {"chunk_ms": "320"}, {"look_ahead_ms": True}, {"vad": False}]
     records = server.exchange(
         [word[:9999], *texts, *({"type": "configure"} | c for c in changes), word[9999:]]
     )

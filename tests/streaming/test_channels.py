@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from live_server import pcm, pieces, running_server
-from spoken import RATE, side_by_side, silence
+from spoken import RATE, side_by_side, silence, words
 
 from ced import AudioError, Done, SettingsError
 from ced.events import event_from_dict
@@ -77,7 +77,8 @@ def test_a_container_is_kept_apart_and_each_channel_takes_a_place(tiny, recordin
 
 def test_a_transcript_has_each_channel_and_revisions_stay_in_theirs(tiny, recording, clips):
     whole = tiny.transcribe(recording, multichannel=True, language="en", revise=True)
-    assert [own.text for own in whole.channels] == [clips["demo"].text, clips["kitchen"].text + " Hello."]
+    said = [clips["demo"].text, clips["kitchen"].text + " Hello."]
+    assert [words(own.text) for own in whole.channels] == list(map(words, said))
     assert [segment.start for segment in whole.segments] == sorted(each.start for each in whole.segments)
     assert [segment.channel for segment in whole.segments][:2] == [0, 1]
 

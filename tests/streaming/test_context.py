@@ -39,9 +39,11 @@ def test_a_short_pause_ends_a_segment_and_keeps_its_states(tiny, clips, chunks, 
     assert chunks[closing + 1].start == (chunks[closing].stop if is_kept else 0)
 
 
-def test_training_rehearses_the_steps_that_a_stream_takes(tiny, clips, chunks):
+def test_training_rehearses_the_steps_that_a_stream_takes(tiny, clips, chunks, monkeypatch):
+    """But for the early step at a pause, which is like a closing one."""
+    monkeypatch.setattr("ced.streaming.segmenter.Segmenter._has_early_step", lambda *given: False)
     audio = two_turns(clips, 1.5)
-    list(tiny.events(audio, language="en", latency="low", endpoint_ms=280))  # too short for an early step
+    list(tiny.events(audio, language="en", latency="low"))
     pause, end = (chunk.stop for chunk in chunks if chunk.closes)
     rehearsed = Example(
         audio, "en", chunks[0].heard.chunk, chunks[0].heard.look_ahead, pauses=(pause,)

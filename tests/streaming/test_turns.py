@@ -13,11 +13,18 @@ from spoken import (
     side_by_side,
     silence,
     trimmed,
+    without_pauses,
     word_errors,
+    words,
 )
 
-from ced import Segment, SettingsError, TurnEnd
+from ced import Commit, Segment, SettingsError, TurnEnd, Word
+from ced.decoding.records import AudioContext
+from ced.evaluation.metrics.text import characters
 from ced.events import event_from_dict
+from ced.settings import StreamSettings
+from ced.streaming.steps import Chunk
+from ced.streaming.turns import Turns
 
 
 class Always:
@@ -61,21 +68,26 @@ def test_the_longest_wait_ends_any_turn(tiny, clips, judging, ending, longest_ms
     assert turn.probability == ending
 
 
-def test_so_does_a_sound_that_passes_for_a_voice(tiny, clips, judging, monkeypatch):
-    judging(0)
-    monkeypatch.setattr("ced.audio.vad.VoiceDetector._run", lambda self, windows: [1.0] * len(windows))
-    speech = clips["weather"].samples
-    first, *_ = only(TurnEnd, heard(tiny, np.append(speech, silence(8)), turns=True, turn_wait_ms=1000))
-    assert first.audio_time < len(speech) / RATE + 3 and first.probability == 0
+def test_so_does_a_sound_that_passes_for_a_voice_and_gives_no_pause(tiny):
+    turns, settings = Turns(tiny.recogniser), StreamSettings.resolve(turns=True, turn_wait_ms=1000)
+
+    def follow(seconds, *events, has_partial=False):
+        heard = AudioContext.whole(round(50 * seconds))
+        return turns.follow(Chunk(0, 0, None, 0, 0, heard, seconds), list(events), has_partial, settings)
+
+    assert not follow(1, Commit("Yes", (Word("Yes", 0.2, 0.5, 0.9),), 1))
+    assert not follow(1.8) and not follow(2.2, has_partial=True)
+    assert follow(2.6) == [TurnEnd("Yes", 0.5, 0.0, 2.6)]
+    assert not follow(3, Commit(".", (), 3))
 
 
 def test_a_number_read_in_groups_is_one_turn(tiny, clips, judging):
     judging(1)
     digits = clips["digits"].samples
     gap = 2 * RATE + int(np.abs(digits[2 * RATE : 3 * RATE]).reshape(-1, 400).max(1).argmin()) * 400
-    groups = [trimmed(digits[:gap]), silence(0.9), trimmed(digits[gap:]), silence(2)]
+    groups = [without_pauses(digits[:gap]), silence(0.9), without_pauses(digits[gap:]), silence(2)]
     [turn] = only(TurnEnd, heard(tiny, np.concatenate(groups), turns=True))
-    assert word_errors("471935", turn.text.replace(",", "").replace(".", "")) == 0
+    assert characters(words(turn.text)) == "471935"
 
 
 def test_judging_a_pause_changes_no_word(tiny, clips, judging):

@@ -31,7 +31,9 @@ class CommitRule:
         """
         words = proposal.words
         offered = proposal.candidates if final else before_echo(proposal, heard)
-        risk = _RISK_AT_PAUSE if _is_heard_out(proposal, heard) else self.settings.commit_risk
+        risk = self.settings.commit_risk
+        if _is_heard_out(proposal, heard):  # the decoder would merge a repeat that waits with the next one
+            risk = 1.0 if [word.text for word in offered] == [_last_word(proposal)[0]] else _RISK_AT_PAUSE
         confidences = self.policy.settle(offered, heard, risk, final) if is_sure else []
         while confidences and not final and is_unfinished(proposal, len(confidences) - 1, heard):
             confidences.pop()
@@ -47,10 +49,11 @@ class CommitRule:
 
 def before_echo(proposal: Proposal, heard: AudioContext) -> Sequence[Candidate]:
     """The decoder is sure of a repeat before it is said, so one must wait for audio of its own."""
-    last = next((piece for piece in reversed(proposal.committed) if piece.is_word), None)
-    text, end = (last.text.strip().lower(), last.last_frame) if last else ("", 0)
+    text, end = _last_word(proposal)
     for index, word in enumerate(proposal.candidates):
         age = heard.frames - word.last_frame
+        if heard.is_at_pause:  # no word ends in the silence, whatever its attention says
+            age = max(age, heard.voiced_between(end + _VOICE_TAIL_FRAMES))
         if (
             word.text == text
             and age < _ECHO_PATIENCE_FRAMES
@@ -59,6 +62,12 @@ def before_echo(proposal: Proposal, heard: AudioContext) -> Sequence[Candidate]:
             return proposal.candidates[:index]
         text, end = word.text, word.last_frame
     return proposal.candidates
+
+
+def _last_word(proposal: Proposal) -> tuple[str, int]:
+    """The committed one's text and last frame."""
+    last = next((piece for piece in reversed(proposal.committed) if piece.is_word), None)
+    return (last.text.strip().lower(), last.last_frame) if last else ("", 0)
 
 
 def is_unfinished(proposal: Proposal, index: int, heard: AudioContext) -> bool:

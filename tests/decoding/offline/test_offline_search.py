@@ -124,11 +124,11 @@ def test_forked_caches_give_the_scores_and_attention_of_one_pass(small, how):
 def test_wider_beam_finds_a_likelier_transcript(small):
     audio = small.audio_cache(small.encode(noise(2, 0.1)))
     gains = []
-    for length in range(426, 432):  # on random weights, the greedy text is sometimes the best
+    for length in range(436, 441):  # room for so few tokens that the texts are of one length
         prefix = small.tokenizer.prefix("de", small.tokenizer.encode("x" * length), timestamps=True)
         search = Search(*small, audio, prefix)
         gains.append(search.beam(8).mean_log_prob - search.beam(1).mean_log_prob)
-    assert np.mean(gains) > 1e-3
+    assert min(gains) > -1e-3 and max(gains) > 0.01, gains
 
 
 GOOD, UNLIKELY, WORSE, LOOP = ("fine", -0.3), ("hmm", -1.2), ("eh", -2.0), ("again " * 30, -0.1)

@@ -179,12 +179,12 @@ def test_delay_and_hints_reach_the_stream(server):
 
 
 def test_new_keywords_take_effect_in_mid_sentence_and_end_no_turn(server, clips):
-    audio = pcm(clips["kitchen"].samples)
-    with session(server, transcription=ENGLISH, format={"type": "audio/pcm", "rate": 16000}) as connection:
+    audio = pcm_24k(clips["kitchen"].samples)
+    with session(server, transcription=ENGLISH) as connection:
         [before] = server.service.sessions
-        append(connection, audio[:30_000])
+        append(connection, audio[:45_000])
         update(connection, transcription={"keywords": ["KITCHEN"]})
-        append(connection, audio[30_000:] + bytes(32_000))
+        append(connection, audio[45_000:] + bytes(48_000))
         events = until(connection, "completed")
         assert server.service.sessions == {before}
     assert events[-1].transcript == clips["kitchen"].text.replace("kitchen", "KITCHEN")
@@ -239,8 +239,9 @@ def test_a_session_that_the_server_ends_gets_its_last_words_and_no_error_event(t
         assert closed.value.rcvd.reason == "idle_timeout"
 
 
-@pytest.mark.parametrize(("kind", "last_word"), [("server_vad", "the"), ("semantic_vad", "kitchen")])
-def test_semantic_vad_waits_through_a_hesitation(server, clips, kind, last_word):
+@pytest.mark.parametrize(("kind", "is_whole"), [("server_vad", False), ("semantic_vad", True)])
+def test_semantic_vad_waits_through_a_hesitation(server, clips, kind, is_whole):
     with session(server, transcription=ENGLISH, turn_detection={"type": kind}) as connection:
         append(connection, pcm_24k(hesitating(clips, 0.9)))
-        assert spoken(until(connection, "completed")[-1].transcript)[-1] == last_word
+        words = spoken(until(connection, "completed")[-1].transcript)
+    assert "lights" in words and ("kitchen" in words) == is_whole

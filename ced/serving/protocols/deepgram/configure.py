@@ -27,9 +27,13 @@ async def configure(session: Session, message: dict[str, Any], request_id: str) 
         raise ServingError("bad_message", f"Configure's {first['loc'][0]} is wrong: {first['msg']}") from None
     changes = asked.model_dump(exclude={"features"}) | {"numerals": (asked.features or {}).get("numerals")}
     try:
+        if all(value is None for value in changes.values()):
+            raise ServingError("bad_settings", f"Configure changes none of {', '.join(changes)}")
         settings = await session.put_configure(**changes)
     except ServingError as error:
-        code = "KEYTERM_LIMIT_EXCEEDED" if "keyterms" in error.message else "INTERNAL_ERROR"
+        code = (
+            "KEYTERM_LIMIT_EXCEEDED" if asked.keyterms and "keyterms" in error.message else "INTERNAL_ERROR"
+        )
         failure = {"code": f"CONFIGURE_{code}", "description": error.message}
         return {"type": "ConfigureFailure", "request_id": request_id, **failure}
     terms = {} if asked.keyterms is None else {"keyterms": list(settings.keyterms)}
