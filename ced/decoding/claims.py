@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ced.decoding.records import AudioContext, TokenStep
+from ced.text.scripts import is_unspaced
 from ced.text.tokenizer import Tokenizer
 
 # What a word's first token claims, a later one, and punctuation or part of a character.
@@ -44,7 +45,8 @@ class OutOfVoice:
         if need == TOKEN_FRAMES:
             # The rest of a word may need no audio, and its attention then rests on some earlier pause.
             peaks = [frame for _, frame in self._written] + [each.peak for each in before] + [step.peak]
-            place = voiced[min(max(peaks[-_WORD_TOKENS:]), len(voiced) - 1)]
+            is_own_word = any(map(is_unspaced, self._tokenizer.decode([step.token])))
+            place = voiced[min(step.peak if is_own_word else max(peaks[-_WORD_TOKENS:]), len(voiced) - 1)]
             return max(claimed - place - REACH_FRAMES, end - voiced[-1]) > _FINISHING_FRAMES
         overdraft = max(claimed - voiced[step.peak] - REACH_FRAMES, end - voiced[-1])
         # A guess that looks past the last voice would take the end of the word before it.

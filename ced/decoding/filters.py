@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from ced.decoding.records import AudioContext
 from ced.decoding.speech import CERTAIN_VOICE
+from ced.text.scripts import is_unspaced
 from ced.text.tokenizer import Tokenizer
 
 Logits = NDArray[np.float32]
@@ -58,7 +59,8 @@ class TextOnly:
 class NoRereading:
     """Out of new audio, attention may go back to where this same token was written. The text ends there.
 
-    Punctuation is exempt, since its attention often rests on an earlier pause.
+    Punctuation is exempt, since its attention often rests on an earlier pause. Not so in scripts without
+    spaces, where it is what ends a loop.
     """
 
     tokenizer: Tokenizer
@@ -68,7 +70,8 @@ class NoRereading:
         if row.peak >= row.reached_frame - self.reach_frames:
             return
         best = int(logits.argmax())
-        if self.tokenizer.decode([best]) in _STOPS and row.tokens[-1:] != [best]:
+        is_spaced = not any(map(is_unspaced, self.tokenizer.decode(row.tokens[-3:])))
+        if is_spaced and self.tokenizer.decode([best]) in _STOPS and row.tokens[-1:] != [best]:
             return
         places = (frame for token, frame in zip(row.tokens, row.frames, strict=True) if token == best)
         if any(abs(row.peak - frame) <= self.reach_frames for frame in places):

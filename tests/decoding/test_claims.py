@@ -57,6 +57,17 @@ def test_the_rest_of_a_word_may_look_back_at_a_pause():
     assert taken([(CAT, 100)] + [(TOKEN["s"], 8)] * 9, heard()) == 4
 
 
+def test_a_character_is_a_word_and_may_not(tiny):
+    tokenizer = tiny.recogniser.tokenizer
+    [character] = tokenizer.encode("山")
+    assert OutOfVoice(tokenizer, [character], [100], heard())(step(0.99, 8, character), [], heard())
+
+
+@pytest.mark.parametrize(("peak", "count"), [(55, 0), (70, 1)])
+def test_the_last_word_of_an_earlier_segment_is_not_read_again(peak, count):
+    assert taken([(CAT, peak)], replace(heard(), first_frame=60), committed=[(CAT, 40)]) == count
+
+
 def test_an_unlikely_word_past_the_last_voice_is_invented():
     audio, committed = heard(voiced=60), [(CAT, 30)]
     assert taken([(DOG, 90)], audio, committed, probability=0.4) == 0

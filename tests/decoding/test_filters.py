@@ -50,6 +50,8 @@ def test_a_token_is_not_written_again_from_the_same_audio(written_at, peak, is_r
 
 
 def test_another_token_may_come_from_earlier_audio():
+    stop = TOKEN["."]
+    assert not changes(NoRereading(TOKENIZER), stop, row([(stop, 20), (SAT, 60), (THE, 120)], peak=22))
     assert not changes(NoRereading(TOKENIZER), DOG, row([(CAT, 20), (SAT, 60), (THE, 120)], peak=22))
 
 

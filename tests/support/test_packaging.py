@@ -12,6 +12,7 @@ def test_the_wheel_carries_the_page_adapters_and_samples_inside_one_package(tmp_
     build = [sys.executable, "-m", "hatchling", "build", "--target", "wheel", "--directory", tmp_path]
     subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
     [wheel] = tmp_path.glob("*.whl")
+    assert wheel.stat().st_size < 80e6
     site = tmp_path.resolve() / "site"
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(site)

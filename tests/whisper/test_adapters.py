@@ -8,11 +8,11 @@ from ced.support.resources import models_dir
 from ced.whisper.adapter import Adapter, read_metadata
 
 
-@pytest.mark.parametrize("size", ["tiny", "base"])
+@pytest.mark.parametrize("size", ["tiny", "base", "small", "small.en"])
 def test_shipped_adapters_open_whole(size):
     shipped = Adapter.read(models_dir() / f"whisper-{size}.safetensors")
     assert shipped.checkpoint_name == size
-    assert shipped.lora and shipped.commit_head
+    assert shipped.lora and bool(shipped.commit_head) == (size in ("tiny", "base"))
 
 
 @pytest.mark.parametrize("size", ["tiny", "base"])
