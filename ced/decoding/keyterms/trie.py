@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
-from functools import cached_property, lru_cache, reduce
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -57,12 +57,10 @@ class KeyTerms:
         self.answer_credit = max(_ANSWER_CREDIT - _ANSWER_LIST_COST * math.log(len(terms)), 0.0)
 
     def is_term(self, tokens: Sequence[int]) -> bool:
-        def walk(node: Node | None, token: int) -> Node | None:
-            return node and node.children.get(token)
-
-        return any(
-            (end := reduce(walk, tokens, root)) and end.is_term for root in (self.spaced, self.unspaced)
-        )
+        nodes = [self.spaced, self.unspaced]
+        for token in tokens:
+            nodes = [node.children[token] for node in nodes if token in node.children]
+        return any(node.is_term for node in nodes)
 
 
 @lru_cache(maxsize=4)  # a server's streams mostly share their list
