@@ -43,10 +43,7 @@ class OutOfVoice:
         if need == MARK_FRAMES:
             return claimed > voiced[-1] + _FINISHING_FRAMES
         if need == TOKEN_FRAMES:
-            # The rest of a word may need no audio, and its attention then rests on some earlier pause.
-            peaks = [frame for _, frame in self._written] + [each.peak for each in before] + [step.peak]
-            is_own_word = any(map(is_unspaced, self._tokenizer.decode([step.token])))
-            place = voiced[min(step.peak if is_own_word else max(peaks[-_WORD_TOKENS:]), len(voiced) - 1)]
+            place = voiced[min(self._word_peak(step, before), len(voiced) - 1)]
             return max(claimed - place - REACH_FRAMES, end - voiced[-1]) > _FINISHING_FRAMES
         overdraft = max(claimed - voiced[step.peak] - REACH_FRAMES, end - voiced[-1])
         # A guess that looks past the last voice would take the end of the word before it.
@@ -56,6 +53,13 @@ class OutOfVoice:
         return (
             overdraft > 0 or is_invented or self._is_written(step, before) or self._rereads_last(step, heard)
         )
+
+    def _word_peak(self, step: TokenStep, before: Sequence[TokenStep]) -> int:
+        """The rest of a word may need no audio, and its attention then rests on some earlier pause."""
+        if any(map(is_unspaced, self._tokenizer.decode([step.token]))):
+            return step.peak  # a word of its own
+        peaks = [frame for _, frame in self._written] + [each.peak for each in before[-_WORD_TOKENS:]]
+        return max([*peaks, step.peak][-_WORD_TOKENS:])
 
     def _is_written(self, step: TokenStep, before: Sequence[TokenStep]) -> bool:
         """The same word has claimed this very place. Earlier repeats make the decoder sure of one more."""
@@ -67,9 +71,8 @@ class OutOfVoice:
 
     def _rereads_last(self, step: TokenStep, heard: AudioContext) -> bool:
         """An earlier segment's last word again, from that segment's voice. Its own time may be wrong."""
-        spell = self._tokenizer.token_bytes
         is_earlier = step.peak < heard.first_frame and heard.voiced[step.peak]
-        return is_earlier and any(spell(token) == spell(step.token) for token, _ in self._written[-2:])
+        return is_earlier and any(token == step.token for token, _ in self._written[-2:])
 
     def _need(self, token: int) -> float:
         if self._tokenizer.token_bytes(token).startswith(b" "):

@@ -230,7 +230,7 @@ class SegmentDecoder:
         own = self.committed[self._earlier_pieces :]
         wording = Wording.of(self.terms, self.settings.numerals, language)
         proposal = Proposal(tokenizer, hypothesis, own, self.pending, heard.earliest_word_frame, wording)
-        self._last_word = last_word(prefix, proposal) if heard.is_at_pause else None
+        self._last_word = last_word(prefix, proposal) if heard.is_at_pause and self.settings.turns else None
         return proposal
 
 

@@ -42,7 +42,7 @@ class StreamState:
         self._transcriber = Transcriber(recogniser, settings)
         self._inbox = Inbox(settings.sample_rate, settings.channels)
         self._segmenter = Segmenter(
-            settings, self.engine.dimensions.mels, first_safe_frames(recogniser, settings)
+            settings, self.engine.dimensions.mels, self._transcriber.verdict.safe_frames
         )
         self._encoder_cache: Cache | None = None
         self._encoded: deque[_Encoded] = deque()

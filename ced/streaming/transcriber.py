@@ -41,7 +41,7 @@ class Transcriber:
         self._decoder: SegmentDecoder | None = None
         self._writer, self._turns = EventWriter(), Turns(recogniser)
         self.committed_seconds = 0.0
-        self.verdict = Verdict(None, first_safe_frames(recogniser, settings))  # the latest
+        self.verdict = Verdict(None, cuts.safe_frames(free_positions(recogniser, self._prompt)))  # the latest
 
     @cached_property
     def _terms(self) -> KeyTerms | None:

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 import numpy as np
-from scenes import Scene, with_pauses
+from scenes import LAST_PAUSE_SECONDS, Scene, with_pauses
 
 from ced.audio.units import SAMPLE_RATE
 from ced.data.clips import Clip
 
 PAUSE_SECONDS = 0.8
-_LAST_PAUSE_SECONDS = 3.0
 _REAL_PAUSE_SECONDS = (0.3, 2.0)
 _CONTEXT_SECONDS = 10
 
@@ -33,10 +32,10 @@ def sentence_cases(clip: Clip, random: np.random.Generator) -> Iterator[Case]:
     samples = clip.read(SAMPLE_RATE)[0]
     before, after = clip.words[(at := random.integers(len(clip.words) - 1)) : at + 2]
     added = max(PAUSE_SECONDS - (after.start - before.end), 0.01)
-    pauses = [((before.end + after.start) / 2, added), (len(samples) / SAMPLE_RATE, _LAST_PAUSE_SECONDS)]
+    pauses = [((before.end + after.start) / 2, added), (len(samples) / SAMPLE_RATE, LAST_PAUSE_SECONDS)]
     scene = with_pauses(Scene(samples, [], clip.language), pauses, room_tone=random.random() < 0.5)
     end = clip.words[-1].end + added
-    yield scene, [Pause(before.end, after.start + added, False), Pause(end, end + _LAST_PAUSE_SECONDS, True)]
+    yield scene, [Pause(before.end, after.start + added, False), Pause(end, end + LAST_PAUSE_SECONDS, True)]
 
 
 def meeting_cases(clip: Clip) -> Iterator[Case]:
@@ -54,9 +53,9 @@ def meeting_cases(clip: Clip) -> Iterator[Case]:
         if speaker != following:
             first = max(end - _CONTEXT_SECONDS, 0)
             heard = samples[round(first * SAMPLE_RATE) : round((end + 0.2) * SAMPLE_RATE)]
-            last = [(len(heard) / SAMPLE_RATE, _LAST_PAUSE_SECONDS)]
+            last = [(len(heard) / SAMPLE_RATE, LAST_PAUSE_SECONDS)]
             scene = with_pauses(Scene(heard, [], clip.language), last, room_tone=True)
-            yield scene, [Pause(end - first, end - first + _LAST_PAUSE_SECONDS, True)]
+            yield scene, [Pause(end - first, end - first + LAST_PAUSE_SECONDS, True)]
         elif start - end <= _REAL_PAUSE_SECONDS[1]:
             pauses.append(Pause(end, start, False))
     if pauses:
