@@ -7,7 +7,7 @@ from ced.decoding.records import AudioContext, CommittedPiece, Hypothesis, Token
 from ced.text.tokenizer import Tokenizer
 
 FRAMES = 200
-_TEXT = [" the", " cat", " sat", " dog", " Cat", " 8", "s", "%", ".", ",", "["]
+_TEXT = [" the", " cat", " sat", " dog", " Cat", " 8", "s", "%", ".", ",", "[", "7"]
 _SPECIAL = "endoftext startoftranscript en de transcribe startofprev nospeech notimestamps".split()  # noqa: SIM905
 TOKEN = {text: token for token, text in enumerate([*_TEXT, *(f"<|{name}|>" for name in _SPECIAL)])}
 THE, CAT, SAT, DOG, END = (TOKEN[text] for text in (" the", " cat", " sat", " dog", "<|endoftext|>"))
@@ -21,10 +21,10 @@ TOKENIZER = Tokenizer(
 )
 
 
-def heard(frames=FRAMES, voiced=None, certainty=1.0):
+def heard(frames=FRAMES, voiced=None, certainty=1.0, steadiness=0.5):
     """The first `voiced` frames have a voice in them: by default all, and the look-ahead too."""
     is_voiced = np.arange(frames + 8) < (frames + 8 if voiced is None else voiced)
-    return AudioContext(frames, 16, 8, is_voiced, certainty)
+    return AudioContext(frames, 16, 8, is_voiced, certainty, voice_steadiness=steadiness)
 
 
 def logits_of(probabilities):

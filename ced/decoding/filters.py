@@ -99,13 +99,13 @@ class NoEarlyEnd:
 
 @dataclass(frozen=True)
 class NoMuteSegment:
-    """After earlier text, Whisper may pass over a short answer. A certain voice has said something."""
+    """Whisper may pass over a short answer. A certain voice has said something."""
 
     end_of_text: int
 
     def __call__(self, logits: Logits, row: Row) -> None:
         has_text = row.tokens and max(row.frames[-_STEADY_TOKENS:]) >= row.heard.first_frame
-        if not has_text and row.heard.first_frame and row.heard.voice_certainty >= CERTAIN_VOICE:
+        if not has_text and row.heard.voice_certainty >= CERTAIN_VOICE:
             logits[self.end_of_text] = -np.inf
 
 

@@ -20,6 +20,7 @@ class AudioContext:
     voice_certainty: float  # the voice detector's, that the segment holds speech
     first_frame: int = 0  # of the segment. Those before it are of earlier ones
     is_at_pause: bool = False  # the step came early, since the rest of its look-ahead would be silence
+    voice_steadiness: float = 1.0  # the detector's median probability over the segment's voice
 
     @classmethod
     def whole(cls, frames: int) -> "AudioContext":

@@ -1,5 +1,8 @@
 """The recent past of a stream at 16 kHz, with the voice detector's verdict on it."""
 
+from itertools import compress
+from statistics import median
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -60,6 +63,11 @@ class AudioBuffer:
         """The probability of speech that the detector reached for at least 0.1 s since `origin`."""
         highest = sorted(self._probabilities[(origin - self._start) // VAD_SAMPLES :])[-_CERTAIN_WINDOWS:]
         return highest[0] if len(highest) == _CERTAIN_WINDOWS else 0.0
+
+    def steadiness(self, origin: int) -> float:
+        """The voice's median probability since `origin`. A word holds it high, and a noise only peaks."""
+        first = (origin - self._start) // VAD_SAMPLES
+        return median(list(compress(self._probabilities[first:], self._voiced[first:])) or [0.0])
 
     def forget_before(self, position: int) -> None:
         windows = (min(position, self.judged) - self._start) // VAD_SAMPLES

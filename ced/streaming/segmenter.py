@@ -224,7 +224,11 @@ class Segmenter:
     def _add_preview(self, segment: _Segment, samples: Samples) -> None:
         frames = (len(samples) - CONTEXT_SAMPLES) // FRAME_SAMPLES
         voiced = self._buffer.voiced_frames(segment.origin, frames)
-        heard = AudioContext(frames, frames, 0, voiced, self._buffer.certainty(segment.origin))
+        certainty, steadiness = (
+            self._buffer.certainty(segment.origin),
+            self._buffer.steadiness(segment.origin),
+        )
+        heard = AudioContext(frames, frames, 0, voiced, certainty, voice_steadiness=steadiness)
         self.steps.append(Preview(StreamingMel(self._mels).extend(samples), heard, self.audio_time))
         segment.is_previewed = True
 
@@ -275,7 +279,10 @@ class Segmenter:
     ) -> Chunk:
         past, own = segment.past, commit + look_ahead - segment.past.frames
         voiced = np.append(past.voiced, self._buffer.voiced_frames(segment.origin, own))
-        certainty = self._buffer.certainty(segment.origin)
+        certainty, steadiness = (
+            self._buffer.certainty(segment.origin),
+            self._buffer.steadiness(segment.origin),
+        )
         fresh = None
         if self._settings.revise:
             known = 0 if segment.opens else (self._committed_until - segment.origin) // FRAME_SAMPLES
@@ -288,7 +295,9 @@ class Segmenter:
             mel=np.hstack([past.mel, segment.mel.extend(samples[: samples_needed(own)])]),
             start=segment.committed,
             stop=commit + look_ahead,
-            heard=AudioContext(commit, self._chunk, look_ahead, voiced, certainty, past.frames, is_at_pause),
+            heard=AudioContext(
+                commit, self._chunk, look_ahead, voiced, certainty, past.frames, is_at_pause, steadiness
+            ),
             audio_time=self.audio_time,
             fresh=fresh,
             opens=segment.opens,

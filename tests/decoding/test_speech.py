@@ -14,9 +14,11 @@ def start(no_speech, english=0.3):
     return StartTokenProbs(no_speech=no_speech, languages={"en": english, **others})
 
 
-def judged(no_speech=0.3, log_probability=-0.1, rows=7, voiced=30, certainty=0.8, english=0.3):
+def judged(
+    no_speech=0.3, log_probability=-0.1, rows=7, voiced=30, certainty=0.8, english=0.3, steadiness=0.5
+):
     steps = [step(math.exp(log_probability))] * rows
-    return is_speech(start(no_speech, english), steps, heard(200, voiced, certainty))
+    return is_speech(start(no_speech, english), steps, heard(200, voiced, certainty, steadiness))
 
 
 def test_a_short_faint_word_passes_if_it_is_plainly_in_one_language():
@@ -24,6 +26,13 @@ def test_a_short_faint_word_passes_if_it_is_plainly_in_one_language():
     assert judged(**word, english=0.95)
     assert not judged(**word, english=0.6)
     assert not is_vetoed(start(0.6, english=0.95), heard(certainty=0.8))
+
+
+def test_a_clipped_word_passes_if_its_voice_is_steady():
+    word = {"no_speech": 0.55, "log_probability": -2.3, "rows": 3, "voiced": 8, "english": 0.7}
+    assert judged(**word, certainty=0.96, steadiness=0.96)
+    assert not judged(**word, certainty=0.96, steadiness=0.7)
+    assert not is_vetoed(start(0.55, english=0.7), heard(certainty=0.96, steadiness=0.96))
 
 
 def test_with_one_language_a_short_word_must_be_long_enough():
@@ -37,7 +46,7 @@ def test_a_short_halting_text_needs_a_certain_voice():
     assert not judged(log_probability=-1.2, rows=3, certainty=0.974)
 
 
-@pytest.mark.parametrize(("certainty", "limit"), [(0.99, 0.8), (0.8, 0.5)])
+@pytest.mark.parametrize(("certainty", "limit"), [(0.99, 0.65), (0.8, 0.5)])
 def test_whisper_needs_more_doubt_to_overrule_a_certain_voice(certainty, limit):
     assert judged(no_speech=limit - 0.01, certainty=certainty)
     assert not judged(no_speech=limit, certainty=certainty)
@@ -60,7 +69,7 @@ def test_a_token_with_no_chance_is_no_fault():
 
 
 @pytest.mark.parametrize("certainty", [0.99, 0.8])
-@pytest.mark.parametrize("no_speech", [0.49, 0.5, 0.79, 0.8])
+@pytest.mark.parametrize("no_speech", [0.49, 0.5, 0.64, 0.65])
 def test_decoding_is_skipped_just_where_the_best_of_texts_would_be_refused(no_speech, certainty):
     is_refused = not judged(no_speech, log_probability=0, rows=50, voiced=200, certainty=certainty)
     assert is_vetoed(start(no_speech), heard(certainty=certainty)) == is_refused
