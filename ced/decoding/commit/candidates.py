@@ -101,8 +101,14 @@ def _pieces(tokenizer: Tokenizer, hypothesis: Hypothesis, committed: Sequence[Co
     # Nor can a closed segment get more punctuation.
     is_late = pieces and not committed and not pieces[0].is_word and not pieces[0].text[:1].isspace()
     if is_late or (pieces and continues_word(written, pieces[0].text)):
-        pieces[0] = replace(pieces[0], text="")
+        is_spelled = not is_late and _is_spelling(written) and _is_spelling(pieces[0].text)
+        pieces[0] = replace(pieces[0], text=" " + pieces[0].text if is_spelled else "")
     return pieces
+
+
+def _is_spelling(text: str) -> bool:
+    """Capitals and digits are said one by one, so the rest of them can stand as a word of its own."""
+    return text.strip()[:1].isalnum() and text == text.upper() and (text.isascii() or text.isupper())
 
 
 def _spans(

@@ -110,5 +110,9 @@ def test_a_sign_and_its_word_are_committed_with_the_word_after_them(trusted, tex
     assert committed(tokens, trusted) == text
 
 
+def test_the_rest_of_a_committed_number_is_a_word_of_its_own():
+    assert committed([("7", 50), (" sat", 80)], 2, before=[piece(" 8", 30, 40)]) == " 7 sat"
+
+
 def test_a_committed_word_cannot_grow():
     assert committed([("s", 50), (" sat", 80)], 1, before=[piece(" cat", 30, 40)]) == " sat"
