@@ -21,7 +21,7 @@ from ced.decoding.filters import (
     TextOnly,
 )
 from ced.decoding.greedy import Prefix, Rules
-from ced.decoding.keyterms.bias import greedy_with_terms
+from ced.decoding.keyterms.bias import FalseStarts, greedy_with_terms
 from ced.decoding.keyterms.trie import KeyTerms
 from ced.decoding.language import LanguageTracker, StartTokenProbs, start_logits
 from ced.decoding.recogniser import Recogniser
@@ -84,6 +84,7 @@ class SegmentDecoder:
     _earlier_pieces: int = 0  # of `committed`, those of earlier segments
     _text_language: str | None = None
     _draft: list[int] = field(default_factory=list)
+    _false_starts: FalseStarts = field(default_factory=dict)
     _is_prompted: bool = True
     _cached: tuple[str, bool] | None = None  # the language of the text's cache, and whether it has the prompt
     _read_frames: int = 0
@@ -94,7 +95,7 @@ class SegmentDecoder:
         self, settings: StreamSettings, tracker: LanguageTracker, prompt: list[int], terms: KeyTerms | None
     ) -> None:
         """A segment keeps the language of its commits. A prompt with no room is left to the next decoder."""
-        self.settings, self.tracker, self.terms = settings, tracker, terms
+        self.settings, self.tracker, self.terms, self._false_starts = settings, tracker, terms, {}
         used = sum(len(piece.tokens) for piece in self.committed)
         if prompt != self.prompt and used <= free_positions(self.recogniser, prompt) // 2:
             self.prompt, self._cached, self._is_prompted = prompt, None, True
@@ -128,7 +129,7 @@ class SegmentDecoder:
 
     def _start_afresh(self, frame: int) -> None:
         self.committed, self._earlier_pieces, self._draft, self.pending = [], 0, [], []
-        self.read_from, self._cached = frame, None
+        self.read_from, self._cached, self._false_starts = frame, None, {}
 
     def step(
         self, heard: AudioContext, *, final: bool, cutting: bool = False
@@ -223,7 +224,7 @@ class SegmentDecoder:
         claimable = heard if self.settings.vad else replace(heard, voiced=np.ones_like(heard.voiced))
         rules = replace(rules, stops=[OutOfVoice(tokenizer, tokens, frames, claimable), *rules.stops])
         hypothesis = yield from greedy_with_terms(
-            self.terms, rules, prefix, heard, limit, self._draft, final=final
+            self.terms, rules, prefix, heard, limit, self._draft, final=final, false_starts=self._false_starts
         )
         self._is_prompted, self._cached, self._read_frames = prompted, (language, prompted), heard.frames
         self._read_language = language

@@ -8,6 +8,8 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from ced.decoding.filters import Logits, Row
 from ced.decoding.greedy import Prefix, Rules, greedy
 from ced.decoding.keyterms.spelling import ends_term
@@ -20,6 +22,12 @@ _FIRST_SHARE = 0.6  # of its credit, which a term may spend on its first token
 _LATER_SHARE = 0.7  # and on a later one, if the decoder began the term unaided
 _TRIES = 2  # at one place
 _ANSWER_FRAMES = 60  # of voice
+_EDGE_FRAMES = 12
+_RIVAL_RANGE = 3.0  # of log-probability. A word with a rival this near is not yet committed
+
+
+# By a position in the text and the decoder's own choice there: the tokens that were forced in vain.
+FalseStarts = dict[tuple[int, int], list[int]]
 
 
 @dataclass(frozen=True)
@@ -50,42 +58,62 @@ def greedy_with_terms(
     redraft: Callable[[list[int]], list[int]] | None = None,
     *,
     final: bool = True,
+    false_starts: FalseStarts | None = None,
 ) -> Passes[Hypothesis]:
-    """`greedy`. Unless it is `final`, the hypothesis may end in an unfinished term."""
+    """`greedy`. Unless it is `final`, the hypothesis may end in an unfinished term.
+
+    It adds to `false_starts`, so that a later step over the same words need not try them again.
+    """
     if terms is None:
         return (yield from greedy(rules, prefix, heard, max_tokens, draft, redraft))
 
-    def search(spare_credit: float, draft: Sequence[int]) -> Passes[Hypothesis]:
-        bias = _Bias(terms, rules, prefix.tokens, spare_credit)
+    def search(spare_credit: float, draft: Sequence[int], refused: FalseStarts) -> Passes[Hypothesis]:
+        bias = _Bias(terms, rules, prefix.tokens, spare_credit, final, refused)
         biased = replace(rules, filters=[bias], stops=[bias.is_false_start, *rules.stops])
         while True:
             found = yield from greedy(biased, prefix, heard, max_tokens, draft, redraft)
             owed = bias.owed(len(found.steps), found.ending.token)
             if owed is None or not (final or bias.is_false_start(found.ending, found.steps, heard)):
                 return replace(found, unfinished_term=owed)
-            draft = [*found.tokens[:owed], bias.refuse(owed)]
+            kept = [*found.tokens[:owed], bias.refuse(owed)]
+            draft = draft if list(draft[: len(kept)]) == kept else kept
 
     # A short answer has no other words to go by, so a term may cost more if it is the whole of one.
     if terms.answer_credit and (final or heard.is_at_pause) and _is_short_answer(prefix, heard):
-        answer = yield from search(terms.answer_credit, draft)
+        answer = yield from search(terms.answer_credit, draft, {})
         words = [piece for piece in split_pieces(rules.tokenizer, answer.tokens) if piece.is_word]
         if words and terms.is_term(answer.tokens[: words[-1].stop]):
             return answer
-    return (yield from search(0.0, draft))
+    return (yield from search(0.0, draft, {} if false_starts is None else false_starts))
 
 
 def _is_short_answer(prefix: Prefix, heard: AudioContext) -> bool:
     return heard.voiced_frames <= _ANSWER_FRAMES and all(frame < heard.first_frame for frame in prefix.frames)
 
 
+def _is_guess_at_edge(logits: Logits, row: Row) -> bool:
+    """Nearly any term would fit a word that has barely begun, and each try costs a pass."""
+    if row.heard.is_at_pause or row.heard.frames - row.peak > _EDGE_FRAMES:
+        return False
+    return np.count_nonzero(logits > logits.max() - _RIVAL_RANGE) > 1
+
+
 class _Bias:
     """A filter that stands in for those of `rules`, since a term may have a symbol that they rule out."""
 
-    def __init__(self, terms: KeyTerms, rules: Rules, committed: Sequence[int], spare_credit: float) -> None:
+    def __init__(
+        self,
+        terms: KeyTerms,
+        rules: Rules,
+        committed: Sequence[int],
+        spare_credit: float,
+        final: bool,
+        refused: FalseStarts,
+    ) -> None:
         """A term that starts at the first row has `spare_credit` beyond its own."""
-        self._spare_credit = spare_credit
+        self._spare_credit, self._final = spare_credit, final
         self._terms, self._rules, self._committed = terms, rules, len(committed)
-        self._refused: dict[int, list[int]] = {}
+        self._refused = refused
         self._first: list[_Match] = []
         for token in committed[-terms.longest :]:
             self._first = self._advanced(self._first, -1, token, 0.0)
@@ -99,8 +127,10 @@ class _Bias:
         for apply in self._rules.filters:
             apply(logits, row)
         usual = int(logits.argmax())
-        offers = inner + [(_Match(root, index), logits[root.offers[0]]) for root in self._roots(usual)]
-        refused = self._refused.get(index, [])
+        is_early = not self._final and _is_guess_at_edge(logits, row)
+        roots = [] if is_early else self._roots(usual)
+        offers = inner + [(_Match(root, index), logits[root.offers[0]]) for root in roots]
+        refused = self._refused.get((len(row.tokens), usual), [])
         best, forced, gap = float(logits[usual]), -1, 0.0
         is_settled = any(usual in match.node.children for match, _ in offers)
         if usual < self._rules.tokenizer.end_of_text and not is_settled and len(refused) < _TRIES:
@@ -140,8 +170,7 @@ class _Bias:
     def refuse(self, index: int) -> int:
         """Rule out what was forced there. Gives the decoder's own choice."""
         state = self._states[index]
-        self._refused = {at: tokens for at, tokens in self._refused.items() if at <= index}
-        self._refused.setdefault(index, []).append(state.forced)
+        self._refused.setdefault((self._committed + index, state.usual), []).append(state.forced)
         return state.usual
 
     def _after(self, index: int, token: int) -> _State:

@@ -17,7 +17,7 @@ START = TOKENIZER.prefix("en", [])
 S, STOP, BRACKET = TOKEN["s"], TOKEN["."], TOKEN["["]
 
 
-def decode(term, odds, credit=6.0, final=True, answer_credit=0.0, voiced_frames=100):
+def decode(term, odds, credit=6.0, final=True, answer_credit=0.0, voiced_frames=100, peak=50, **others):
     """`odds` gives the next token's probabilities after each text. Any other text ends."""
 
     def run(requests):
@@ -25,7 +25,7 @@ def decode(term, odds, credit=6.0, final=True, answer_credit=0.0, voiced_frames=
         request.text[request.position :] = request.tokens
         lengths = range(1, len(request.text) + 1)[-request.scored_rows :]
         rows = [logits_of(odds.get(tuple(request.text[len(START) : length]), {END: 1})) for length in lengths]
-        return [TokenResult(np.stack(rows), np.stack([attention_at(50)] * len(rows)))]
+        return [TokenResult(np.stack(rows), np.stack([attention_at(peak)] * len(rows)))]
 
     terms = KeyTerms.__new__(KeyTerms)
     terms.spaced, terms.unspaced, terms.longest = Node([(term, (credit,) * len(term))]), Node([]), len(term)
@@ -33,7 +33,7 @@ def decode(term, odds, credit=6.0, final=True, answer_credit=0.0, voiced_frames=
     rules = Rules(TOKENIZER, [NoSymbols(TOKENIZER)])
     context = replace(heard(), voiced=np.arange(heard().frames) < voiced_frames)
     [found] = run_all(
-        run, [greedy_with_terms(terms, rules, Prefix([], None, START), context, 9, final=final)]
+        run, [greedy_with_terms(terms, rules, Prefix([], None, START), context, 9, final=final, **others)]
     )
     return found
 
@@ -55,6 +55,18 @@ def test_the_gaps_of_all_its_tokens_come_out_of_one_credit():
 @pytest.mark.parametrize(("term", "after"), [((DOG, SAT), STOP), ((DOG, SAT), END), ((DOG,), S)])
 def test_a_term_that_is_left_unfinished_or_runs_on_is_taken_back(term, after):
     assert decode(term, cat_or_dog({after: 1})).tokens == [THE, CAT, SAT]
+
+
+def test_a_false_start_is_not_tried_again_by_a_later_step():
+    tried = {}
+    assert decode((DOG, SAT), cat_or_dog({STOP: 1}), false_starts=tried).tokens == [THE, CAT, SAT]
+    assert decode((DOG, SAT), cat_or_dog({SAT: 1}), false_starts=tried).tokens == [THE, CAT, SAT]
+    assert decode((DOG, SAT), cat_or_dog({SAT: 1})).tokens == [THE, DOG, SAT]
+
+
+def test_no_term_is_begun_on_a_guess_at_the_edge():
+    assert decode((DOG,), cat_or_dog({STOP: 1}), final=False, peak=195).tokens == [THE, CAT, SAT]
+    assert decode((DOG,), cat_or_dog({STOP: 1}), final=True, peak=195).tokens == [THE, DOG, STOP]
 
 
 def test_in_mid_speech_the_rest_of_a_term_may_yet_come():
