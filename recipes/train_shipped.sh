@@ -5,7 +5,7 @@ set -euo pipefail
 speech=${1:?give the folder of manifests}
 model=${2:?give tiny, base, small or small.en}
 case $model in
-    tiny) budget=(--steps 240 --calibration-minutes 30) ;;
+    tiny) budget=(--steps 400 --calibration-minutes 30) ;;
     base) budget=(--minutes 55 --calibration-minutes 45) ;;
     small | small.en) budget=(--minutes 30 --calibration-minutes 0) ;;
     *) echo "no shipped adapter for $model" >&2 && exit 1 ;;
