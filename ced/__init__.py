@@ -14,6 +14,7 @@ from ced.events import (
     Revision,
     Segment,
     SpeechStart,
+    Translation,
     TurnEnd,
     Word,
 )
@@ -43,6 +44,7 @@ __all__ = [
     "SpeechStart",
     "StreamClosedError",
     "Transcript",
+    "Translation",
     "TurnEnd",
     "Word",
     "load",

@@ -11,7 +11,12 @@ from typing import Any, ClassVar, Literal, get_args
 SegmentReason = Literal["pause", "length", "flush", "end"]
 
 MAX_DONE_CHARACTERS = 100_000
-_OPTIONAL = ("revised_text", "channel")  # only in the JSON of a stream that asked for them
+# Only in the JSON of a stream that asked for them.
+_OPTIONAL = ("revised_text", "translated_text", "channel", "speaker")
+
+
+def _asked_for(items: list[tuple[str, Any]]) -> dict[str, Any]:
+    return {name: value for name, value in items if value is not None or name not in _OPTIONAL}
 
 
 @dataclass(frozen=True)
@@ -22,6 +27,10 @@ class Word:
     start: float
     end: float
     confidence: float
+    speaker: int | None = None  # from 0, if `speakers` were asked for
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self, dict_factory=_asked_for)
 
 
 class _Record:
@@ -29,10 +38,10 @@ class _Record:
 
     def to_dict(self) -> dict[str, Any]:
         """The event's JSON form."""
-        record = {"type": self.type, **asdict(self)}  # type: ignore[call-overload]
+        record = {"type": self.type, **asdict(self, dict_factory=_asked_for)}  # type: ignore[call-overload]
         if "words" in record:
             record["words"] = list(record["words"])
-        return {name: value for name, value in record.items() if value is not None or name not in _OPTIONAL}
+        return record
 
 
 @dataclass(frozen=True)
@@ -108,6 +117,17 @@ class Revision(_Record):
 
 
 @dataclass(frozen=True)
+class Translation(_Record):
+    """English text that is never taken back. Translations join as commits do. Its words' times are rough."""
+
+    type: ClassVar[str] = "translation"
+    text: str
+    audio_time: float
+    words: tuple[Word, ...] = ()
+    channel: int | None = None
+
+
+@dataclass(frozen=True)
 class Flushed(_Record):
     """Everything before a flush has been committed."""
 
@@ -136,9 +156,12 @@ class Done(_Record):
     audio_time: float
     revised_text: str | None = None  # the same of the revisions, if they were asked for
     channel: int | None = None
+    translated_text: str | None = None  # and of the translations
 
 
-Event = SpeechStart | Partial | Commit | Segment | TurnEnd | Revision | Flushed | Configured | Done
+Event = (
+    SpeechStart | Partial | Commit | Segment | TurnEnd | Revision | Translation | Flushed | Configured | Done
+)
 
 _EVENT_TYPES = {kind.type: kind for kind in get_args(Event)}
 
@@ -157,7 +180,7 @@ def event_from_dict(record: Mapping[str, Any]) -> Event | None:
     kind = _EVENT_TYPES.get(record.get("type"))
     if kind is None:
         return None
-    if kind in (Commit, Revision):
+    if kind in (Commit, Revision, Translation):
         record = {**record, "words": tuple(_build(Word, word) for word in record.get("words", ()))}
     return _build(kind, record)
 

@@ -1,7 +1,7 @@
 """The library's entry point: a loaded model, and the streams and transcripts that it makes."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, ExitStack
 from dataclasses import replace
 from functools import cached_property
@@ -22,6 +22,8 @@ from ced.decoding.turns.head import TurnHead
 from ced.engine.devices import Hardware
 from ced.engine.loading import load_live, load_stock
 from ced.engine.protocol import Engine
+from ced.engine.speaker_model import SpeakerModel
+from ced.errors import SettingsError
 from ced.events import Event
 from ced.settings import SETTINGS, StreamSettings, check_mode
 from ced.streaming.baseline import baseline_events
@@ -29,6 +31,7 @@ from ced.streaming.channels import AnyState, ChannelStates
 from ced.streaming.in_process import LocalStream, SharedScheduler
 from ced.streaming.state import StreamState
 from ced.streaming.stream import Stream, live_events
+from ced.text.languages import chinese_script
 from ced.text.transcript import Transcript
 from ced.whisper.checkpoint import Checkpoint
 from ced.whisper.vocabulary import load_tokenizer
@@ -44,18 +47,25 @@ def load(
     threads: int | None = None,
     precision: str | None = None,
     reviser: str | Path | None = None,
+    speaker_model: str | Path | None = None,
 ) -> "Model":
     """Load a Whisper checkpoint by size, hub id or folder.
 
     `adapter` is a file, "none", or None for the one shipped for these weights. `threads` is for each
     operation. Where PyTorch runs the network, it sets PyTorch's count for the whole process. `reviser` is
-    another checkpoint, for the second pass of streams that `revise`.
+    another checkpoint, for the second pass of streams that `revise`. `speaker_model` is an ONNX file in
+    place of the hub's.
     """
     hardware = Hardware.choose(device, precision, threads)
+    speakers = SpeakerModel(speaker_model := speaker_model or os.environ.get("CED_SPEAKER_MODEL"))
+    if speaker_model:
+        speakers.open()
     checkpoint = Checkpoint.open(name)
     # A server shows this name to its clients, so a folder's path is left out.
     shown = checkpoint.folder.name if Path(name).expanduser().is_absolute() else str(name)
-    return Model(shown, checkpoint, adapter, hardware, Checkpoint.open(reviser) if reviser else None)
+    return Model(
+        shown, checkpoint, adapter, hardware, Checkpoint.open(reviser) if reviser else None, speakers
+    )
 
 
 class Model:
@@ -68,12 +78,15 @@ class Model:
         adapter: str | Path | None,
         hardware: Hardware,
         reviser: Checkpoint | None = None,
+        speaker_model: SpeakerModel | None = None,
     ) -> None:
         tokenizer = load_tokenizer(checkpoint)
         loaded = load_live(checkpoint, adapter, hardware)
         policy = CommitHead(loaded.commit_head) if loaded.commit_head else CommitHead.general()
         self._checkpoint, self._hardware = checkpoint, hardware
-        self.recogniser = Recogniser(loaded.engine, tokenizer, policy, TurnHead.shipped())
+        self.recogniser = Recogniser(
+            loaded.engine, tokenizer, policy, TurnHead.shipped(), speaker_model or SpeakerModel()
+        )
         self._second_pass = SecondPass(loaded.engine, tokenizer)
         self._shared_scheduler = SharedScheduler()
         self.reviser_fingerprint: str | None = None
@@ -98,17 +111,32 @@ class Model:
         """`stream` for asyncio, used as `ced.serving.client.connect` is. Open streams are batched."""
         return self._shared_scheduler.open(self.stream_state(**settings))
 
-    def stream_state(self, *, language: str | None = None, **settings: Any) -> AnyState:
+    def stream_state(self, *, language: str | Sequence[str] | None = None, **settings: Any) -> AnyState:
         """A stream for a scheduler to run. It is no part of the public interface."""
-        language = self.recogniser.tokenizer.choose_language(language)
-        resolved = StreamSettings.resolve(language=language, **settings)
+        tag = None if language is None else SETTINGS["language"].check(language)
+        resolved = StreamSettings.resolve(language=self.recogniser.tokenizer.choose_language(tag), **settings)
+        resolved = replace(resolved, script=chinese_script(tag))
+        if resolved.translate:
+            self._check_translates()
+        if resolved.speakers and not resolved.multichannel:
+            self.recogniser.speaker_model.open()
         second_pass = self._second_pass if resolved.revise else None
         if not resolved.multichannel:
             return StreamState(self.recogniser, resolved, second_pass)
-        mono = replace(resolved, multichannel=False, channels=1)
-        return ChannelStates(
-            [StreamState(self.recogniser, mono, second_pass) for _ in range(resolved.channels)]
-        )
+        mono = replace(resolved, multichannel=False, channels=1, speakers=False)
+        states = [StreamState(self.recogniser, mono, second_pass) for _ in range(resolved.channels)]
+        return ChannelStates(states, are_speakers=resolved.speakers)
+
+    def _check_translates(self) -> None:
+        sizes, tokenizer = self.recogniser.engine.dimensions, self.recogniser.tokenizer
+        # A decoder that was cut down, as in turbo and Distil-Whisper, was trained again on transcripts alone.
+        if (
+            not (tokenizer.multilingual and tokenizer.translate)
+            or 2 * sizes.decoder.layers <= sizes.encoder.layers
+        ):
+            raise SettingsError(
+                f"model '{self.name}' was not trained to translate: choose base, small, medium or large"
+            )
 
     def transcribe(
         self, source: Source, *, offline: bool = False, beam_size: int = 1, **settings: Any
@@ -142,8 +170,9 @@ class Model:
             state = self.stream_state(**settings)
             if offline:
                 mono = map(Downmix(state.settings.sample_rate).mix, map(as_frames, blocks))
+                tokenizer, speaker_model = self.recogniser.tokenizer, self.recogniser.speaker_model
                 yield from baseline_events(
-                    self._stock, self.recogniser.tokenizer, mono, state.settings, beam_size
+                    self._stock, tokenizer, mono, state.settings, beam_size, speaker_model
                 )
             else:
                 yield from live_events(state, blocks)

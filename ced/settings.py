@@ -12,6 +12,8 @@ from typing import Any, get_args
 from ced.audio.units import FRAME_MS, MAX_SAMPLE_RATE, MAX_STREAM_CHANNELS, MIN_SAMPLE_RATE, SAMPLE_RATE
 from ced.errors import SettingsError
 
+MAX_SPEAKERS = 32
+
 
 @dataclass(frozen=True)
 class Preset:
@@ -40,8 +42,12 @@ class StreamSettings:
         SAMPLE_RATE, "Samples a second.", limits=(MIN_SAMPLE_RATE, MAX_SAMPLE_RATE), has_flag=False
     )
     language: str | None = _setting(
-        None, "Such as en, en-US or English. Default: the model's, else detect.", "CODE"
+        None,
+        "Such as en, zh-TW or English, or de,fr to detect among those. Default: the model's, else detect.",
+        "CODE",
+        joins_list=True,
     )
+    script: str | None = None  # of Chinese, Hans or Hant. Only a language such as zh-TW sets it
     latency: str = _setting("balanced", "Trades delay against errors.", "PRESET", choices=tuple(PRESETS))
     chunk_ms: int = _setting(
         None, "Audio for each step. Default: by the latency.", "MS", limits=(160, 1280), step=FRAME_MS
@@ -60,6 +66,11 @@ class StreamSettings:
     turn_wait_ms: int = _setting(2000, "The pause that ends any turn.", "MS", limits=(200, 10_000))
     revise: bool = _setting(False, "After each pause, hear the speech again whole, for a better text.")
     numerals: bool = _setting(False, "Write spoken numbers as digits.")
+    speakers: bool = _setting(False, "Give every word the number of its speaker.")
+    max_speakers: int = _setting(
+        MAX_SPEAKERS, "The most speakers to tell apart. It implies speakers.", "N", limits=(1, MAX_SPEAKERS)
+    )
+    translate: bool = _setting(False, "Translate to English too.")
     multichannel: bool = _setting(False, "Recognise each channel apart.")
     channels: int = _setting(
         1,
@@ -73,6 +84,16 @@ class StreamSettings:
             raise SettingsError("turns are judged at pauses, so they need vad")
 
     @property
+    def fixed_language(self) -> str | None:
+        """None if it is detected."""
+        return None if "," in (self.language or "") else self.language
+
+    @property
+    def language_tag(self) -> str | None:
+        """What gives this language and script again."""
+        return self.language and self.language.replace("zh", f"zh-{self.script}" if self.script else "zh")
+
+    @property
     def channels_apart(self) -> int | None:
         return self.channels if self.multichannel else None
 
@@ -83,6 +104,7 @@ class StreamSettings:
             raise TypeError(f"unknown setting {unknown[0]!r}: choose from {', '.join(SETTINGS)}")
         checked = {name: SETTINGS[name].check(value) for name, value in given.items() if value is not None}
         checked.setdefault("channels", 2 if checked.get("multichannel") else 1)
+        checked.setdefault("speakers", "max_speakers" in checked)
         return cls(**vars(PRESETS[checked.get("latency", cls.latency)]) | checked)
 
 
@@ -99,8 +121,11 @@ class Setting:
     max_characters: int = 0  # of a text, if it has a limit
     max_items: int = 0  # not 0 for a list
     has_flag: bool = True
+    joins_list: bool = False  # a list of texts stands for them with commas between
 
     def check(self, value: Any) -> Any:
+        if self.joins_list and isinstance(value, list | tuple) and all(isinstance(x, str) for x in value):
+            value = ",".join(value)
         if not self.max_items:
             return self._check_one(value)
         if not isinstance(value, list | tuple) or not all(isinstance(item, str) for item in value):

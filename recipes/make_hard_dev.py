@@ -137,7 +137,10 @@ def alone(word: Turn, random: np.random.Generator) -> tuple[Samples, str]:
     return over_telephone(samples) if random.random() < 0.5 else samples, word.text
 
 
-def write(folder: Path, name: str, clips: list[tuple[Samples, str]]) -> None:
+def write(
+    folder: Path, name: str, clips: list[tuple[Samples, str]], fields: list[dict] | None = None
+) -> None:
+    """`fields` go into each clip's line of the manifest."""
     (folder / name).mkdir(parents=True, exist_ok=True)
     with (folder / f"{name}.jsonl").open("w", encoding="utf-8") as manifest:
         for index, (samples, text) in enumerate(clips):
@@ -146,7 +149,7 @@ def write(folder: Path, name: str, clips: list[tuple[Samples, str]]) -> None:
                 file.writeframes((samples.clip(-1, 1) * 32767).astype("<i2").tobytes())
             seconds = round(len(samples) / SAMPLE_RATE, 3)
             line = {"audio_filepath": path, "duration": seconds, "text": text.lower(), "language": "en"}
-            print(json.dumps(line), file=manifest)
+            print(json.dumps(line | (fields[index] if fields else {})), file=manifest)
 
 
 if __name__ == "__main__":

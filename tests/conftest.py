@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
 import ced
@@ -37,6 +38,22 @@ def read_sample(name):
 @pytest.fixture(scope="session")
 def tiny():
     return ced.load("tiny", device="cpu", threads=1)
+
+
+@pytest.fixture(scope="session")
+def speaker_model_file(graph_store):
+    from speaker_model import export
+
+    path = Path(os.environ["CED_CACHE_DIR"]).with_name("campplus.onnx")
+    with FileLock(path.with_suffix(".lock")):
+        if not path.exists():
+            export(path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def tiny_with_speakers(speaker_model_file):
+    return ced.load("tiny", device="cpu", threads=1, speaker_model=speaker_model_file)
 
 
 @pytest.fixture(scope="session")

@@ -4,6 +4,7 @@ import math
 
 import jiwer
 import numpy as np
+import soxr
 from whisper_normalizer.english import EnglishTextNormalizer
 
 from ced import Commit, Done, Segment
@@ -92,3 +93,10 @@ def hesitating(clips, seconds):
     return np.concatenate(
         [kitchen[:at], silence(seconds), kitchen[at:], silence(2.5), clips["weather"].samples, silence(2.5)]
     )
+
+
+def dialogue(clips, gap=0.4):
+    """Three sentences. The second is slowed until it is another, deeper voice."""
+    deep = soxr.resample(trimmed(clips["weather"].samples), 0.72 * RATE, RATE)
+    first, last = (trimmed(clips[name].samples) for name in ("kitchen", "train"))
+    return np.concatenate([silence(0.3), first, silence(gap), deep, silence(gap), last, silence(1)])

@@ -1,6 +1,5 @@
 """The work of `ced transcribe`: one file after another, where a fault costs only its own file."""
 
-import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
@@ -14,9 +13,10 @@ from ced.audio.io.files import AudioReader
 from ced.audio.io.pacing import paced
 from ced.audio.units import Samples
 from ced.cli.destinations import STANDARD_INPUT, open_target
+from ced.cli.inputs import open_input
 from ced.cli.interrupt import INTERRUPTED_EXIT_CODE, stop_request
 from ced.cli.messages import print_error
-from ced.cli.output import Output
+from ced.cli.output import Output, View
 from ced.cli.progress import Progress, clock
 from ced.errors import AudioError
 from ced.events import is_last
@@ -38,7 +38,8 @@ class _Fault(Exception):
 class FileRun:
     load_model: Callable[[], "Model"]  # first called once a file has opened, so a wrong name fails at once
     settings: dict[str, Any]  # for Model.events
-    format: str
+    view: View
+    raw_header: bytes | None
     realtime: bool
     quiet: bool
 
@@ -81,19 +82,23 @@ class FileRun:
                 )
                 status = progress.draw if progress and not self.quiet else None
                 return Output(
-                    self.format,
+                    self.view,
                     file=file,
                     destination=destination,
                     label=label,
-                    revised=self.settings["revise"],
+                    live=self.realtime or file == STANDARD_INPUT,
                     status=status,
                 )
 
             try:
-                reader = resources.enter_context(_open_reader(file, bool(self.settings["multichannel"])))
+                reader = resources.enter_context(
+                    open_input(file, bool(self.settings["multichannel"]), self.raw_header)
+                )
             except AudioError as error:
                 # A file that cannot be read leaves nothing beside an earlier transcript.
-                if not isinstance(target, Path) or (self.format in ("json", "jsonl") and not target.exists()):
+                if not isinstance(target, Path) or (
+                    self.view.format in ("json", "jsonl") and not target.exists()
+                ):
                     with open_output() as output:
                         output.fail(str(error))
                 raise _Fault(str(error)) from error
@@ -134,13 +139,3 @@ class FileRun:
         if fault and fault.code != "interrupted" and stop.is_set():
             return _Fault(f"{fault}; interrupted", "interrupted")
         return fault
-
-
-def _open_reader(file: str, multichannel: bool) -> AudioReader:
-    if file != STANDARD_INPUT:
-        if "://" in file and not Path(file).exists():
-            raise AudioError(f"{file}: URLs are not opened: download it, or pipe it to `ced transcribe -`")
-        return AudioReader(file, multichannel=multichannel)
-    if sys.stdin is None or sys.stdin.isatty():
-        raise AudioError("standard input: nothing is piped in (for the microphone, use `ced listen`)")
-    return AudioReader(sys.stdin.buffer, name="standard input", multichannel=multichannel)

@@ -17,8 +17,9 @@ from ced.audio.units import Samples
 from ced.cli.destinations import open_target
 from ced.cli.interrupt import stop_request
 from ced.cli.messages import printable
-from ced.cli.output import Output
+from ced.cli.output import Output, View
 from ced.cli.progress import clock
+from ced.cli.saved_audio import saving
 from ced.events import Event, is_last
 from ced.support.faults import UntilFault
 
@@ -41,14 +42,20 @@ def print_devices(devices: list[InputDevice]) -> None:
 
 class MicrophoneRun:
     def __init__(
-        self, device: InputDevice, format: str, target: Path | None, revised: bool, multichannel: bool = False
+        self,
+        device: InputDevice,
+        view: View,
+        target: Path | None,
+        multichannel: bool = False,
+        recording: Path | None = None,
     ) -> None:
         self._microphone = Microphone(device, multichannel)
         self._shape: dict[str, Any] = {
             "sample_rate": device.sample_rate,
             "channels": self._microphone.channels,
         }
-        self._format, self._revised = format, revised
+        self._view, self._saved_to = view, recording
+        self._saved_channels = self._microphone.channels if multichannel else 1
         self._target = target
         self._stop = threading.Event()
         self._audio: UntilFault[Samples] = UntilFault(())
@@ -86,7 +93,11 @@ class MicrophoneRun:
     def _recording(self) -> Iterator[Output]:
         with ExitStack() as resources:
             self._stop = resources.enter_context(stop_request())
-            device = resources.enter_context(self._microphone).device
+            device = self._microphone.device
+            if self._saved_to:
+                saver = saving(self._saved_to, device.sample_rate, self._saved_channels)
+                self._microphone.on_record = resources.enter_context(saver)
+            resources.enter_context(self._microphone)
             self._audio = UntilFault(self._microphone.blocks(self._stop))
             destination = resources.enter_context(open_target(self._target)) if self._target else None
             print(
@@ -94,10 +105,9 @@ class MicrophoneRun:
                 file=sys.stderr,
             )
             output = Output(
-                self._format,
+                self._view,
                 destination=destination,
                 line_per_segment=True,
-                revised=self._revised,
                 status=self._draw_status,
             )
             with output:

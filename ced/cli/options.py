@@ -9,6 +9,8 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from ced.audio.units import MAX_STREAM_CHANNELS
+from ced.errors import SettingsError
 from ced.settings import SETTINGS, Setting
 
 DEFAULT_MODEL = "base"
@@ -73,6 +75,9 @@ Adapter = Annotated[
 Reviser = Annotated[
     str | None, option("--reviser", "Another checkpoint, for the second pass.", "Model", "NAME")
 ]
+SpeakerModel = Annotated[
+    str | None, option("--speaker-model", "An ONNX file for --speakers. Default: the hub's.", "Model", "PATH")
+]
 Device = Annotated[
     str | None, option("--device", "cpu, cuda, cuda:N or mps. Default: CUDA if present.", "Model", "NAME")
 ]
@@ -85,14 +90,15 @@ _WORKERS_HELP = "Pairs of threads that run steps. Default: one for two cores, up
 Workers = Annotated[int | None, option("--workers", _WORKERS_HELP, "Model", "N", min=1, max=64)]
 
 ApiKey = Annotated[str | None, option("--api-key", "The server's key. Also CED_API_KEY.", None, "KEY")]
-_FORMAT_HELP = "text, json, jsonl, srt or vtt. Default: by the name of --output, else text."
+_FORMAT_HELP = "text, json, jsonl, srt, vtt or rttm. Default: by the name of --output, else text."
 Format = Annotated[
-    Literal["text", "json", "jsonl", "srt", "vtt"] | None,
+    Literal["text", "json", "jsonl", "srt", "vtt", "rttm"] | None,
     plain(_FORMAT_HELP, "NAME", "--format", "-f", case_sensitive=False),
 ]
 KeytermsFile = Annotated[
     Path | None, option("--keyterms-file", "A text file with a key term on each line.", "Recognition", "FILE")
 ]
+Paragraphs = Annotated[bool, plain("In text, open a paragraph at each long pause.", None, "--paragraphs")]
 OutputFile = Annotated[Path | None, plain("Write here instead of standard output.", "FILE", "--output", "-o")]
 
 
@@ -102,9 +108,28 @@ def model_flags(threads: int | None = None) -> Flags:
         "model": (Model, DEFAULT_MODEL),
         "adapter": (Adapter, None),
         "reviser": (Reviser, None),
+        "speaker_model": (SpeakerModel, None),
         "device": (Device, None),
         "precision": (Precision, None),
         "threads": (Threads, threads),
+    }
+
+
+def raw_input_flags() -> Flags:
+    """The fields of `RawInput`."""
+    panel: dict[str, Any] = {"rich_help_panel": "Raw samples on standard input"}
+    low, high = SETTINGS["sample_rate"].limits
+    encoding = plain("s16le (the default), f32le, mulaw or alaw.", "NAME", case_sensitive=False, **panel)
+    return {
+        "sample_rate": (
+            Annotated[int | None, plain("Samples a second.", "HZ", min=low, max=high, **panel)],
+            None,
+        ),
+        "encoding": (Annotated[Literal["s16le", "f32le", "mulaw", "alaw"] | None, encoding], None),
+        "channels": (
+            Annotated[int | None, plain("Default: 1.", "N", min=1, max=MAX_STREAM_CHANNELS, **panel)],
+            None,
+        ),
     }
 
 
@@ -121,6 +146,13 @@ def recognition_flags(*, leave_out: tuple[str, ...] = (), remote: bool = False) 
 def revises(switch: bool | None, reviser: str | None) -> bool:
     """Naming a reviser turns the second pass on, unless the switch was given."""
     return bool(reviser) if switch is None else switch
+
+
+def imply_speakers(settings: Values, format: str) -> None:
+    if format == "rttm" and settings["speakers"] is False:
+        raise SettingsError("RTTM says who spoke, so it does not go with --no-speakers")
+    if settings["speakers"] is None and (format == "rttm" or settings["max_speakers"]):
+        settings["speakers"] = True
 
 
 def _read_lines(path: Path) -> list[str]:

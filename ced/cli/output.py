@@ -5,7 +5,8 @@ import os
 import stat
 import sys
 from collections.abc import Callable
-from typing import Self, TextIO
+from dataclasses import dataclass
+from typing import Any, Self, TextIO
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
@@ -13,29 +14,46 @@ from rich.text import Text
 
 from ced.cli.messages import printable
 from ced.events import Commit, Done, Event, Partial, Segment
+from ced.text.english import in_english
 from ced.text.formats import TextFormatter, make_formatter
 from ced.text.revisions import ChannelRevisions
 
 REFRESHES_PER_SECOND = 10
 
 
+@dataclass(frozen=True)
+class View:
+    """Which of a stream's texts is written, and how."""
+
+    format: str = "text"
+    revised: bool = False  # it waits for each revision
+    english: bool = False  # the translation stands in for the transcript
+    paragraphs: bool = False
+
+    @classmethod
+    def of(cls, format: str, settings: dict[str, Any], paragraphs: bool) -> "View":
+        english = bool(settings["translate"]) and format in ("text", "srt", "vtt")
+        revised = bool(settings["revise"]) and format != "jsonl" and not english
+        return cls(format, revised, english, paragraphs or english or bool(settings["speakers"]))
+
+
 class Output:
-    """Writes `format` to `destination`, or to standard output.
+    """Writes to `destination`, or to standard output.
 
     On a terminal, the open segment's committed text is solid and its partial text dim, above the
-    line that `status` draws. `label` names the recording in the text format. Output that is `revised`
-    waits for each revision, and shows the commits dim until then.
+    line that `status` draws. `label` names the recording in the text format. Commits that await
+    their revision or translation are dim too. Subtitles that are `live` are never held for a better break.
     """
 
     def __init__(
         self,
-        format: str = "text",
+        view: View,
         *,
         file: str | None = None,
         destination: TextIO | None = None,
         label: str | None = None,
         line_per_segment: bool = False,
-        revised: bool = False,
+        live: bool = True,
         status: Callable[[], RenderableType] | None = None,
     ) -> None:
         self._destination = destination or sys.stdout
@@ -43,12 +61,18 @@ class Output:
         if isinstance(self._destination, io.TextIOWrapper):
             # A pipe gets UTF-8 whatever the locale; a terminal gets what it can show.
             self._destination.reconfigure(encoding=None if on_terminal else "utf-8", errors="replace")
-        self._formatter = make_formatter(format, file)
-        if format == "text":
+        self._formatter = make_formatter(view.format, file, live and not view.revised)
+        if view.format == "text":
             prefix = f"{printable(label)}: " if label else ""
-            self._formatter = TextFormatter(label=prefix, line_per_segment=line_per_segment or on_terminal)
-        self._shows_words = format == "text" and on_terminal
-        self._revisions = ChannelRevisions() if revised and format != "jsonl" else None
+            self._formatter = TextFormatter(
+                label=prefix,
+                line_per_segment=line_per_segment or on_terminal,
+                paragraphs=view.paragraphs or on_terminal,
+            )
+        self._shows_words = view.format == "text" and on_terminal
+        self._revisions = ChannelRevisions() if view.revised else None
+        self._english = view.english
+        self._original = ""  # the open segment's, while its translation is written
         self._status = status
         self._unfinished_line = ""
         self._partial = ""
@@ -89,6 +113,14 @@ class Output:
                 self._live.stop()
 
     def write(self, event: Event) -> None:
+        if self._english and isinstance(event, Commit | Segment):
+            self._original = (
+                self._original + event.text if isinstance(event, Commit) and event.language != "en" else ""
+            )
+        for each in in_english(event) if self._english else [event]:
+            self._write(each)
+
+    def _write(self, event: Event) -> None:
         if event.channel is not None:
             self._follow_channel(event, event.channel)
         elif isinstance(event, Partial | Commit | Segment | Done):
@@ -131,6 +163,8 @@ class Output:
             held = self._revisions.held_text if self._revisions else ""
             committed, partial = self._unfinished_line, printable(held + self._partial)
             rows.append(Text.assemble(committed, (partial if committed else partial.lstrip(), "dim")))
+        if self._shows_words and self._original and not self._open_channels:
+            rows.append(Text(printable(self._original).lstrip(), "dim"))
         if self._status:
             rows.append(self._status())
         return Group(*rows)

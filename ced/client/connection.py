@@ -54,7 +54,10 @@ class RemoteStream:
         self._input = Input(channels)
         self._downmix = mixer(self._rate, sent_channels if settings.get("multichannel") else None)
         self._outgoing = Outgoing(sent_channels)
-        self._splicers = [Splicer(bool(settings.get("revise"))) for _ in range(sent_channels)]
+        self._splicers = [
+            Splicer(bool(settings.get("revise")), bool(settings.get("translate")))
+            for _ in range(sent_channels)
+        ]
         self._events: asyncio.Queue[Event | Exception] = asyncio.Queue()
         self._changed = asyncio.Event()
         self._offset = self._decoded = 0  # samples: the connection's start, and what the server has done
@@ -252,7 +255,7 @@ async def connect(
         multichannel=settings.get("multichannel"), channels=settings.get("channels")
     )
     wire = {"sample_rate": sample_rate, "encoding": "s16le", "channels": shape.channels_apart or 1}
-    query = {**settings, **wire, "progress": True}
+    query = {**settings, **check_changes(language=settings.get("language")), **wire, "progress": True}
     stream = RemoteStream(open_connection, query, reconnect_seconds, on_notice, shape.channels)
     task = asyncio.create_task(stream._run(await stream._open()))
     try:

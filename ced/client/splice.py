@@ -8,6 +8,7 @@ import re
 from dataclasses import replace
 from itertools import accumulate
 
+from ced.client.translations import TranslationSplicer
 from ced.events import (
     MAX_DONE_CHARACTERS,
     Commit,
@@ -18,6 +19,7 @@ from ced.events import (
     Revision,
     Segment,
     SpeechStart,
+    Translation,
     TurnEnd,
     Word,
 )
@@ -34,7 +36,7 @@ _WIDE_PUNCTUATION = re.compile("[\u3000-\u303f\u30fb\uff00-\uffef]")  # it holds
 
 
 class Splicer:
-    def __init__(self, revised: bool = False) -> None:
+    def __init__(self, revised: bool = False, translated: bool = False) -> None:
         self.resume_seconds = 0.0  # audio before this is never needed again
         self._offset = 0.0  # where the current connection's audio starts
         self._spliced = False
@@ -50,13 +52,17 @@ class Splicer:
         self._revisions: RevisionApplier | None = RevisionApplier() if revised else None
         self._closed_seconds = 0.0  # the end of the last segment or revision
         self._revisable_from = 0.0
+        self._translations = TranslationSplicer() if translated else None
+        self._speakers_seen = self._first_speaker = 0  # a new connection knows none of the earlier voices
 
     def restart(self, offset_seconds: float) -> None:
         """A new connection begins, with the audio from `offset_seconds`."""
         self._offset = offset_seconds
         self._spliced = self._needs_space = True
         self._heard_again = [] if self._words else None
-        self._revisable_from = self._closed_seconds
+        self._revisable_from, self._first_speaker = self._closed_seconds, self._speakers_seen
+        if self._translations:
+            self._translations.restart()
 
     def decoded(self, seconds: float) -> None:
         """The server has dealt with this much of the stream, so silence before it can be forgotten."""
@@ -66,6 +72,11 @@ class Splicer:
     def take(self, event: Event) -> list[Event]:
         """An event of the current connection gives none or more of the whole stream."""
         event = _shifted(event, self._offset) if self._spliced else event
+        event = self._renumbered(event)
+        if self._translations and isinstance(event, Translation):
+            return self._translations.take(replace(event, audio_time=max(event.audio_time, self._audio_time)))
+        if self._translations and isinstance(event, Done):
+            event = replace(event, translated_text=self._translations.text)
         if isinstance(event, Revision):
             # One that reaches back over words sent again would double them, so their commits stand.
             events: list[Event] = [event] if event.start >= self._revisable_from else []
@@ -74,6 +85,18 @@ class Splicer:
             events = [self._record(each) for each in events if not self._is_second_start(each)]
             events = [each for each in events if not isinstance(each, TurnEnd) or each.text]
         return [self._follow_revisions(each) for each in events]
+
+    def _renumbered(self, event: Event) -> Event:
+        if not isinstance(event, Commit | Revision | Translation) or event.channel is not None:
+            return event
+        words = tuple(
+            word if word.speaker is None else replace(word, speaker=word.speaker + self._first_speaker)
+            for word in event.words
+        )
+        self._speakers_seen = max(
+            [self._speakers_seen, *(w.speaker + 1 for w in words if w.speaker is not None)]
+        )
+        return replace(event, words=words)
 
     def _follow_revisions(self, event: Event) -> Event:
         if (revisions := self._revisions) is None:
@@ -157,7 +180,9 @@ class Splicer:
     def _close_segment(self, segment: Segment) -> None:
         self._speech_start, self._segment_text = None, ""
         self._unbroken = segment.reason == "length"
-        self._words = self._words[-OVERLAP_WORDS:] if self._unbroken and segment.text else []
+        translated_until = self._translations.until if self._translations else segment.end
+        overlap = max(OVERLAP_WORDS, sum(word.end > translated_until for word in self._words))
+        self._words = self._words[-overlap:] if self._unbroken and segment.text else []
         if self._unbroken:
             self._resume_at(self._words[0].start if self._words else segment.end)
         else:  # the middle of a pause is far from the words on both sides
@@ -194,6 +219,6 @@ def _shifted(event: Event, seconds: float) -> Event:
         names = [name for name in ("start", "end", "audio_time") if hasattr(record, name)]
         return {name: round(getattr(record, name) + seconds, 3) for name in names}
 
-    if isinstance(event, Commit | Revision):
+    if isinstance(event, Commit | Revision | Translation):
         event = replace(event, words=tuple(replace(word, **later(word)) for word in event.words))
     return replace(event, **later(event))

@@ -1,21 +1,32 @@
 """Which language a stream is in."""
 
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ced.audio.mel import Mel
 from ced.audio.units import FRAMES_PER_SECOND
+from ced.decoding.records import AudioContext
 from ced.engine.batching import Passes
-from ced.engine.protocol import Cache, TokenRequest
+from ced.engine.protocol import Cache, ChunkRequest, Engine, TokenRequest
 from ced.text.tokenizer import Tokenizer
 
 _PATIENCE_SECONDS = 3.0  # of speech, after which the best guess stands
 _FIRST_EVIDENCE = ((0.95, 1.0), (0.97, 0.5))  # a share, and the seconds of speech from which it is enough
 _KEEPING_SHARE = 0.3
 _SWITCHING_SHARE = 0.95
-_SWITCHING_SECONDS = 1.2
+_SWITCHING_SECONDS, _LOSING_SECONDS = 1.2, 2.0
 _BINDING_SHARE = 0.7  # also enough to switch when there is no more time
+BINDING_FRAMES = 60  # of voice in all, since a word or two can pass for a neighbouring language
+_RIVAL_SHARE, _RIVAL_SHARE_IF_ENGLISH = 0.55, 0.85
+_LOST_SHARE = 0.05  # of a language that is no longer being spoken
+_LEAST_PHRASE_FRAMES = 25
+_GAP_FRAMES = 4  # what the voice detector leaves of a pause of 0.2 s
+_LEAD_IN_FRAMES = 8
+_CHECKED_FRAMES = 60
+_FEWEST_VOICED_FRAMES = 10  # less is in no language
 
 
 @dataclass(frozen=True)
@@ -36,6 +47,14 @@ class StartTokenProbs:
     def language(self) -> str:
         return max(self.languages, key=self.languages.__getitem__)
 
+    def among(self, codes: str | None) -> "StartTokenProbs":
+        """With the shares of these languages alone, which have commas between them."""
+        if not codes:
+            return self
+        shares = {code: self.languages[code] + 1e-30 for code in codes.split(",")}
+        total = sum(shares.values())
+        return replace(self, languages={code: share / total for code, share in shares.items()})
+
 
 def start_logits(
     tokenizer: Tokenizer, text: Cache, audio: Cache, frames: int, skipped: range = range(0)
@@ -45,20 +64,32 @@ def start_logits(
     return result.logits[0]
 
 
+def heard_alone(engine: Engine, tokenizer: Tokenizer, text: Cache, mel: Mel) -> Passes[StartTokenProbs]:
+    """Of this audio as a short segment of its own, which is then forgotten."""
+    frames = (mel.shape[1] - 1) // 2
+    [states] = engine.encode([ChunkRequest(engine.encoder_cache(frames), mel, 0, frames, frames)])
+    engine.commit(states, audio := engine.audio_cache(frames), 0)
+    return StartTokenProbs.from_logits((yield from start_logits(tokenizer, text, audio, frames)), tokenizer)
+
+
 def _softmax(logits: NDArray[np.float32]) -> NDArray[np.float64]:
     weights = np.exp(logits - logits.max(), dtype=np.float64)
     return weights / weights.sum()
 
 
 class LanguageTracker:
-    def __init__(self, fixed: str | None) -> None:
-        self._fixed = fixed
-        self._established: str | None = None
+    def __init__(self, allowed: str | None) -> None:
+        """`allowed` is one code, several with commas between them, or None for any."""
+        self._allowed = allowed
+        self.detects = not allowed or "," in allowed
+        self._established = None if self.detects else allowed
+        self._evidence_frames: Counter[str] = Counter()
 
     def judge(self, start: StartTokenProbs, voiced_frames: int, final: bool) -> tuple[str, bool]:
         """The best language for a segment so far, and whether it is sure enough to commit words in."""
-        if self._fixed:
-            return self._fixed, True
+        if self._established and not self.detects:
+            return self._established, True
+        start = start.among(self._allowed)
         seconds, share = voiced_frames / FRAMES_PER_SECOND, start.languages[start.language]
         out_of_time = final or seconds >= _PATIENCE_SECONDS
         if self._established is None:
@@ -66,14 +97,53 @@ class LanguageTracker:
             return start.language, out_of_time or is_clear
         if start.languages[self._established] >= _KEEPING_SHARE:
             return self._established, True
-        if share >= (_BINDING_SHARE if out_of_time else _SWITCHING_SHARE) and seconds >= _SWITCHING_SECONDS:
+        is_lost = (
+            out_of_time and seconds >= _LOSING_SECONDS and start.languages[self._established] < _LOST_SHARE
+        )
+        is_clear = share >= (_BINDING_SHARE if out_of_time else _SWITCHING_SHARE)
+        if (is_clear or is_lost) and seconds >= _SWITCHING_SECONDS:
             return start.language, True
         return self._established, out_of_time
 
-    def trusts(self, language: str | None) -> bool:
-        return language == (self._fixed or self._established)
+    def has_ended(self, language: str, start: StartTokenProbs, voiced_frames: int) -> bool:
+        """`start` is of a later phrase. A word or two of any language may pass for English."""
+        start = start.among(self._allowed)
+        rival, own = start.language, start.languages.get(language, 0.0)
+        needed = _RIVAL_SHARE_IF_ENGLISH if rival == "en" else _RIVAL_SHARE
+        has_rival = (
+            own < _KEEPING_SHARE
+            and start.languages[rival] >= needed
+            and voiced_frames >= _LEAST_PHRASE_FRAMES
+        )
+        return has_rival or (own < _LOST_SHARE and voiced_frames >= BINDING_FRAMES)
 
-    def confirm(self, language: str, start: StartTokenProbs) -> None:
-        """Words were committed in `language`. A weak first guess does not bind later segments."""
-        if start.languages.get(language, 0) >= _BINDING_SHARE:
-            self._established = language
+    def doubts(self, language: str, start: StartTokenProbs) -> bool:
+        return start.languages[language] < _KEEPING_SHARE and self._share(language, start) < _BINDING_SHARE
+
+    def _share(self, language: str, start: StartTokenProbs) -> float:
+        return start.among(self._allowed).languages.get(language, 0.0)
+
+    def trusts(self, language: str | None) -> bool:
+        return language == self._established
+
+    def confirm(self, language: str, start: StartTokenProbs, voiced_frames: int) -> None:
+        """Words were committed in `language`. A weak or a brief first guess does not bind later segments."""
+        if self.detects and self._share(language, start) >= _BINDING_SHARE:
+            self._evidence_frames[language] += voiced_frames
+            if self._evidence_frames[language] >= BINDING_FRAMES:
+                self._established = language
+
+
+def new_phrase(heard: AudioContext) -> int | None:
+    """The first frame of one that follows a pause, however short, until it has had a second of voice."""
+    voiced = np.flatnonzero(heard.voiced[: heard.frames])
+    for gap in np.flatnonzero(np.diff(voiced) > _GAP_FRAMES)[::-1]:
+        spare_frames = len(voiced) - gap - 1 - _FEWEST_VOICED_FRAMES
+        if 0 <= spare_frames < max(_CHECKED_FRAMES, heard.chunk) and voiced[gap + 1] >= heard.first_frame:
+            follows_segment = voiced[gap] < heard.first_frame
+            return (
+                heard.first_frame
+                if follows_segment
+                else int(max(voiced[gap] + 1, voiced[gap + 1] - _LEAD_IN_FRAMES))
+            )
+    return None

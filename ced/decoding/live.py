@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from ced.audio.mel import Mel
 from ced.decoding import cuts
 from ced.decoding.claims import OutOfVoice
 from ced.decoding.commit.candidates import Candidate, Proposal
@@ -23,23 +24,25 @@ from ced.decoding.filters import (
 from ced.decoding.greedy import Prefix, Rules
 from ced.decoding.keyterms.bias import FalseStarts, greedy_with_terms
 from ced.decoding.keyterms.trie import KeyTerms
-from ced.decoding.language import LanguageTracker, StartTokenProbs, start_logits
+from ced.decoding.language import BINDING_FRAMES, LanguageTracker, StartTokenProbs, heard_alone, start_logits
 from ced.decoding.recogniser import Recogniser
 from ced.decoding.records import AudioContext, CommittedPiece, tokens_and_frames
 from ced.decoding.speech import CERTAIN_VOICE, is_speech, is_vetoed
 from ced.decoding.stops import doubts_the_edge, most_tokens, ran_out_of_audio
-from ced.decoding.timing import SINK_FRAMES
+from ced.decoding.timing import frames_before
 from ced.decoding.turns.features import LastWord, last_word
 from ced.decoding.wording import Wording
 from ced.engine.batching import Passes
 from ced.engine.protocol import Cache
 from ced.settings import StreamSettings
 from ced.text.numerals import ends_in_open_number
+from ced.text.scripts import ends_sentence
 from ced.text.tokenizer import Tokenizer
 from ced.text.words import split_pieces
 
 _RECOMPUTED_TOKENS = 4  # their cache entries were made with less audio than there is now
-_LIKELY_LANGUAGE = 0.7
+_LIKELY_LANGUAGE, _PLAIN_LANGUAGE = 0.7, 0.9
+_SENTENCE_PAUSE_MS = 600
 _MUTE_FRAMES = 45  # of speech, which must give some text
 # Of voice past the last word, with no guess at it: in mid-segment, and at a segment's end.
 _STUCK_FRAMES, _STUCK_FRAMES_AT_END = 70, 25
@@ -85,6 +88,10 @@ class SegmentDecoder:
     _text_language: str | None = None
     _draft: list[int] = field(default_factory=list)
     _false_starts: FalseStarts = field(default_factory=dict)
+    _cleared_phrase: int = -1  # the first frame of one that was plainly in the text's language
+    _is_doubtful: bool = False  # of the language, for this step
+    _is_confirmed: bool = False  # the tracker has had enough of this segment to go by
+    _owes_capital: bool = False  # the last segment's text ended a sentence
     _is_prompted: bool = True
     _cached: tuple[str, bool] | None = None  # the language of the text's cache, and whether it has the prompt
     _read_frames: int = 0
@@ -125,16 +132,47 @@ class SegmentDecoder:
     def end_segment(self, frames: int) -> None:
         if not self.language:  # its sound has no text, and the decoder would look for some
             self._start_afresh(frames)
+        self._owes_capital = bool(self.committed) and ends_sentence(self.committed[-1].text)
+        if self.settings.endpoint_ms < _SENTENCE_PAUSE_MS and not self.settings.turns:
+            # So short a pause may lie within a sentence, and the decoder would trust its own full stop.
+            while (
+                self.committed and not self.committed[-1].is_word and ends_sentence(self.committed[-1].text)
+            ):
+                self.committed.pop()
         self.language, self._earlier_pieces, self._draft, self.pending = None, len(self.committed), [], []
+        self._is_confirmed = False
 
     def _start_afresh(self, frame: int) -> None:
         self.committed, self._earlier_pieces, self._draft, self.pending = [], 0, [], []
         self.read_from, self._cached, self._false_starts = frame, None, {}
 
+    def language_end(self, heard: AudioContext, phrase: int, mel: Mel) -> Passes[int | None]:
+        """The frame at which the text's language ends, if the phrase from that frame on is not in it.
+
+        States that have heard one language take others for it too, so a phrase in any doubt is heard alone.
+        """
+        if not (self.committed and (language := self._text_language)) or phrase <= self._cleared_phrase:
+            return None
+        start = yield from self._start_token(heard, phrase)
+        if start.languages[language] < _PLAIN_LANGUAGE:
+            engine, tokenizer = self.recogniser.engine, self.recogniser.tokenizer
+            start = yield from heard_alone(engine, tokenizer, self.start_text, mel[:, 2 * phrase :])
+        if start.languages[language] >= _PLAIN_LANGUAGE:
+            self._cleared_phrase = phrase
+        self._is_doubtful = self.tracker.doubts(language, start)
+        last = next((piece.last_frame for piece in reversed(self.committed) if piece.is_word), 0)
+        end = max(phrase, last + 1) if self.language else phrase
+        has_ended = self.tracker.has_ended(language, start, int(heard.voiced[phrase:].sum()))
+        return end if has_ended and end < heard.frames else None
+
     def step(
         self, heard: AudioContext, *, final: bool, cutting: bool = False
     ) -> Passes[list[CommittedPiece]]:
         """What this step commits. A `final` one ends the segment; after a `cutting` one speech goes on."""
+        is_due = not self._is_confirmed and heard.voiced_frames >= BINDING_FRAMES
+        if is_due and self.language and not self.tracker.trusts(self.language):
+            start, self._is_confirmed = (yield from self._start_token(heard, heard.first_frame)), True
+            self.tracker.confirm(self.language, start, heard.voiced_frames)
         fresh = yield from self._step(heard, final, cutting)
         if self.committed and not self.pending:
             # Text that has gone astray keeps the decoder from the speech that follows, so it is forgotten.
@@ -144,6 +182,12 @@ class SegmentDecoder:
                 self._start_afresh(read)
                 fresh += yield from self._step(heard, final, cutting)
         return fresh
+
+    def finish(self, heard: AudioContext) -> Passes[list[CommittedPiece]]:
+        """The rest of the text, for less audio than earlier steps had."""
+        if self.read_from >= heard.frames:
+            return []
+        return (yield from self._step(heard, final=True, cutting=False))
 
     def guess(self, heard: AudioContext) -> Passes[str]:
         """A partial, with nothing committed. It is empty while the language is anyone's guess."""
@@ -181,8 +225,9 @@ class SegmentDecoder:
         fresh = proposal.take(tokens, confidences)
         if fresh and start:
             self.language = self._text_language = language
-            self.tracker.confirm(language, start)
+            self.tracker.confirm(language, start, heard.voiced_frames)
         self.committed += fresh
+        self._owes_capital &= not confidences
         self.partial = "".join(piece.text for piece in proposal.pieces if piece.stop > tokens)
         self._draft, self.pending = proposal.hypothesis.draft(tokens), proposal.candidates[len(confidences) :]
         return fresh
@@ -190,12 +235,16 @@ class SegmentDecoder:
     def _judge_language(
         self, heard: AudioContext, final: bool
     ) -> Passes[tuple[StartTokenProbs | None, str, bool]]:
+        is_doubtful, self._is_doubtful = self._is_doubtful, False
         if self.language:
-            return None, self.language, True
-        tokenizer, skipped = self.recogniser.tokenizer, _before(heard.first_frame)
-        logits = yield from start_logits(tokenizer, self.start_text, self.audio, heard.frames, skipped)
-        start = StartTokenProbs.from_logits(logits, tokenizer)
+            return None, self.language, final or not is_doubtful
+        start = yield from self._start_token(heard, heard.first_frame)
         return start, *self.tracker.judge(start, heard.voiced_frames, final)
+
+    def _start_token(self, heard: AudioContext, first_frame: int) -> Passes[StartTokenProbs]:
+        tokenizer, skipped = self.recogniser.tokenizer, frames_before(first_frame)
+        logits = yield from start_logits(tokenizer, self.start_text, self.audio, heard.frames, skipped)
+        return StartTokenProbs.from_logits(logits, tokenizer)
 
     def _propose(
         self, language: str, start: StartTokenProbs | None, heard: AudioContext, final: bool
@@ -219,7 +268,9 @@ class SegmentDecoder:
         cached = max(length - _RECOMPUTED_TOKENS, 0) if self._cached == (language, prompted) and tokens else 0
         room = self.recogniser.engine.dimensions.decoder.positions - length
         limit = min(room, most_tokens(heard.frames - max([heard.first_frame, *frames[-1:]])))
-        prefix = Prefix(self.text, self.audio, start_tokens, tokens, frames, cached, _before(self.read_from))
+        prefix = Prefix(
+            self.text, self.audio, start_tokens, tokens, frames, cached, frames_before(self.read_from)
+        )
         rules = live_rules(tokenizer, final)
         claimable = heard if self.settings.vad else replace(heard, voiced=np.ones_like(heard.voiced))
         rules = replace(rules, stops=[OutOfVoice(tokenizer, tokens, frames, claimable), *rules.stops])
@@ -229,14 +280,11 @@ class SegmentDecoder:
         self._is_prompted, self._cached, self._read_frames = prompted, (language, prompted), heard.frames
         self._read_language = language
         own = self.committed[self._earlier_pieces :]
-        wording = Wording.of(self.terms, self.settings.numerals, language)
+        wording = Wording.of(self.terms, self.settings.numerals, language, self.settings.script)
+        wording = replace(wording, capital=self._owes_capital)
         proposal = Proposal(tokenizer, hypothesis, own, self.pending, heard.earliest_word_frame, wording)
         self._last_word = last_word(prefix, proposal) if heard.is_at_pause and self.settings.turns else None
         return proposal
-
-
-def _before(frame: int) -> range:
-    return range(SINK_FRAMES, max(frame, SINK_FRAMES))
 
 
 def _is_speech(proposal: Proposal, start: StartTokenProbs | None, heard: AudioContext) -> bool:

@@ -1,7 +1,7 @@
 """What decoding is told, and what it finds."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,6 +38,10 @@ class AudioContext:
         voiced = np.flatnonzero(self.voiced[self.first_frame :])
         silent = int(voiced[0]) - _DETECTOR_LAG_FRAMES if self.first_frame and len(voiced) else 0
         return self.first_frame + max(silent, 0)
+
+    def until(self, frame: int) -> "AudioContext":
+        """As if the audio ended there."""
+        return replace(self, frames=frame, voiced=self.voiced[:frame], is_at_pause=False)
 
     def voiced_between(self, start: int, stop: int | None = None) -> int:
         return int(self.voiced[max(start, 0) : self.frames if stop is None else stop].sum())

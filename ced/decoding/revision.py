@@ -86,7 +86,7 @@ class SecondPass:
         [found] = run_all(engine.decode, [job])
         if len(found.steps) == room:
             return None
-        wording = Wording.of(terms, settings.numerals, language)
+        wording = Wording.of(terms, settings.numerals, language, settings.script)
         proposal = Proposal(tokenizer, found, [], [], first_frame, wording)
         return proposal.take(len(found.steps), [word.probability for word in proposal.candidates])
 

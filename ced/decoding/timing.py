@@ -7,6 +7,11 @@ SINK_FRAMES = 3  # the alignment heads rest on a window's first frames, whatever
 _BULK = np.array([0.1, 0.9])
 
 
+def frames_before(frame: int) -> range:
+    """What a decoder skips to read from `frame` on. It cannot do without the sinks."""
+    return range(SINK_FRAMES, max(frame, SINK_FRAMES))
+
+
 def monotonic_starts(scores: NDArray[np.floating]) -> NDArray[np.int64]:
     """Give each row of `scores` [rows, frames] a run of frames, in order, for the highest total.
 

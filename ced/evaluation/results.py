@@ -11,6 +11,7 @@ from ced.data.clips import Clip, Corpus
 from ced.evaluation.metrics import figures
 from ced.evaluation.metrics.figures import Figures
 from ced.evaluation.metrics.scoring import ClipScore, score_clip
+from ced.evaluation.metrics.translation import translated_text
 from ced.evaluation.run.runner import Run
 from ced.evaluation.run.systems import System
 from ced.evaluation.run.traces import Failure, Trace
@@ -55,7 +56,8 @@ def list_entries(
     for name, corpus in zip(distinct([corpus.name for corpus in corpora]), corpora, strict=True):
         transcribed = corpus.has_text
         for clip in corpus.sample(limit).clips:
-            spoken, terms = clip.language or language_code(language), (*keyterms, *clip.keyterms)
+            named = None if "," in (language or "") else language_code(language)
+            spoken, terms = clip.language or named, (*keyterms, *clip.keyterms)
             entries.append(Entry(name, replace(clip, language=spoken, keyterms=terms), transcribed))
     return entries
 
@@ -144,7 +146,7 @@ def _pool(
         accuracy |= _compare(run, baseline, speech)
     rest = {} if run.system.offline else figures.latency(list(speech.values()))
     rest |= figures.non_speech(everything) | figures.language_detection(everything) | figures.cost(everything)
-    rest |= figures.key_terms(everything)
+    rest |= figures.key_terms(everything) | figures.speakers(everything)
     return pooled | {"wer": None} | _applicable((accuracy if speech else {}) | rest)
 
 
@@ -190,6 +192,7 @@ def clip_records(run: ScoredRun, entries: Sequence[Entry]) -> list[dict[str, Any
             "text": score.emission.text,
             "language": score.spoken_language,
         }
+        record |= _applicable({"translation": translated_text(score)})
         record |= {"reference_length": len(score.reference), "substitutions": score.count("substitute")}
         record |= {"deletions": score.count("delete"), "insertions": score.count("insert")}
         records.append(record | {"latencies_ms": [round(1000 * delay) for delay in delays]})

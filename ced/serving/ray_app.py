@@ -11,7 +11,7 @@ from ced.serving.config import ServerConfig, split_list
 from ced.serving.limits import Limits
 from ced.settings import SETTINGS
 
-_MODEL_ARGS = ("adapter", "reviser", "device", "precision", "threads")
+_MODEL_ARGS = ("adapter", "reviser", "speaker_model", "device", "precision", "threads")
 _STREAM_ARGS = tuple(
     name for name, setting in SETTINGS.items() if setting.has_flag and name != "multichannel"
 )

@@ -12,7 +12,7 @@ from ced.audio.io.containers import CONTAINER_ENCODINGS
 from ced.audio.io.wire import open_decoder
 from ced.audio.units import SAMPLE_RATE
 from ced.client.faults import ServingError
-from ced.errors import SettingsError
+from ced.errors import ModelError, SettingsError
 from ced.model import Model
 from ced.serving.access import auth, refusals
 from ced.serving.access.admission import Admission
@@ -21,6 +21,7 @@ from ced.serving.metrics import Metrics
 from ced.serving.sessions.session import Session
 from ced.settings import StreamSettings
 from ced.streaming.scheduler import Scheduler
+from ced.text.languages import language_code
 
 OBSERVE_SECONDS = 0.1
 
@@ -85,6 +86,17 @@ class Service:
             auth.check_origin(connection, self.config.allowed_origins, bool(self.config.api_keys))
             auth.check_key(connection, self.config.api_keys)
 
+    async def prepare(self, settings: dict[str, Any]) -> None:
+        """Fetch the speaker model if these settings need it, which `open` would do on the event loop."""
+        wanted = self._with_defaults(settings)
+        if wanted.get("speakers", "max_speakers" in wanted) and not wanted.get("multichannel"):
+            try:
+                await asyncio.to_thread(self.model.recogniser.speaker_model.open)
+            except ModelError as error:
+                raise ServingError(
+                    "bad_settings", f"this server cannot tell speakers apart: {error}"
+                ) from None
+
     def open(
         self,
         protocol: str,
@@ -102,6 +114,8 @@ class Service:
             settings["revise"] = bool(settings.get("revise"))
         if background or protocol != "deepgram":  # the others have a way to ask for turns
             settings["turns"] = bool(settings.get("turns"))
+        if protocol != "ced":  # nor would the others have a place for speakers that were not asked for
+            settings["speakers"] = bool(settings.get("speakers"))
         if encoding in CONTAINER_ENCODINGS:
             settings["sample_rate"] = SAMPLE_RATE
         uploads = sum(session.background for session in self.sessions)
@@ -197,5 +211,8 @@ class Service:
         defaults = dict(self.config.stream_defaults)
         if settings.get("latency") is not None:  # a client's preset outranks the server's explicit sizes
             defaults.update(chunk_ms=None, look_ahead_ms=None)
+        if isinstance(hints := settings.get("language"), list):  # another service's, which may know more
+            known = [hint for hint in hints if language_code(hint) in self.model.languages]
+            settings = settings | {"language": known or "auto"}
         layers = (*defaults.items(), *settings.items())
         return {name: value for name, value in layers if value is not None}

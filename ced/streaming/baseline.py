@@ -1,36 +1,50 @@
 """The offline baseline's transcript, told in the same events as a stream's."""
 
+import math
+from collections import deque
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 import soxr
 
-from ced.audio.units import FRAMES_PER_SECOND, SAMPLE_RATE, Samples
-from ced.decoding.keyterms.trie import key_terms
+from ced.audio.units import FRAME_SAMPLES, FRAMES_PER_SECOND, SAMPLE_RATE, WINDOW_SAMPLES, Samples
 from ced.decoding.offline.longform import LongForm
 from ced.decoding.offline.phrases import Phrase
+from ced.decoding.offline.window import Windows
+from ced.decoding.speakers.labeller import Sound, SpeakerLabeller, with_speakers
 from ced.engine.protocol import Engine
-from ced.events import MAX_DONE_CHARACTERS, Commit, Done, Event, Segment, SegmentReason
+from ced.engine.speaker_model import SpeakerModel
+from ced.events import MAX_DONE_CHARACTERS, Commit, Done, Event, Segment, SegmentReason, Translation
 from ced.settings import BEAM_SIZE, StreamSettings
 from ced.support.faults import UntilFault
 from ced.text.scripts import spaced_after
 from ced.text.tokenizer import Tokenizer
 
 _PAUSE_SECONDS = 1.0  # room enough for a subtitle to linger
+_KEPT_SAMPLES = WINDOW_SAMPLES + SAMPLE_RATE
 
 
 def baseline_events(
-    engine: Engine, tokenizer: Tokenizer, blocks: Iterable[Samples], settings: StreamSettings, beam_size: int
+    engine: Engine,
+    tokenizer: Tokenizer,
+    blocks: Iterable[Samples],
+    settings: StreamSettings,
+    beam_size: int,
+    speaker_model: SpeakerModel | None = None,
 ) -> Iterator[Event]:
-    """A `Commit` and a `Segment` for each phrase, then `Done`.
+    """A `Commit` and a `Segment` for each phrase, a `Translation` for each English one, then `Done`.
 
     If `blocks` raises, the audio so far is transcribed, and that error takes the place of `Done`.
     """
-    beam_size, terms = BEAM_SIZE.check(beam_size), key_terms(tokenizer, settings.keyterms)
-    reader = LongForm(
-        engine, tokenizer, settings.language, settings.prompt, beam_size, terms, settings.numerals
-    )
-    return _events(reader, _Input(blocks, settings.sample_rate))
+    windows, beam_size = Windows(engine, tokenizer), BEAM_SIZE.check(beam_size)
+    reader = LongForm(windows, settings, beam_size)
+    plain = replace(settings, prompt="", keyterms=(), numerals=False, script=None)
+    translator = LongForm(windows, plain, beam_size, translate=True) if settings.translate else None
+    speakers = None
+    if settings.speakers and speaker_model:
+        speakers = SpeakerLabeller(speaker_model.embed, settings.max_speakers)
+    return _Telling(_Input(blocks, settings.sample_rate), speakers).events(reader, translator)
 
 
 class _Input:
@@ -60,28 +74,62 @@ class _Input:
                 yield piece
 
 
-def _events(reader: LongForm, audio: _Input) -> Iterator[Event]:
-    transcript = ""
-    last: Phrase | None = None  # its segment waits for the next phrase, which tells why it closed
-    for phrase in _phrases(reader, audio):
-        audio_time = min(phrase.heard_frames / FRAMES_PER_SECOND, audio.seconds)
-        if last:
-            paused = round(phrase.words[0].start - last.words[-1].end, 3) >= _PAUSE_SECONDS
-            yield _segment(last, "pause" if paused else "length", audio_time)
-        commit = Commit(spaced_after(transcript, phrase.text), phrase.words, audio_time, phrase.language)
-        transcript = (transcript + commit.text)[-MAX_DONE_CHARACTERS:]
-        last = phrase
-        yield commit
-    if last:
-        yield _segment(last, "end", audio.seconds)
-    audio.pieces.raise_fault()
-    yield Done(transcript, audio.seconds)
+class _Telling:
+    def __init__(self, audio: _Input, speakers: SpeakerLabeller | None) -> None:
+        self._audio, self._speakers = audio, speakers
+        self._recent, self._heard_samples = np.zeros(0, np.float32), 0
+        self._transcript = self._translation = ""
+        self._last: Phrase | None = None  # its segment waits for the next phrase, which tells why it closed
+        self._english: deque[Phrase] = deque()  # they wait for the transcript, which has their speakers
+        self._audio_time = 0.0
 
+    def events(self, reader: LongForm, translator: LongForm | None) -> Iterator[Event]:
+        for samples in self._audio:
+            if self._speakers:
+                self._recent = np.append(self._recent[-_KEPT_SAMPLES:], samples)
+                self._heard_samples += len(samples)
+            yield from self._tell(reader.feed(samples))
+            self._english += translator.feed(samples) if translator else ()
+            yield from self._translate(self._last.words[-1].end if self._last else 0.0)
+        yield from self._tell(reader.finish())
+        self._english += translator.finish() if translator else ()
+        self._audio_time = self._audio.seconds
+        yield from self._translate(math.inf)
+        if self._last:
+            yield _segment(self._last, "end", self._audio_time)
+        self._audio.pieces.raise_fault()
+        yield Done(
+            self._transcript, self._audio_time, translated_text=self._translation if translator else None
+        )
 
-def _phrases(reader: LongForm, audio: _Input) -> Iterator[Phrase]:
-    for samples in audio:
-        yield from reader.feed(samples)
-    yield from reader.finish()
+    def _tell(self, phrases: Iterable[Phrase]) -> Iterator[Event]:
+        for phrase in phrases:
+            time = self._time_of(phrase)
+            if last := self._last:
+                paused = round(phrase.words[0].start - last.words[-1].end, 3) >= _PAUSE_SECONDS
+                yield _segment(last, "pause" if paused else "length", time)
+            commit = Commit(spaced_after(self._transcript, phrase.text), phrase.words, time, phrase.language)
+            self._transcript, self._last = (self._transcript + commit.text)[-MAX_DONE_CHARACTERS:], phrase
+            yield self._speakers.label(commit, self._sound()) if self._speakers else commit
+
+    def _translate(self, until: float) -> Iterator[Event]:
+        while self._english and self._english[0].words[-1].start <= until:
+            phrase = self._english.popleft()
+            text = spaced_after(self._translation, phrase.text)
+            self._translation = (self._translation + text)[-MAX_DONE_CHARACTERS:]
+            words = (
+                with_speakers(phrase.words, list(self._speakers.changes)) if self._speakers else phrase.words
+            )
+            yield Translation(text, self._time_of(phrase), words)
+
+    def _time_of(self, phrase: Phrase) -> float:
+        heard = min(phrase.heard_frames / FRAMES_PER_SECOND, self._audio.seconds)
+        self._audio_time = max(self._audio_time, heard)
+        return self._audio_time
+
+    def _sound(self) -> Sound:
+        start = (self._heard_samples - len(self._recent)) / SAMPLE_RATE
+        return Sound(start, self._recent, np.ones(len(self._recent) // FRAME_SAMPLES, bool))
 
 
 def _segment(phrase: Phrase, reason: SegmentReason, audio_time: float) -> Segment:

@@ -11,7 +11,7 @@ from ced.audio.downmix import KeptApart
 from ced.engine.batching import Job, Passes, together
 from ced.engine.protocol import ChunkRequest, States
 from ced.errors import StreamClosedError
-from ced.events import Configured, Done, Event, Flushed
+from ced.events import Commit, Configured, Done, Event, Flushed, Revision, Translation
 from ced.settings import StreamSettings
 from ced.streaming.state import StreamState
 
@@ -23,7 +23,9 @@ _AT_ONCE: _Place = (-math.inf, 0, False, 0)
 class ChannelStates:
     """Stands in for a `StreamState`. An event waits until no channel can still give an earlier one."""
 
-    def __init__(self, states: list[StreamState]) -> None:
+    def __init__(self, states: list[StreamState], are_speakers: bool = False) -> None:
+        """If channels `are_speakers`, each word gets the number of its own."""
+        self._are_speakers = are_speakers
         self._states, self.engine = states, states[0].engine
         self._input, self._apart = Input(len(states)), KeptApart(len(states))
         self._held: list[deque[tuple[_Place, Event]]] = [deque() for _ in states]
@@ -35,7 +37,8 @@ class ChannelStates:
 
     @property
     def settings(self) -> StreamSettings:
-        return replace(self._states[0].settings, multichannel=True, channels=len(self._states))
+        own = self._states[0].settings
+        return replace(own, multichannel=True, channels=len(self._states), speakers=self._are_speakers)
 
     def put_audio(self, samples: Any) -> None:
         with self._lock:
@@ -144,6 +147,8 @@ class ChannelStates:
         events: list[Event] = []
         while (channel := self._next_channel()) is not None:
             event = replace(self._held[channel].popleft()[1], channel=channel)
+            if self._are_speakers and isinstance(event, Commit | Revision | Translation):
+                event = replace(event, words=tuple(replace(word, speaker=channel) for word in event.words))
             (self._dones if isinstance(event, Done) else events).append(event)
         if len(self._dones) == len(self._states):
             events += sorted(self._dones, key=lambda done: -(done.channel or 0))

@@ -8,6 +8,7 @@ from itertools import groupby, pairwise
 from ced.audio.units import FRAMES_PER_SECOND
 from ced.decoding import cuts
 from ced.decoding.revision import Passage, SecondPass
+from ced.decoding.speakers.labeller import SpeakerChange, with_speakers
 from ced.events import MAX_DONE_CHARACTERS, Commit, Done, Event, Revision, Word
 from ced.settings import StreamSettings
 from ced.streaming.segmenter import KEPT_PAUSE_SECONDS
@@ -28,6 +29,7 @@ class _Stretch:
     commits: list[Commit]
     audio_time: float
     settings: StreamSettings  # at its end
+    speakers: Sequence[SpeakerChange] | None = None
 
     @property
     def end(self) -> float:
@@ -52,7 +54,9 @@ class Reviser:
         frames = sum(each.audio.frames for each in list(self.waiting) if isinstance(each, _Stretch))
         return frames > MAX_WAITING_SECONDS * FRAMES_PER_SECOND
 
-    def observe(self, step: Step, events: list[Event]) -> list[Event]:
+    def observe(
+        self, step: Step, events: list[Event], speakers: Sequence[SpeakerChange] | None = None
+    ) -> list[Event]:
         """The events that need not wait for a revision: all but `Done`."""
         if events and isinstance(events[-1], Done):
             self.waiting.append(events[-1])
@@ -69,6 +73,7 @@ class Reviser:
             stretch.commits + [event for event in events if isinstance(event, Commit)],
             step.audio_time,
             stretch.settings,
+            speakers,
         )
         if change := _language_change(self._open):  # read in one language, the other would be translated
             self._close(*change)
@@ -120,6 +125,7 @@ class Reviser:
             words = spelled_words([Commit(text, revised, 0.0)])
             self._context = _ending(replace(passage, pieces=[*context.pieces, *pieces]))
         self._context_language, self._revised_until = language, stretch.end
+        words = words if stretch.speakers is None else with_speakers(words, stretch.speakers)
         text = spaced_after(self._text, text)
         self._text = (self._text + text)[-MAX_DONE_CHARACTERS:]
         start = max(min(live_words[0].start, words[0].start), self._last_end)

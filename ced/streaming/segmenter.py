@@ -10,8 +10,10 @@ from ced.audio.mel import CONTEXT_SAMPLES, Mel, StreamingMel, samples_needed
 from ced.audio.resample import Resampler
 from ced.audio.units import FRAME_MS, FRAME_SAMPLES, FRAMES_PER_SECOND, SAMPLE_RATE, Samples
 from ced.audio.vad import VAD_SAMPLES
+from ced.decoding.language import new_phrase
 from ced.decoding.records import AudioContext
 from ced.decoding.revision import Passage
+from ced.decoding.speakers.labeller import Sound
 from ced.events import Flushed, SegmentReason, SpeechStart
 from ced.settings import SETTINGS, StreamSettings
 from ced.streaming.audio_buffer import AudioBuffer
@@ -37,6 +39,11 @@ MAX_SEGMENT_FRAMES = _CUT_FRAMES + _LONGEST_STEP_MS // FRAME_MS + 2 * _LEAD_OUT_
 def opening_frames(lead_in: int, chunk: int) -> int:
     """What a segment's first chunk takes in beyond its size. First words need more of their future."""
     return lead_in + chunk // 2
+
+
+def _surely_silent(samples: Samples) -> int:
+    """Of a segment that is in a pause, the frame up to which the next word has not begun."""
+    return (len(samples) - CONTEXT_SAMPLES) // FRAME_SAMPLES - _ONSET_FRAMES
 
 
 @dataclass(frozen=True)
@@ -200,8 +207,7 @@ class Segmenter:
         while (segment := self._segment) and not self.awaits_verdict:
             buffer = self._buffer
             samples = buffer.since(segment.origin)
-            arrived = segment.past.frames + (len(samples) - CONTEXT_SAMPLES) // FRAME_SAMPLES
-            arrived -= _ONSET_FRAMES
+            arrived = segment.past.frames + _surely_silent(samples)
             is_paused = self._settings.vad and buffer.judged - buffer.speech_end >= self._pause_due(segment)
             if is_paused and not self._has_early_step(segment):
                 self._close("pause")
@@ -259,7 +265,8 @@ class Segmenter:
         if reason == "pause":
             # The end of the pause is left to the next segment, whose first word may have begun in it.
             speech = (self._buffer.speech_end - segment.origin) // FRAME_SAMPLES
-            frames = max(speech + _LEAD_OUT_FRAMES, segment.committed + segment.carried + 1 - first)
+            lead_out = min(_LEAD_OUT_FRAMES, _surely_silent(samples) - speech)
+            frames = max(speech + lead_out, segment.committed + segment.carried + 1 - first)
         else:
             frames = len(samples) // FRAME_SAMPLES + _LEAD_OUT_FRAMES
         padded = np.pad(samples, (0, max(frames * FRAME_SAMPLES + CONTEXT_SAMPLES - len(samples), 0)))
@@ -288,18 +295,27 @@ class Segmenter:
             known = 0 if segment.opens else (self._committed_until - segment.origin) // FRAME_SAMPLES
             view = Passage(samples, voiced[past.frames :]).audio(known, commit - past.frames)
             fresh = Passage(view.samples.copy(), view.voiced)
+        sound = None
+        if self._settings.speakers:
+            is_voiced = voiced[past.frames :] | (not self._settings.vad)
+            sound = Sound(segment.origin / SAMPLE_RATE, samples[: own * FRAME_SAMPLES].copy(), is_voiced)
         self._committed_until = segment.origin + (commit - past.frames) * FRAME_SAMPLES
+        heard = AudioContext(
+            commit, self._chunk, look_ahead, voiced, certainty, past.frames, is_at_pause, steadiness
+        )
+        phrase = None if closes or self._settings.fixed_language else new_phrase(heard)
+        self.awaits_verdict |= phrase is not None
         chunk = Chunk(
             origin_seconds=segment.origin / SAMPLE_RATE,
             onset_seconds=segment.onset / SAMPLE_RATE,
             mel=np.hstack([past.mel, segment.mel.extend(samples[: samples_needed(own)])]),
             start=segment.committed,
             stop=commit + look_ahead,
-            heard=AudioContext(
-                commit, self._chunk, look_ahead, voiced, certainty, past.frames, is_at_pause, steadiness
-            ),
+            heard=heard,
             audio_time=self.audio_time,
             fresh=fresh,
+            sound=sound,
+            phrase=phrase,
             opens=segment.opens,
             closes=closes or ("length" if commit >= segment.limit else None),
             is_full=commit >= _CUT_FRAMES,

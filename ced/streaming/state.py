@@ -19,6 +19,7 @@ from ced.streaming.reviser import Reviser
 from ced.streaming.segmenter import MAX_SEGMENT_FRAMES, Segmenter
 from ced.streaming.steps import Chunk, Preview, Step, Verdict
 from ced.streaming.transcriber import Transcriber, first_safe_frames
+from ced.text.languages import chinese_script
 
 MAX_STEPS_AHEAD = 4  # of the encoder stage
 _MAX_TAKES_PER_STEP = 60  # bounds one step's work in a long silence
@@ -60,6 +61,7 @@ class StreamState:
         """What a `configure` would give. Raises if it would fail."""
         checked = check_changes(**changes)
         if "language" in checked:
+            checked["script"] = chinese_script(checked["language"])
             checked["language"] = self._recogniser.tokenizer.choose_language(checked["language"])
         return replace(self.settings, **checked)
 
@@ -171,7 +173,10 @@ class StreamState:
         if isinstance(encoded.step, Chunk) and encoded.step.awaits_verdict:
             self._verdicts.append(self._transcriber.verdict)
         self._encoded.popleft()
-        return self._reviser.observe(encoded.step, events) if self._reviser else events
+        if not self._reviser:
+            return events
+        speakers = self._transcriber.speakers
+        return self._reviser.observe(encoded.step, events, tuple(speakers.changes) if speakers else None)
 
     @property
     def can_revise(self) -> bool:

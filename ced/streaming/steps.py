@@ -6,6 +6,7 @@ from ced.audio.mel import Mel
 from ced.audio.units import FRAMES_PER_SECOND
 from ced.decoding.records import AudioContext
 from ced.decoding.revision import Passage
+from ced.decoding.speakers.labeller import Sound
 from ced.events import Flushed, SegmentReason, SpeechStart
 from ced.settings import StreamSettings
 
@@ -22,6 +23,8 @@ class Chunk:
     heard: AudioContext
     audio_time: float
     fresh: Passage | None = None  # for a second pass: the audio that no earlier chunk committed
+    sound: Sound | None = None  # for speakers: the segment's audio, up to `stop`
+    phrase: int | None = None  # the first frame of one whose language is to be checked
     opens: bool = False
     is_full: bool = False  # the caches have no room for another chunk
     closes: SegmentReason | None = None

@@ -8,12 +8,15 @@ from ced.decoding.keyterms.trie import KeyTerms, key_terms
 from ced.decoding.language import LanguageTracker
 from ced.decoding.live import SegmentDecoder, free_positions
 from ced.decoding.recogniser import Recogniser
+from ced.decoding.speakers.labeller import SpeakerLabeller
+from ced.decoding.translation import Translator
 from ced.engine.batching import Passes
 from ced.engine.protocol import Cache, States
-from ced.events import Configured, Event, SpeechStart
+from ced.events import Commit, Configured, Event, SpeechStart
 from ced.settings import StreamSettings
 from ced.streaming.segmenter import MAX_SEGMENT_FRAMES
 from ced.streaming.steps import Change, Chunk, End, Preview, Step, Verdict
+from ced.streaming.translating import Translating
 from ced.streaming.turns import Turns
 from ced.streaming.writer import EventWriter
 from ced.text.prompts import prompt_tokens
@@ -37,9 +40,10 @@ class Transcriber:
         self._recogniser, self._settings = recogniser, settings
         self._tracker = LanguageTracker(settings.language)
         self._prompt = _prompt(recogniser, settings)
-        self._caches: tuple[Cache, Cache, Cache] | None = None
         self._decoder: SegmentDecoder | None = None
         self._writer, self._turns = EventWriter(), Turns(recogniser)
+        embed = recogniser.speaker_model.embed
+        self.speakers = SpeakerLabeller(embed, settings.max_speakers) if settings.speakers else None
         self.committed_seconds = 0.0
         self.verdict = Verdict(None, cuts.safe_frames(free_positions(recogniser, self._prompt)))  # the latest
 
@@ -62,7 +66,8 @@ class Transcriber:
                 self._adopt(step.settings)
                 return [Configured(step.settings.chunk_ms, step.settings.look_ahead_ms, step.audio_time)]
             case End():
-                return [self._writer.done(step.audio_time)]
+                translated = self._translating.text if self._translating else None
+                return [replace(self._writer.done(step.audio_time), translated_text=translated)]
         return [step]
 
     def _adopt(self, settings: StreamSettings) -> None:
@@ -84,10 +89,16 @@ class Transcriber:
     def _read(self, chunk: Chunk, states: States) -> Passes[list[Event]]:
         if chunk.opens and not chunk.heard.first_frame:
             self._decoder = None
+            if self._translating:
+                self._translating.translator.start_afresh(0)
         decoder = self._decoder = self._decoder or self._new_decoder()
         # Only this stage writes the cache that it attends to, so an encoder that runs ahead changes nothing.
         self._recogniser.engine.commit(states, decoder.audio, chunk.start)
         self.committed_seconds = max(self.committed_seconds, chunk.seconds(chunk.heard.frames))
+        if chunk.phrase and (
+            frame := (yield from decoder.language_end(chunk.heard, chunk.phrase, chunk.mel))
+        ):
+            return (yield from self._end_language(chunk, decoder, frame))
         final = chunk.closes not in (None, "length")
         cutting = chunk.awaits_verdict and (
             chunk.is_full or bool(chunk.closes) or decoder.safe_frames <= chunk.heard.frames
@@ -96,37 +107,76 @@ class Transcriber:
             chunk = replace(chunk, closes="length")
         pieces = yield from decoder.step(chunk.heard, final=final, cutting=cutting)
 
-        events = self._writer.commit(chunk, pieces, decoder.language, has_partial=bool(decoder.partial))
+        restart = self._cut(chunk, decoder) if cutting and not final else None
+        said = self._writer.commit(chunk, pieces, decoder.language, has_partial=bool(decoder.partial))
+        events = yield from self._enriched(chunk, said, decoder.language, final, restart)
         if final:
             decoder.end_segment(chunk.heard.frames)
             return events + self._writer.close(chunk, chunk.heard.frames)
-        if cutting:
-            events += self._cut(chunk, decoder)
-        else:
+        if restart is None:
             self.verdict = Verdict(None, decoder.safe_frames)
+        elif chunk.closes:
+            is_carried = self._decoder.committed
+            events += (
+                self._writer.close_with_next_word() if is_carried else self._writer.close(chunk, restart)
+            )
         if chunk.heard.is_at_pause:
             pause_ms = yield from self._turns.closing_pause_ms(decoder, chunk.heard, self._settings)
             self.verdict = replace(self.verdict, pause_ms=pause_ms)
         return events + self._writer.partial(chunk, decoder.partial)
 
-    def _cut(self, chunk: Chunk, cut: SegmentDecoder) -> list[Event]:
+    def _end_language(self, chunk: Chunk, decoder: SegmentDecoder, frame: int) -> Passes[list[Event]]:
+        """Commit the text before that frame, and have the rest encoded again with no past."""
+        before, events = replace(chunk, heard=chunk.heard.until(frame)), []
+        if frame > chunk.heard.first_frame:
+            pieces = yield from decoder.finish(before.heard)
+            said = self._writer.commit(before, pieces, decoder.language, has_partial=False)
+            events = yield from self._enriched(before, said, decoder.language, final=True)
+        if self._translating:
+            self._translating.translator.start_afresh(0)
+        self._decoder = self._new_decoder()
+        self.verdict = Verdict(frame, self._decoder.safe_frames, closed=True)
+        return events + self._writer.partial(chunk, "")
+
+    def _enriched(
+        self, chunk: Chunk, events: list[Event], language: str | None, final: bool, restart: int | None = None
+    ) -> Passes[list[Event]]:
+        """With their speakers, and followed by their translation."""
+        speakers = self.speakers
+        if speakers and (sound := chunk.sound):
+            events = [speakers.label(each, sound) if isinstance(each, Commit) else each for each in events]
+        if not self._translating:
+            return events
+        changes = list(speakers.changes) if speakers else None
+        return events + (
+            yield from self._translating.follow(chunk, events, language, final, restart, changes)
+        )
+
+    def _cut(self, chunk: Chunk, cut: SegmentDecoder) -> int:
+        """Gives the frame at which the next decoder starts."""
         frame, carried = cuts.carry_over(cut.committed, cut.pending, chunk.heard.frames)
         frame = frame if carried else max(frame, cut.read_from)
         self._decoder = self._new_decoder()
         if carried:
             self._decoder.carry_on(cut, carried)
         self.verdict = Verdict(frame, self._decoder.safe_frames, bool(chunk.closes))
-        if not chunk.closes:
-            return []
-        return self._writer.close_with_next_word() if carried else self._writer.close(chunk, frame)
+        return frame
+
+    @cached_property
+    def _caches(self) -> tuple[Cache, Cache, Cache]:
+        engine = self._recogniser.engine
+        text = engine.text_cache(engine.dimensions.decoder.positions)
+        return text, engine.text_cache(1), engine.audio_cache(MAX_SEGMENT_FRAMES)
+
+    @cached_property
+    def _translating(self) -> Translating | None:
+        if not self._settings.translate:
+            return None
+        engine, positions = self._recogniser.engine, self._recogniser.engine.dimensions.decoder.positions
+        text, audio = engine.text_cache(positions), self._caches[-1]
+        return Translating(Translator(self._recogniser.tokenizer, text, audio, positions))
 
     def _new_decoder(self) -> SegmentDecoder:
-        engine = self._recogniser.engine
-        self._caches = self._caches or (
-            engine.text_cache(engine.dimensions.decoder.positions),
-            engine.text_cache(1),
-            engine.audio_cache(MAX_SEGMENT_FRAMES),
-        )
         return SegmentDecoder(
             self._recogniser, self._settings, *self._caches, self._tracker, self._prompt, self._terms
         )

@@ -49,7 +49,7 @@ class EventWriter:
         first_word = next((at for at, piece in enumerate(pieces) if piece.is_word), len(pieces))
         events += self._commit(chunk, pieces[:first_word])
         if words := pieces[first_word:]:
-            if self._awaits_close:
+            if self._awaits_close or self._segment_language not in (None, language):
                 events += self._segment(chunk, "length", chunk.heard.frames)
             self._segment_language = language
             events += self._commit(chunk, words)

@@ -11,8 +11,9 @@ _LEAD_SECONDS = 2.0  # speech may turn out to have started this long before its 
 
 
 class ChannelCues:
-    def __init__(self) -> None:
-        self._cutters: defaultdict[int | None, CueCutter] = defaultdict(CueCutter)
+    def __init__(self, live: bool = True) -> None:
+        self._live = live
+        self._cutters: defaultdict[int | None, CueCutter] = defaultdict(lambda: CueCutter(live))
         self._open_since: dict[int, float] = {}
         self._held: list[Cue] = []
         self._shown_from_ms = 0
@@ -22,6 +23,8 @@ class ChannelCues:
         if event.channel is None:
             return cues
         self._held += [replace(cue, channel=event.channel) for cue in cues]
+        if self._live:  # to wait for another channel's earlier cue would make this one late
+            return self._release(math.inf)
         if isinstance(event, SpeechStart):
             self._open_since.setdefault(event.channel, event.start)
         elif isinstance(event, Commit) and event.words:
@@ -29,7 +32,8 @@ class ChannelCues:
         elif isinstance(event, Segment):
             self._open_since.pop(event.channel, None)
             self._open_since |= {event.channel: event.end} if event.reason == "length" else {}
-        horizon = min([event.audio_time, *self._open_since.values()]) - _LEAD_SECONDS
+        uncut = [start for cutter in self._cutters.values() if (start := cutter.open_since) is not None]
+        horizon = min([event.audio_time, *self._open_since.values(), *uncut]) - _LEAD_SECONDS
         return self._release(math.inf if is_last(event) else horizon)
 
     def drain(self) -> list[Cue]:

@@ -1,23 +1,26 @@
-"""Events as text, JSON, JSON lines or subtitles, written as they arrive."""
+"""Events as text, JSON, JSON lines, subtitles or RTTM, written as they arrive."""
 
 import html
 import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import asdict
+from pathlib import PurePath
 from typing import Any, Literal, get_args
 
 from ced.errors import SettingsError
-from ced.events import Commit, Done, Event, Segment, is_last
+from ced.events import Commit, Done, Event, Segment, Translation, is_last
 from ced.text.channel_cues import ChannelCues
 from ced.text.revisions import apply_revisions
+from ced.text.speakers import RunCutter, SpeakerRun, speaker_runs
 from ced.text.subtitles import Cue
 from ced.text.transcript import Transcript
 
-Format = Literal["text", "json", "jsonl", "srt", "vtt"]
+Format = Literal["text", "json", "jsonl", "srt", "vtt", "rttm"]
 FORMATS: tuple[str, ...] = get_args(Format)
 JSON_VERSION = 1
+PARAGRAPH_PAUSE_SECONDS = 2.0
+RTTM_PAUSE_SECONDS = 1.0  # a shorter one counts as its speaker's time
 
 _WORD_JOINER = "\u2060"
 
@@ -35,8 +38,8 @@ class Formatter:
         raise NotImplementedError
 
 
-def make_formatter(name: str, file: str | None = None) -> Formatter:
-    """`file` goes into the JSON formats' records."""
+def make_formatter(name: str, file: str | None = None, live: bool = True) -> Formatter:
+    """`file` goes into the records of JSON and RTTM. Subtitles that are not `live` wait for better breaks."""
     match name:
         case "text":
             return TextFormatter()
@@ -45,23 +48,30 @@ def make_formatter(name: str, file: str | None = None) -> Formatter:
         case "jsonl":
             return _JsonLines(file)
         case "srt":
-            return _SubRip()
+            return _SubRip(live)
         case "vtt":
-            return _WebVtt()
+            return _WebVtt(live)
+        case "rttm":
+            return _Rttm(file)
     raise SettingsError(f"unknown format {name!r}: choose {', '.join(FORMATS)}")
 
 
 def render(events: Iterable[Event], name: str, file: str | None = None) -> str:
     """The whole output for events that end with Done."""
     events = events if name == "jsonl" else apply_revisions(events)
-    return "".join(map(make_formatter(name, file).write, events))
+    return "".join(map(make_formatter(name, file, live=False).write, events))
 
 
 class TextFormatter(Formatter):
-    """The transcript as one line, or a line for each segment. `label` goes before the first."""
+    """The transcript as one line, or a line for each segment. `label` goes before the first.
 
-    def __init__(self, *, label: str = "", line_per_segment: bool = False) -> None:
-        self._label = label
+    With `paragraphs`, another speaker or a long pause opens one, and `label` goes before each.
+    """
+
+    def __init__(self, *, label: str = "", line_per_segment: bool = False, paragraphs: bool = False) -> None:
+        self._label = self._lead = label
+        self._cutter = RunCutter(PARAGRAPH_PAUSE_SECONDS) if paragraphs else None
+        self._has_text = False
         self._line_per_segment = line_per_segment
         self._line_is_open = False
         self._open_texts: defaultdict[int, str] = defaultdict(str)  # by channel
@@ -70,12 +80,9 @@ class TextFormatter(Formatter):
         if event.channel is not None:
             return self._write_channel(event, event.channel)
         if isinstance(event, Commit) and event.text:
-            text = _on_one_line(event.text)
-            if not self._line_is_open:
-                text, self._label = self._label + text.lstrip(), ""
-            self._line_is_open = True
-            return text
-        if isinstance(event, Done) and self._label:
+            parts = self._cutter.cut(event) if self._cutter else [(False, event)]
+            return "".join(self._write_part(opens, part) for opens, part in parts)
+        if isinstance(event, Done) and self._label and not self._has_text:
             return self._label.rstrip() + "\n"
         if isinstance(event, Done) or (isinstance(event, Segment) and self._line_per_segment):
             return self._end_line()
@@ -83,6 +90,16 @@ class TextFormatter(Formatter):
 
     def fail(self, message: str, code: str = "bad_audio") -> str:
         return "".join(map(self._channel_line, list(self._open_texts))) + self._end_line()
+
+    def _write_part(self, opens_paragraph: bool, part: Commit) -> str:
+        text, gap = _on_one_line(part.text), ""
+        if opens_paragraph:
+            speaker, gap = part.words[0].speaker, self._end_line() + "\n" * self._has_text
+            self._lead = self._label + ("" if speaker is None else f"Speaker {speaker}: ")
+        if not self._line_is_open:
+            text, self._lead = self._lead + text.lstrip(), ""
+        self._line_is_open = self._has_text = True
+        return gap + text
 
     def _write_channel(self, event: Event, channel: int) -> str:
         """Channels overlap, so each segment is a line, written when it closes."""
@@ -126,7 +143,7 @@ class _Json(_JsonLines):
         self._events: list[Event] = []
 
     def write(self, event: Event) -> str:
-        if isinstance(event, Commit | Segment | Done):
+        if isinstance(event, Commit | Segment | Translation | Done):
             self._events.append(event)
         return _json_line(self._document()) if is_last(event) else ""
 
@@ -147,23 +164,47 @@ class _Json(_JsonLines):
                 for part in transcript.segments
             ],
             "words": _words(transcript),
+            **({} if transcript.translation is None else {"translation": transcript.translation}),
         }
 
 
 def _words(transcript: Transcript) -> list[dict[str, Any]]:
     apart = [
-        asdict(word) | {"channel": channel}
+        word.to_dict() | {"channel": channel}
         for channel, own in enumerate(transcript.channels)
         for word in own.words
     ]
-    return sorted(apart, key=lambda word: word["start"]) or list(map(asdict, transcript.words))
+    return sorted(apart, key=lambda word: word["start"]) or [word.to_dict() for word in transcript.words]
+
+
+class _Rttm(Formatter):
+    """Who spoke when, as diarisation tools read it."""
+
+    def __init__(self, file: str | None) -> None:
+        self._recording = re.sub(r"[\s\x00-\x1f\ud800-\udfff]", "_", PurePath(file or "-").stem or "-")
+        self._commits: defaultdict[int | None, list[Commit]] = defaultdict(list)  # by channel
+
+    def write(self, event: Event) -> str:
+        if isinstance(event, Commit):
+            self._commits[event.channel].append(event)
+        return self._lines(event.channel) if isinstance(event, Segment | Done) else ""
+
+    def fail(self, message: str, code: str = "bad_audio") -> str:
+        return "".join(map(self._lines, list(self._commits)))
+
+    def _lines(self, channel: int | None) -> str:
+        return "".join(map(self._line, speaker_runs(self._commits.pop(channel, []), RTTM_PAUSE_SECONDS)))
+
+    def _line(self, run: SpeakerRun) -> str:
+        times = f"{run.start:.3f} {run.end - run.start:.3f}"
+        return f"SPEAKER {self._recording} 1 {times} <NA> <NA> speaker_{run.speaker or 0} <NA> <NA>\n"
 
 
 class _Subtitles(Formatter):
     header = ""
 
-    def __init__(self) -> None:
-        self._cutter = ChannelCues()
+    def __init__(self, live: bool) -> None:
+        self._cutter = ChannelCues(live)
         self._cues_written = 0
 
     def write(self, event: Event) -> str:
@@ -183,10 +224,13 @@ class _Subtitles(Formatter):
 
 
 class _SubRip(_Subtitles):
+    _speaker: int | None = None
+
     def _block(self, number: int, cue: Cue) -> str:
         # SubRip has no escapes. An invisible character keeps a player from seeing a tag or a time line.
         text = re.sub(r"[<{\\]|--(?=>)", rf"\g<0>{_WORD_JOINER}", "\n".join(cue.lines))
-        text = text if cue.channel is None else f"[Channel {cue.channel}]\n{text}"
+        if cue.channel is not None or cue.speaker != self._speaker:
+            text, self._speaker = f"[{_voice(cue)}]\n{text}", cue.speaker
         return f"{number}\n{_clock(cue.start_ms, ',')} --> {_clock(cue.end_ms, ',')}\n{text}\n\n"
 
 
@@ -195,8 +239,14 @@ class _WebVtt(_Subtitles):
 
     def _block(self, number: int, cue: Cue) -> str:
         text = html.escape("\n".join(cue.lines), quote=False)
-        text = text if cue.channel is None else f"<v Channel {cue.channel}>{text}"
+        text = f"<v {voice}>{text}" if (voice := _voice(cue)) else text
         return f"{_clock(cue.start_ms, '.')} --> {_clock(cue.end_ms, '.')}\n{text}\n\n"
+
+
+def _voice(cue: Cue) -> str:
+    if cue.speaker is not None:
+        return f"Speaker {cue.speaker}"
+    return "" if cue.channel is None else f"Channel {cue.channel}"
 
 
 def _clock(total_ms: int, decimal_mark: str) -> str:

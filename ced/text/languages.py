@@ -21,6 +21,9 @@ my:myanmar nl:flemish pa:panjabi ps:pushto ro:moldavian ro:moldovan si:sinhalese
 """
 _CODES = {name: code for code, name in (entry.split(":") for entry in _NAMES.split())}
 _CODES["haitian creole"] = "ht"
+_SCRIPTS = dict.fromkeys(("hans", "cn", "sg", "my"), "Hans") | dict.fromkeys(
+    ("hant", "tw", "hk", "mo"), "Hant"
+)
 
 
 def language_code(language: str | None) -> str | None:
@@ -38,7 +41,22 @@ def language_code(language: str | None) -> str | None:
 
 
 def resolve_language(language: str | None, known: Collection[str]) -> str | None:
-    """One of the `known` codes. None means detect, unless the model has one language."""
+    """One of the `known` codes, or several with commas to detect among. None means detect among all."""
+    codes = [_resolve_one(name, known) for name in _names(language) or [""]]
+    return None if None in codes else ",".join(dict.fromkeys(map(str, codes)))
+
+
+def chinese_script(language: str | None) -> str | None:
+    """`Hans` or `Hant`, if one of the languages is a tag such as zh-CN or zh-Hant."""
+    tags = (name.lower().replace("_", "-") for name in _names(language) if language_code(name) == "zh")
+    return next((_SCRIPTS[part] for tag in tags for part in tag.split("-") if part in _SCRIPTS), None)
+
+
+def _names(language: str | None) -> list[str]:
+    return [name.strip() for name in (language or "").split(",") if name.strip()]
+
+
+def _resolve_one(language: str, known: Collection[str]) -> str | None:
     code = language_code(language)
     if code is None:
         return next(iter(known)) if len(known) == 1 else None

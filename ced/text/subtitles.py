@@ -3,11 +3,12 @@
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 
-from ced.events import Commit, Done, Event, Segment
-from ced.text.scripts import continues_word
+from ced.events import Commit, Done, Event, Segment, Word
+from ced.text.scripts import continues_word, ends_sentence, is_spoken_symbol
+from ced.text.speakers import CLOSING, OPENING_MARKS
 from ced.text.transcript import find_words
 
 MAX_LINE_COLUMNS = 42  # a Chinese or Japanese character takes two
@@ -15,11 +16,11 @@ MAX_CUE_SECONDS = 7.0
 MIN_CUE_SECONDS = 1.0
 LINGER_SECONDS = 0.3
 CUE_BREAK_PAUSE_SECONDS = 1.0
+MAX_DELAY_SECONDS = 1.5
 
-_SENTENCE_END = re.compile(r"(?<!\bMr)(?<!\bMrs)(?<!\bMs)(?<!\bDr)(?<!\bSt)[.!?…。！？؟।][\"'”’»」』)）]*$")
+_STEP_SECONDS = 0.45  # to the next event
+_MAX_HELD_WORDS = 100  # of text that has no full stops
 _CLAUSE_END = re.compile(r"[,;:—，、；：،][\"'”’»」』)）]*$")
-_NEVER_ENDS_LINE = "¿¡([{“‘«「『（《"
-_CLOSING = re.compile(rf"[^\s{re.escape(_NEVER_ENDS_LINE)}]*")
 _NEVER_STARTS_LINE = "、。，．！？：；」』）》ーぁぃぅぇぉっゃゅょァィゥェォッャュョ々"
 
 
@@ -29,6 +30,7 @@ class Cue:
     end_ms: int
     lines: tuple[str, ...]
     channel: int | None = None
+    speaker: int | None = None
 
 
 @dataclass
@@ -38,32 +40,103 @@ class _Piece:
     text: str
     start: float
     end: float
+    committed_at: float
+    speaker: int | None = None
 
 
 class CueCutter:
-    """Events in, cues out, a segment at a time. Cues are in order, and never overlap or lose text."""
+    """Events in, cues out, a sentence at a time. Cues are in order, and never overlap or lose a word.
 
-    def __init__(self) -> None:
-        self._commits: list[Commit] = []
+    If it is `live`, no cue waits for more than `MAX_DELAY_SECONDS` after its last word was committed.
+    """
+
+    def __init__(self, live: bool = True) -> None:
+        self._live = live
+        self._pieces: list[_Piece] = []
+        self._between = ""  # the text since the last word
         self._shown_until_ms = 0
         self._audio_time = 0.0
+
+    @property
+    def open_since(self) -> float | None:
+        """The start of the first word that is in no cue yet."""
+        return self._pieces[0].start if self._pieces else None
 
     def feed(self, event: Event) -> list[Cue]:
         self._audio_time = event.audio_time
         if isinstance(event, Commit):
-            self._commits.append(event)
-        elif isinstance(event, Segment):
-            # Speech goes straight on after a cut for length, so the last cue must not linger.
-            return self._cut(event.end if event.reason == "length" else event.audio_time)
-        elif isinstance(event, Done):
+            return self._take(event)
+        if isinstance(event, Done):
             return self.drain()
+        if isinstance(event, Segment) and event.reason != "length":
+            is_over = (
+                self._live or event.reason != "pause" or ends_sentence(_text(self._pieces) + self._between)
+            )
+            return self.drain() if is_over else []
+        if self._live and self._pieces and self._age(self._pieces[-1]) >= MAX_DELAY_SECONDS - _STEP_SECONDS:
+            self._close_last()
+            return self._cut(len(self._pieces), self._pieces[-1].end)  # its speech may go straight on
         return []
 
     def drain(self) -> list[Cue]:
-        return self._cut(self._audio_time)
+        self._close_last()
+        if self._pieces:
+            self._pieces[-1].text += self._between.rstrip()
+        elif any(map(str.isalnum, self._between)):  # text that came without words
+            now = self._audio_time
+            self._pieces.append(_Piece(self._between, now, now, now))
+        self._between = ""
+        return self._cut(len(self._pieces), self._audio_time)
 
-    def _cut(self, latest_end: float) -> list[Cue]:
-        whole, self._commits = _pieces(self._commits, self._audio_time), []
+    def _take(self, commit: Commit) -> list[Cue]:
+        cues: list[Cue] = []
+        placed, rest = find_words([commit])
+        for between, word in placed:
+            if between is not None:
+                self._between += between
+                self._add(word)
+                cues += self._cut_if_due()
+        self._between += rest
+        return cues
+
+    def _close_last(self) -> None:
+        """Punctuation joins the word before it, unless a space or its kind ties it to the next."""
+        closing = match[0] if (match := CLOSING.match(self._between)) else ""
+        if self._pieces:
+            self._pieces[-1].text += closing
+        elif not self._shown_until_ms or any(each.isalnum() or is_spoken_symbol(each) for each in closing):
+            return
+        self._between = self._between[len(closing) :]  # if its cue has been written, it is left out
+
+    def _add(self, word: Word) -> None:
+        self._close_last()
+        text, start, self._between = self._between + word.text, word.start, ""
+        if self._pieces and _is_tied(self._pieces[-1].text, _tidy(text)):
+            text, start = self._pieces[-1].text + text, self._pieces.pop().start
+        self._pieces.append(_Piece(text, start, word.end, self._audio_time, word.speaker))
+
+    def _cut_if_due(self) -> list[Cue]:
+        *head, word = pieces = self._pieces
+        if not head:
+            return []
+        last, count = head[-1], 0
+        is_sentence = ends_sentence(last.text) and word.start - head[0].start >= MIN_CUE_SECONDS
+        if is_sentence or word.speaker != last.speaker or word.start - last.end >= CUE_BREAK_PAUSE_SECONDS:
+            count = len(head)
+        elif not self._live:
+            count = _best_break(pieces, range(1, len(pieces))) if len(pieces) > _MAX_HELD_WORDS else 0
+        elif not _fits(pieces):
+            fresh = [at for at in range(1, len(pieces)) if self._age(pieces[at - 1]) <= MAX_DELAY_SECONDS]
+            count = _best_break(pieces, fresh or [len(head)])
+        elif _CLAUSE_END.search(last.text) and columns(_text(head)) > MAX_LINE_COLUMNS:
+            count = len(head)  # the sentence is unlikely to fit, and this place would be past by then
+        return self._cut(count, pieces[count].start)
+
+    def _age(self, piece: _Piece) -> float:
+        return self._audio_time - piece.committed_at
+
+    def _cut(self, count: int, latest_end: float) -> list[Cue]:
+        whole, self._pieces = self._pieces[:count], self._pieces[count:]
         pieces = [part for piece in whole for part in _within_line(piece) if part.text.strip()]
         runs = list(_split(pieces)) if pieces else []
         limits = [run[0].start for run in runs[1:]] + [latest_end]
@@ -74,7 +147,7 @@ class CueCutter:
         end = max(spoken_until, min(latest_end, max(spoken_until + LINGER_SECONDS, start + MIN_CUE_SECONDS)))
         start_ms = max(round(start * 1000), self._shown_until_ms)
         self._shown_until_ms = max(round(end * 1000), start_ms + 1)
-        return Cue(start_ms, self._shown_until_ms, _lines(run) or (_text(run),))
+        return Cue(start_ms, self._shown_until_ms, _lines(run) or (_text(run),), speaker=run[0].speaker)
 
 
 def columns(text: str) -> int:
@@ -92,29 +165,9 @@ def _tidy(text: str) -> str:
     return re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", text)
 
 
-def _pieces(commits: Sequence[Commit], audio_time: float) -> list[_Piece]:
-    """Punctuation joins the word before it, unless a space or its kind ties it to the next."""
-    pieces: list[_Piece] = []
-    placed, rest = find_words(commits)
-    for between, word in [*placed, (rest, None)]:
-        if between is None:
-            continue
-        if pieces and (closing := _CLOSING.match(between)):
-            pieces[-1].text += closing[0]
-            between = between[closing.end() :]
-        if word is None and not between.strip():
-            break
-        at = pieces[-1].end if pieces else audio_time
-        text, start, end = (between + word.text, word.start, word.end) if word else (between, at, at)
-        if pieces and _is_tied(pieces[-1].text, _tidy(text)):
-            text, start = pieces[-1].text + text, pieces.pop().start
-        pieces.append(_Piece(text, start, end))
-    return pieces
-
-
 def _is_tied(previous: str, text: str) -> bool:
     return (
-        previous[-1] in _NEVER_ENDS_LINE
+        previous[-1] in OPENING_MARKS
         or text[0] in _NEVER_STARTS_LINE
         or unicodedata.category(text[0]).startswith("M")
         or continues_word(previous, text.lstrip("([{"))  # f(x) too
@@ -130,7 +183,9 @@ def _within_line(piece: _Piece) -> Iterator[_Piece]:
         parts[-1] += character
     seconds = (piece.end - piece.start) / len(parts)
     for index, part in enumerate(parts):
-        yield _Piece(part, piece.start + index * seconds, piece.start + (index + 1) * seconds)
+        yield replace(
+            piece, text=part, start=piece.start + index * seconds, end=piece.start + (index + 1) * seconds
+        )
 
 
 def _text(run: Sequence[_Piece]) -> str:
@@ -140,12 +195,16 @@ def _text(run: Sequence[_Piece]) -> str:
 def _split(run: Sequence[_Piece]) -> Iterator[Sequence[_Piece]]:
     """Halve at the most natural place until each part makes a cue, which leaves no stray last word."""
     pauses = [at for at in range(1, len(run)) if run[at].start - run[at - 1].end >= CUE_BREAK_PAUSE_SECONDS]
-    if len(run) == 1 or (not pauses and run[-1].end - run[0].start <= MAX_CUE_SECONDS and _lines(run)):
+    if len(run) == 1 or (not pauses and _fits(run)):
         yield run
         return
     at = _best_break(run, pauses or range(1, len(run)))
     yield from _split(run[:at])
     yield from _split(run[at:])
+
+
+def _fits(run: Sequence[_Piece]) -> bool:
+    return run[-1].end - run[0].start <= MAX_CUE_SECONDS and _lines(run) is not None
 
 
 def _lines(run: Sequence[_Piece]) -> tuple[str, ...] | None:
@@ -171,9 +230,7 @@ def _best_break(run: Sequence[_Piece], places: Sequence[int]) -> int:
 
     def score(at: int) -> float:
         previous = run[at - 1]
-        punctuation = (
-            0.8 if _SENTENCE_END.search(previous.text) else 0.5 * bool(_CLAUSE_END.search(previous.text))
-        )
+        punctuation = 0.8 if ends_sentence(previous.text) else 0.5 * bool(_CLAUSE_END.search(previous.text))
         pause = min(0.5, max(0.0, run[at].start - previous.end))
         imbalance = abs(2 * columns_before[at] / max(1, columns_before[-1]) - 1)  # 0 midway, 1 at an end
         return punctuation + pause - imbalance

@@ -50,6 +50,7 @@ class Tokenizer:
             self.start_of_transcript = special["<|startoftranscript|>"]
             self.start_of_previous = special["<|startofprev|>"]
             self.transcribe = special["<|transcribe|>"]
+            self.translate = special.get("<|translate|>")
             self.no_timestamps = special["<|notimestamps|>"]
             self.no_speech = special.get("<|nospeech|>") or special["<|nocaptions|>"]
         except KeyError as error:
@@ -73,7 +74,7 @@ class Tokenizer:
         self.suppressed = np.array(listed or sorted(symbols), np.int64)
 
     def choose_language(self, language: str | None) -> str | None:
-        """A code, or None to detect it. With no `language`, the checkpoint's own applies."""
+        """Codes to detect among, or None for all. With no `language`, the checkpoint's own applies."""
         return resolve_language(language or self._default_language, self.languages)
 
     def encode(self, text: str) -> list[int]:
@@ -99,12 +100,14 @@ class Tokenizer:
         """Special tokens and bytes that form no character give nothing."""
         return b"".join(map(self.token_bytes, tokens)).decode(errors="ignore").replace("\ufffd", "")
 
-    def prefix(self, language: str, previous: list[int], *, timestamps: bool = False) -> list[int]:
+    def prefix(
+        self, language: str, previous: list[int], *, timestamps: bool = False, translate: bool = False
+    ) -> list[int]:
         """What the decoder reads before a transcript. `previous` is a prompt or earlier text."""
         tokens = [self.start_of_previous, *previous] if previous else []
         tokens.append(self.start_of_transcript)
         if self.multilingual:
-            tokens += [self.language_tokens[language], self.transcribe]
+            tokens += [self.language_tokens[language], (translate and self.translate) or self.transcribe]
         return tokens if timestamps else [*tokens, self.no_timestamps]
 
 

@@ -2,10 +2,10 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from ced.events import Commit, Event, Segment, Word
+from ced.events import Commit, Done, Event, Segment, Translation, Word
 from ced.text.revisions import apply_revisions
 from ced.text.scripts import continues_word
 
@@ -23,6 +23,7 @@ class Transcript:
     language: str | None
     duration: float
     channels: tuple["Transcript", ...] = ()
+    translation: str | None = None  # if it was asked for
 
     @classmethod
     def from_events(cls, events: Iterable[Event]) -> "Transcript":
@@ -32,6 +33,7 @@ class Transcript:
         if not (numbers := [number for number in by_channel if number is not None]):
             return cls._of_channel(by_channel[None])
         channels = tuple(cls._of_channel(by_channel[number]) for number in range(max(numbers) + 1))
+        translated = [event for number in numbers for event in _translated_segments(by_channel[number])]
         segments = sorted((each for own in channels for each in own.segments), key=lambda each: each.start)
         return cls(
             text=" ".join(segment.text for segment in segments),
@@ -42,10 +44,11 @@ class Transcript:
             language=_main_language(segments),
             duration=max(own.duration for own in channels),
             channels=channels,
+            translation=_translation(sorted(translated, key=lambda event: event.audio_time)),
         )
 
     @classmethod
-    def _of_channel(cls, events: Iterable[Event]) -> "Transcript":
+    def _of_channel(cls, events: Sequence[Event]) -> "Transcript":
         commits: list[Commit] = []
         segments: list[Segment] = []
         duration = 0.0
@@ -61,7 +64,27 @@ class Transcript:
             segments=tuple(segments),
             language=_main_language(segments),
             duration=duration,
+            translation=_translation(events),
         )
+
+
+def _translation(events: Sequence[Event]) -> str | None:
+    texts = [event.text for event in events if isinstance(event, Translation)]
+    is_asked = any(isinstance(event, Done) and event.translated_text is not None for event in events)
+    return "".join(texts).lstrip() if texts or is_asked else None
+
+
+def _translated_segments(events: Iterable[Event]) -> Iterator[Event]:
+    """One translation for each segment, so that those of several channels do not mingle."""
+    text = ""
+    for event in events:
+        if isinstance(event, Translation):
+            text += event.text
+        elif isinstance(event, Segment | Done) and text:
+            yield Translation(" " + text.lstrip(), event.audio_time)
+            text = ""
+        if isinstance(event, Done):
+            yield event
 
 
 def _main_language(segments: Iterable[Segment]) -> str | None:

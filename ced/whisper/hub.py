@@ -62,7 +62,9 @@ def stock_tokenizer_file(vocabulary_size: int) -> Path:
     try:
         return Path(hf_hub_download(repositories[0], "tokenizer.json"))
     except Exception as error:  # the hub's client lets its HTTP library's own errors through
-        raise ModelError(f"that of '{repositories[0]}' could not be downloaded: {_cause(error)}") from error
+        raise ModelError(
+            f"that of '{repositories[0]}' could not be downloaded: {first_line(error)}"
+        ) from error
 
 
 def _repository(name: str) -> str:
@@ -91,7 +93,7 @@ def _download(repository: str) -> Path:
         raise ModelError(f"unknown model '{repository}': no such folder or public hub repository") from error
     except Exception as error:  # the hub's client lets its HTTP library's own errors through
         raise ModelError(
-            f"model '{repository}' is not cached and could not be downloaded: {_cause(error)}"
+            f"model '{repository}' is not cached and could not be downloaded: {first_line(error)}"
         ) from error
     return folder
 
@@ -104,5 +106,5 @@ def _cached(repository: str) -> Path | None:
     return folder if weight_files(folder) else None
 
 
-def _cause(error: Exception) -> str:
+def first_line(error: Exception) -> str:
     return next(iter(str(error).strip().splitlines()), type(error).__name__)

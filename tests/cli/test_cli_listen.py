@@ -132,6 +132,18 @@ def test_ctrl_c_is_the_end_that_replaces_an_earlier_transcript(sound_system, tin
 
 
 @needs_portaudio
+def test_saved_audio_is_whole_after_a_kill_and_never_written_over(sound_system, clips, tiny, tmp_path):
+    arguments = ["--model", "tiny", "--language", "en", "--save-audio", saved := tmp_path / "call.wav"]
+    with listening(sound_system, *arguments) as process:
+        play(sound_system, clips["kitchen"])
+        assert process.stdout.readline()
+    kept = saved.read_bytes()
+    assert word_errors(clips["kitchen"].text, tiny.transcribe(saved, language="en").text) <= 1
+    again = subprocess.run([*LISTEN, *arguments], env=sound_system, capture_output=True, text=True)
+    assert "never written over" in again.stderr and saved.read_bytes() == kept
+
+
+@needs_portaudio
 def test_devices_are_listed(sound_system):
     result = subprocess.run([*LISTEN, "--list-devices"], env=sound_system, capture_output=True, text=True)
     assert re.search(r"^\d+ +stage +ALSA +\d+ +\d+ Hz", result.stdout, re.MULTILINE)

@@ -1,9 +1,12 @@
 """Choosing a stream's language, and keeping to it."""
 
-import pytest
-from scripted import TOKEN, TOKENIZER, logits_of
+from dataclasses import replace
 
-from ced.decoding.language import LanguageTracker, StartTokenProbs
+import numpy as np
+import pytest
+from scripted import TOKEN, TOKENIZER, heard, logits_of
+
+from ced.decoding.language import LanguageTracker, StartTokenProbs, new_phrase
 
 
 def german(share):
@@ -12,7 +15,7 @@ def german(share):
 
 def in_dutch():
     tracker = LanguageTracker(None)
-    tracker.confirm("nl", german(0.01))
+    tracker.confirm("nl", german(0.01), 60)
     return tracker
 
 
@@ -28,7 +31,7 @@ def test_language_waits_for_evidence_and_then_sticks():
     assert tracker.judge(german(0.55), 60, final=False) == ("de", False)
     assert tracker.judge(german(0.55), 150, final=False) == ("de", True)
     assert tracker.judge(german(0.99), 60, final=False) == ("de", True)
-    tracker.confirm("de", german(0.99))
+    tracker.confirm("de", german(0.99), 60)
     assert tracker.judge(german(0.02), 20, final=True) == ("de", True)
     assert tracker.judge(german(0.02), 100, final=False) == ("nl", True)
 
@@ -66,20 +69,53 @@ def test_switching_takes_more_evidence_than_keeping(share, voiced_frames, final,
 
 @pytest.mark.parametrize(("share", "language"), [(0.7, "de"), (0.69, "nl")])
 def test_with_no_more_time_only_a_clear_rival_takes_over(share, language):
-    start = StartTokenProbs({"de": share, "nl": 0.1, "en": 0.9 - share}, 0.0)
+    start = StartTokenProbs({"de": share, "nl": 0.2, "en": 0.8 - share}, 0.0)
     assert in_dutch().judge(start, 60, final=True) == (language, True)
 
 
 @pytest.mark.parametrize(("share", "binds"), [(0.7, True), (0.69, False)])
 def test_a_weak_guess_does_not_bind_later_segments(share, binds):
     tracker = LanguageTracker(None)
-    tracker.confirm("de", german(share))
+    tracker.confirm("de", german(share), 60)
     assert tracker.trusts("de") == binds
     assert not tracker.trusts("nl")
 
 
 def test_a_given_language_is_never_doubted():
     tracker = LanguageTracker("nl")
-    tracker.confirm("de", german(1.0))
+    tracker.confirm("de", german(1.0), 60)
     assert tracker.judge(german(1.0), 0, final=False) == ("nl", True)
     assert tracker.trusts("nl") and not tracker.trusts("de")
+
+
+def test_a_short_word_settles_nothing_but_several_do():
+    tracker = LanguageTracker(None)
+    tracker.confirm("de", german(0.99), 25)
+    assert tracker.judge(german(0.4), 30, final=True) == ("nl", True)
+    tracker.confirm("de", german(0.99), 35)
+    assert tracker.judge(german(0.4), 30, final=True) == ("de", True)
+
+
+def test_a_language_that_is_lost_gives_way_even_to_an_unclear_rival():
+    start = StartTokenProbs({"de": 0.5, "nl": 0.04, "en": 0.46}, 0.0)
+    assert in_dutch().judge(start, 100, final=False) == ("nl", False)
+    assert in_dutch().judge(start, 100, final=True) == ("de", True)
+
+
+def test_only_the_named_languages_are_detected():
+    start = StartTokenProbs({"de": 0.1, "nl": 0.899, "en": 0.001}, 0.0)
+    assert LanguageTracker("de,en").judge(start, 25, final=False) == ("de", True)
+
+
+def test_a_brief_phrase_ends_no_language():
+    assert in_dutch().has_ended("nl", german(0.99), 25)
+    assert not in_dutch().has_ended("nl", german(0.99), 24)
+    assert not in_dutch().has_ended("nl", german(0.6), 50)
+
+
+@pytest.mark.parametrize(
+    ("gap", "spoken", "phrase"), [(15, 10, 57), (15, 9, None), (15, 70, None), (3, 20, None)]
+)
+def test_a_phrase_is_checked_in_its_first_second_after_a_pause(gap, spoken, phrase):
+    voiced = np.repeat([True, False, True], [50, gap, spoken])
+    assert new_phrase(replace(heard(len(voiced)), voiced=voiced)) == phrase

@@ -31,8 +31,8 @@ def sentence(text, **timing):
     return spoken([first, *(f" {word}" for word in rest)], **timing)
 
 
-def cues(events):
-    cutter = CueCutter()
+def cues(events, live=False):
+    cutter = CueCutter(live)
     return [cue for event in events for cue in cutter.feed(event)]
 
 
@@ -92,6 +92,80 @@ def test_cues_break_at_sentences_and_lines_at_clauses():
     ]
 
 
+def delays(events):
+    """Each live cue's text, and how long after the commit of its last word it was written."""
+    cutter, commits, found = CueCutter(), [], []
+    for event in events:
+        commits += [event.audio_time] * len(getattr(event, "words", ()))
+        for cue in cutter.feed(event):
+            text = " ".join(cue.lines)
+            *_, last = (commits.pop(0) for _ in text.split())
+            found.append((text, event.audio_time - last))
+    return found
+
+
+@pytest.mark.parametrize("seconds_each", [0.15, 0.3, 0.9])
+def test_a_live_cue_is_written_soon_after_its_last_word(seconds_each):
+    text = "It rained all day, and we stayed in. " + "Then the sun came out and so did we " * 6 + "at last."
+    written = delays(sentence(text, seconds_each=seconds_each))
+    assert " ".join(text for text, _ in written) == text
+    assert max(delay for _, delay in written) <= 1.5
+
+
+@pytest.mark.parametrize("live", [True, False])
+def test_a_cut_for_length_is_no_break_and_a_sentence_is(live):
+    events = sentence("We walked to the old station. It was closed that day.")
+    events.insert(8, Segment("We walked to the old station. It was", 0, 2.4, "en", "length", 2.9))
+    assert [cue.lines for cue in cues(events, live)] == [
+        ("We walked to the old station.",),
+        ("It was closed that day.",),
+    ]
+
+
+def test_a_stalled_cue_is_written_and_its_late_stop_makes_no_other():
+    events = [*spoken(["Good", " night"])[:2], Partial(".", 2.3), Commit(".", (), 3.0), Done("", 3.0)]
+    assert delays(events) == [("Good night", pytest.approx(1.2))]
+
+
+def conversation():
+    def said(text, start, speaker):
+        return Word(text, start, start + 0.5, 0.9, speaker)
+
+    return [
+        Commit("Ready? Yes", (said("Ready?", 0, 0), said("Yes", 0.6, 1)), 1.5),
+        Commit(", now. Go", (said("now.", 1.1, 1), said("Go", 4, 1)), 5.0),
+        Segment("Ready? Yes, now. Go", 0, 4.5, "en", "end", 5.0),
+        Done("Ready? Yes, now. Go", 5.0),
+    ]
+
+
+def test_each_format_says_who_spoke():
+    events = conversation()
+    text = "".join(map(TextFormatter(paragraphs=True).write, events))
+    assert text == "Speaker 0: Ready?\n\nSpeaker 1: Yes, now.\n\nSpeaker 1: Go\n"
+    assert [block.split("\n")[2:] for block in render(events, "srt").split("\n\n")[:3]] == [
+        ["[Speaker 0]", "Ready?"],
+        ["[Speaker 1]", "Yes, now."],
+        ["Go"],
+    ]
+    assert "\n<v Speaker 1>Yes, now.\n" in render(events, "vtt")
+    assert [word["speaker"] for word in json.loads(render(events, "json"))["words"]] == [0, 1, 1, 1]
+    assert render(events, "rttm", "calls/a b.wav").splitlines() == [
+        f"SPEAKER a_b 1 {times} <NA> <NA> speaker_{speaker} <NA> <NA>"
+        for times, speaker in [("0.000 0.500", 0), ("0.600 1.000", 1), ("4.000 0.500", 1)]
+    ]
+    assert [event_from_dict(event.to_dict()) for event in events] == events
+
+
+def test_a_long_pause_opens_a_paragraph_only_if_asked():
+    events = spoken(["One", "."])[:-1] + spoken([" Two."], start=1.0)[:-1] + spoken([" Three."], start=4.0)
+    assert render(events, "text") == "One. Two. Three.\n"
+    assert (
+        "".join(map(TextFormatter(label="a: ", paragraphs=True).write, events))
+        == "a: One. Two.\n\na: Three.\n"
+    )
+
+
 def test_a_cue_does_not_show_words_across_a_long_pause():
     events = spoken(["Wait"])[:1] + spoken([" now"], start=3.0)
     assert [(cue.start_ms, cue.end_ms, cue.lines) for cue in cues(events)] == [
@@ -138,12 +212,11 @@ PIECES = st.one_of(
 
 
 @settings(max_examples=60)
-@given(st.lists(PIECES, max_size=70), st.sampled_from([0.0, 0.02, 0.3, 0.9]))
-def test_cues_are_ordered_readable_and_lose_nothing(pieces, seconds_each):
-    made = cues(spoken(pieces, seconds_each=seconds_each))
-    assert "".join(line for cue in made for line in cue.lines).replace(" ", "") == "".join(pieces).replace(
-        " ", ""
-    )
+@given(st.lists(PIECES, max_size=70), st.sampled_from([0.0, 0.02, 0.3, 0.9]), st.booleans())
+def test_cues_are_ordered_readable_and_lose_nothing(pieces, seconds_each, live):
+    made, text = cues(spoken(pieces, seconds_each=seconds_each), live), "".join(pieces).replace(" ", "")
+    shown = "".join(line for cue in made for line in cue.lines).replace(" ", "")
+    assert shown == (text if any(map(str.isalnum, text)) else "")
     assert all(earlier.end_ms <= later.start_ms for earlier, later in zip(made, made[1:], strict=False))
     for cue in made:
         assert 0 < cue.end_ms - cue.start_ms <= 1000 * (MAX_CUE_SECONDS + 0.31)

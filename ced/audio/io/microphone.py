@@ -3,7 +3,7 @@
 import math
 import queue
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from threading import Event
 from typing import Any, Self
@@ -99,6 +99,9 @@ class Microphone:
 
     def __init__(self, device: InputDevice, multichannel: bool = False) -> None:
         self.device = device
+        self.on_record: Callable[[Samples], None] | None = (
+            None  # called as audio comes, however late it is taken
+        )
         self.channels = min(2, device.channels)  # an audio interface may have the voice on either
         self.level_db = SILENCE_DB  # the latest peak, below full scale
         self.has_heard_sound = False
@@ -156,6 +159,8 @@ class Microphone:
         self.overflows += bool(status.input_overflow)
         self._recorded_samples += len(samples)
         self._queue.put(samples)
+        if self.on_record:
+            self.on_record(samples)
 
     def blocks(self, stop: Event) -> Iterator[Samples]:
         """Audio until `stop` is set, and then what was recorded before that."""

@@ -67,7 +67,10 @@ def command(
     language: Annotated[
         str | None,
         _option(
-            "--language", "One for all clips, or auto to test detection. Default: each clip's.", CLIPS, "CODE"
+            "--language",
+            "One for all clips, or auto or de,fr to test detection. Default: each clip's.",
+            CLIPS,
+            "CODE",
         ),
     ] = None,
     gain_db: Annotated[float, _option("--gain-db", "Change the level, such as by -30.", CLIPS, "DB")] = 0.0,
@@ -80,6 +83,7 @@ def command(
     ] = False,
     fixed: options.Values,
     reviser: options.Reviser = None,
+    speaker_model: options.SpeakerModel = None,
     device: options.Device = None,
     threads: options.Threads = None,
     workers: Annotated[
@@ -97,6 +101,7 @@ def command(
     ] = False,
 ) -> None:
     """Measure word error rate against latency on a corpus."""
+    from ced.data.conversations import timed_turns
     from ced.data.corpora import load_corpus
     from ced.evaluation.evaluate import evaluate
     from ced.evaluation.report.tables import build_tables
@@ -118,6 +123,7 @@ def command(
         look_aheads_ms=_numbers("look-ahead-ms", look_ahead_ms),
         fixed=fixed | {"revise": options.revises(fixed["revise"], reviser)},
         reviser=reviser,
+        speaker_model=speaker_model,
     )
     systems = (sweep.streaming_systems() if streaming else []) + (
         sweep.baselines(beam_size) if offline else []
@@ -136,6 +142,8 @@ def command(
             )
             print(printable(remark), file=sys.stderr)
     entries = list_entries([load_corpus(source) for source in data], limit, language, keyterms)
+    for entry in entries if fixed["speakers"] or fixed["max_speakers"] else ():
+        timed_turns(entry.clip)  # a slip in them does not wait for the run
     settings = {**asdict(conditions), "limit": limit, "workers": workers, "threads": threads}
     settings["keyterms"] = keyterms
     results = evaluate(entries, jobs, saved, out, workers, settings)

@@ -1,5 +1,6 @@
 """`ced listen`: the microphone, recognised here or by a server."""
 
+from pathlib import Path
 from typing import Annotated
 
 import ced
@@ -25,12 +26,16 @@ def command(
     api_key: options.ApiKey = None,
     format: options.Format = None,
     output: options.OutputFile = None,
+    paragraphs: options.Paragraphs = False,
+    save_audio: Annotated[Path | None, plain("Keep the recording in this new WAV file.", "FILE")] = None,
     loading: options.Values,
     settings: options.Values,
 ) -> None:
     """Transcribe the microphone until Ctrl-C."""
     from ced.audio.io.microphone import choose_device, input_devices
     from ced.cli import destinations, microphone_run
+    from ced.cli.output import View
+    from ced.cli.saved_audio import check_recording_name
 
     if list_devices:
         microphone_run.print_devices(input_devices())
@@ -38,12 +43,15 @@ def command(
     settings["revise"] = options.revises(settings["revise"], None if url else loading["reviser"])
     StreamSettings.resolve(**settings)  # a slip in a flag does not wait for the model
     chosen_format, [target] = destinations.plan([destinations.STANDARD_INPUT], format, output)
+    options.imply_speakers(settings, chosen_format)
+    if save_audio:
+        check_recording_name(save_audio)
     run = microphone_run.MicrophoneRun(
         choose_device(input_devices(), microphone),
-        chosen_format,
+        View.of(chosen_format, settings, paragraphs),
         target,
-        settings["revise"],
         bool(settings["multichannel"]),
+        save_audio,
     )
     if url:
         # A switch that is left at its default is the server's to choose.

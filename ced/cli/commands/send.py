@@ -25,7 +25,7 @@ Fast = Annotated[
 Reconnect = Annotated[float, plain("How long to retry a lost connection.", "S", min=0)]
 
 
-@options.with_flags(settings=options.recognition_flags(remote=True))
+@options.with_flags(settings=options.recognition_flags(remote=True), raw=options.raw_input_flags())
 def command(
     *,
     file: File,
@@ -35,27 +35,28 @@ def command(
     format: options.Format = None,
     output: options.OutputFile = None,
     reconnect_seconds: Reconnect = 30.0,
+    paragraphs: options.Paragraphs = False,
+    raw: options.Values,
     settings: options.Values,
 ) -> None:
     """Stream a recording to a server, and print the words as they come back. Ctrl-C ends it early."""
     import asyncio
 
-    from ced.audio.io.files import AudioReader
     from ced.audio.io.pacing import paced
     from ced.cli import destinations
+    from ced.cli.inputs import RawInput, open_input
     from ced.cli.interrupt import stop_request
-    from ced.cli.output import Output
+    from ced.cli.output import Output, View
 
     chosen_format, [target] = destinations.plan([file], format, output)
+    options.imply_speakers(settings, chosen_format)
+    view, header = View.of(chosen_format, settings, paragraphs), RawInput(**raw).header([file])
     with ExitStack() as resources:
-        source = sys.stdin.buffer if file == "-" else file
-        reader = resources.enter_context(AudioReader(source, multichannel=bool(settings["multichannel"])))
+        reader = resources.enter_context(open_input(file, bool(settings["multichannel"]), header))
         destination = resources.enter_context(destinations.open_target(target)) if target else None
         stop = resources.enter_context(stop_request())
         blocks = reader if fast else paced(reader, reader.sample_rate)
-        with Output(
-            chosen_format, file=file, destination=destination, revised=bool(settings["revise"])
-        ) as shown:
+        with Output(view, file=file, destination=destination, live=not fast or file == "-") as shown:
             asyncio.run(
                 _send(
                     url,

@@ -53,7 +53,7 @@ def _limit_flag(limit: Field) -> Any:
 
 @options.with_flags(
     loading=options.model_flags(threads=1),
-    defaults=options.recognition_flags(leave_out=("multichannel",)),
+    defaults=options.recognition_flags(leave_out=("multichannel", "translate")),
     limit_values=options.field_flags(Limits, {limit.name: _limit_flag(limit) for limit in fields(Limits)}),
 )
 def command(

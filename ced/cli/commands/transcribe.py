@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from ced.model import Model
 
 
-@options.with_flags(loading=options.model_flags(), settings=options.recognition_flags())
+@options.with_flags(
+    loading=options.model_flags(), settings=options.recognition_flags(), raw=options.raw_input_flags()
+)
 def command(
     *,
     files: Annotated[
@@ -29,12 +31,16 @@ def command(
     offline: Annotated[bool, plain("Use stock Whisper on 30 s windows.", None, "--offline")] = False,
     beam_size: Annotated[int, plain(BEAM_SIZE.help, "N", min=1, max=BEAM_SIZE.limits[1])] = 1,
     quiet: Annotated[bool, plain("Show no progress.", None, "--quiet", "-q")] = False,
+    paragraphs: options.Paragraphs = False,
+    raw: options.Values,
     loading: options.Values,
     settings: options.Values,
 ) -> None:
     """Transcribe audio or video files."""
     from ced.cli import destinations
     from ced.cli.file_run import FileRun
+    from ced.cli.inputs import RawInput
+    from ced.cli.output import View
 
     if beam_size > 1 and not offline:
         raise SettingsError("--beam-size needs --offline: a live stream keeps one hypothesis")
@@ -46,6 +52,7 @@ def command(
     check_mode(settings, offline, beam_size)
     StreamSettings.resolve(**settings)  # a slip in a flag does not wait for the model
     chosen_format, targets = destinations.plan(files, format, output, output_dir)
+    options.imply_speakers(settings, chosen_format)
 
     @cache
     def load_model() -> "Model":
@@ -56,5 +63,6 @@ def command(
         return loaded
 
     keywords = settings | {"offline": offline, "beam_size": beam_size}
-    run = FileRun(load_model, keywords, format=chosen_format, realtime=realtime, quiet=quiet)
+    view = View.of(chosen_format, settings, paragraphs)
+    run = FileRun(load_model, keywords, view, RawInput(**raw).header(files), realtime=realtime, quiet=quiet)
     raise typer.Exit(run.transcribe_all(files, targets))

@@ -14,6 +14,7 @@ from ced.text.scripts import continues_word
 from ced.text.tokenizer import Tokenizer
 from ced.text.words import Piece, split_pieces
 
+_CONTEXT_PIECES = 4
 _OVERLAP_FRAMES = 4  # a word may begin this far inside the committed one before it
 
 
@@ -56,7 +57,8 @@ class Proposal:
         wording: Wording = PLAIN,
     ) -> None:
         self.hypothesis, self.committed, self.wording = hypothesis, committed, wording
-        self.pieces, self.terms = wording.rewrite(_pieces(tokenizer, hypothesis, committed))
+        before = "".join(piece.text for piece in committed[-_CONTEXT_PIECES:])
+        self.pieces, self.terms = wording.rewrite(_pieces(tokenizer, hypothesis, committed), before)
         self.words = [piece for piece in self.pieces if piece.is_word]
         self._spans = _spans(hypothesis, committed, first_frame)
         self.candidates = [self._candidate(index, earlier) for index in range(len(self.words))]

@@ -95,7 +95,7 @@ def _is_guess_at_edge(logits: Logits, row: Row) -> bool:
     """Nearly any term would fit a word that has barely begun, and each try costs a pass."""
     if row.heard.is_at_pause or row.heard.frames - row.peak > _EDGE_FRAMES:
         return False
-    return np.count_nonzero(logits > logits.max() - _RIVAL_RANGE) > 1
+    return int(np.count_nonzero(logits > logits.max() - _RIVAL_RANGE)) > 1
 
 
 class _Bias:

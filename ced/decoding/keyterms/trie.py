@@ -12,8 +12,8 @@ from ced.text.scripts import is_unspaced
 from ced.text.tokenizer import Tokenizer
 
 # Credits are log-probabilities. A word gets a share of its rarity, less a cost for each e-fold of the list.
-_RARITY_SHARE, _MOST_CREDIT, _LIST_COST = 0.7, 14.0, 0.5
-_ANSWER_CREDIT, _ANSWER_LIST_COST = 6.0, 1.0  # on top of that, for a term that is a whole answer
+_RARITY_SHARE, _MOST_CREDIT, _LIST_COST = 0.7, 14.0, 0.8
+_ANSWER_CREDIT, _ANSWER_LIST_COST = 6.0, 0.7  # on top of that, for a term that is a whole answer
 
 # Tokens, and the credit of each: the log-probability that a term may have given up by then.
 Path = tuple[tuple[int, ...], tuple[float, ...]]

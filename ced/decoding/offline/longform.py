@@ -5,13 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from ced.audio.units import FRAME_SAMPLES, SAMPLE_RATE, WINDOW_SAMPLES, Samples
-from ced.decoding.keyterms.trie import KeyTerms
+from ced.decoding.keyterms.trie import key_terms
 from ced.decoding.offline.phrases import Phrase, settled_part, timed_phrases
-from ced.decoding.offline.window import Reading, Window
+from ced.decoding.offline.window import Reading, Window, Windows
 from ced.decoding.wording import Wording
-from ced.engine.protocol import Engine
+from ced.settings import StreamSettings
 from ced.text.prompts import prompt_tokens
-from ced.text.tokenizer import Tokenizer
 
 _SURE_LANGUAGE_PROBABILITY = 0.5
 _MAX_TRUSTED_TEMPERATURE = 0.5  # text drawn above this would lead the next window astray
@@ -23,20 +22,13 @@ class LongForm:
     """Holds one window of audio and half a context of text, however long the recording is."""
 
     def __init__(
-        self,
-        engine: Engine,
-        tokenizer: Tokenizer,
-        language: str | None,
-        prompt: str,
-        beam_size: int,
-        terms: KeyTerms | None = None,
-        numerals: bool = False,
+        self, windows: Windows, settings: StreamSettings, beam_size: int, translate: bool = False
     ) -> None:
-        self._engine, self._tokenizer = engine, tokenizer
-        self._language, self._beam_size = language, beam_size
-        self._terms, self._numerals = terms, numerals
-        self._context_tokens = engine.dimensions.decoder.positions // 2 - 1
-        self._prompt = prompt_tokens(tokenizer, prompt)[-self._context_tokens :]
+        self._windows, self._tokenizer, self._settings = windows, windows.tokenizer, settings
+        self._language, self._beam_size, self._translate = settings.fixed_language, beam_size, translate
+        self._terms = key_terms(self._tokenizer, settings.keyterms)
+        self._context_tokens = windows.engine.dimensions.decoder.positions // 2 - 1
+        self._prompt = prompt_tokens(self._tokenizer, settings.prompt)[-self._context_tokens :]
         self._earlier: list[int] = []
         self._samples = np.zeros(0, np.float32)
         self._first_frame = 0  # of `_samples`
@@ -65,22 +57,26 @@ class LongForm:
         def letters(reading: Reading | None) -> int:
             return sum(map(str.isalnum, self._tokenizer.decode(reading.attempt.tokens))) if reading else 0
 
-        plain = window.read(language, self._earlier, self._beam_size, self._terms)
+        plain = window.read(language, self._earlier, self._beam_size, self._terms, self._translate)
         if not self._prompt:
             return plain
-        prompted = window.read(language, self._prompt + self._earlier, self._beam_size, self._terms)
+        prompted = window.read(
+            language, self._prompt + self._earlier, self._beam_size, self._terms, self._translate
+        )
         return prompted if letters(prompted) >= _MIN_PROMPTED_SHARE * letters(plain) else plain
 
     def _transcribe(self, samples: Samples, frames: int) -> tuple[list[Phrase], int]:
-        window = Window(self._engine, self._tokenizer, samples)
-        language, probability = (self._language, 1.0) if self._language else window.detect_language()
+        window, settings = self._windows.at(self._first_frame, samples), self._settings
+        language, probability = (
+            (self._language, 1.0) if self._language else window.detect_language(settings.language)
+        )
         reading = self._read(window, language)
         if reading is None:
             return [], frames
         tokens = reading.attempt.tokens
         length, settled_frames = settled_part(self._tokenizer, tokens, frames)
         settled = range(self._first_frame, self._first_frame + settled_frames)
-        wording = Wording.of(self._terms, self._numerals, language)
+        wording = Wording.of(self._terms, settings.numerals, language, settings.script)
         phrases = [
             Phrase(text, words, language, self._first_frame + frames)
             for text, words in timed_phrases(self._tokenizer, reading.attempt, length, settled, wording)

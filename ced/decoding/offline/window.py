@@ -37,17 +37,24 @@ class Window:
         self._audio = engine.audio_cache(WINDOW_FRAMES)
         engine.commit(states, self._audio, 0)
 
-    def detect_language(self) -> tuple[str, float]:
+    def detect_language(self, among: str | None = None) -> tuple[str, float]:
         """The likeliest language and its probability."""
         job = start_logits(self._tokenizer, self._engine.text_cache(1), self._audio, WINDOW_FRAMES)
-        start = StartTokenProbs.from_logits(run_all(self._engine.decode, [job])[0], self._tokenizer)
+        start = StartTokenProbs.from_logits(run_all(self._engine.decode, [job])[0], self._tokenizer).among(
+            among
+        )
         return start.language, start.languages[start.language]
 
     def read(
-        self, language: str, previous: list[int], beam_size: int, terms: KeyTerms | None = None
+        self,
+        language: str,
+        previous: list[int],
+        beam_size: int,
+        terms: KeyTerms | None = None,
+        translate: bool = False,
     ) -> Reading | None:
         """The first attempt that is neither a loop nor unlikely, or else the best. None without speech."""
-        prefix = self._tokenizer.prefix(language, previous, timestamps=True)
+        prefix = self._tokenizer.prefix(language, previous, timestamps=True, translate=translate)
         search = Search(self._engine, self._tokenizer, self._audio, prefix, terms)
         random = np.random.default_rng(_SEED)
         failed = []
@@ -65,3 +72,17 @@ class Window:
     def _loops(self, attempt: Attempt) -> bool:
         text = self._tokenizer.decode(attempt.tokens).strip().encode()
         return len(text) > _MAX_COMPRESSION_RATIO * len(zlib.compress(text))
+
+
+class Windows:
+    """A transcript and its translation share a window's encoding while they keep in step."""
+
+    def __init__(self, engine: Engine, tokenizer: Tokenizer) -> None:
+        self.engine, self.tokenizer = engine, tokenizer
+        self._latest: dict[int, Window] = {}
+
+    def at(self, first_frame: int, samples: Samples) -> Window:
+        if first_frame not in self._latest:
+            self._latest.clear()
+            self._latest[first_frame] = Window(self.engine, self.tokenizer, samples)
+        return self._latest[first_frame]

@@ -7,8 +7,10 @@ import numpy as np
 
 from ced.evaluation.metrics.bootstrap import median_interval, ratio_interval
 from ced.evaluation.metrics.scoring import ClipScore
+from ced.evaluation.metrics.speakers import count_speakers
 from ced.evaluation.metrics.terms import count_terms
 from ced.evaluation.metrics.text import character_errors, characters
+from ced.evaluation.metrics.translation import chrf, seconds_behind
 from ced.evaluation.metrics.writing import has_both_cases, has_punctuation
 from ced.text.languages import language_code
 
@@ -35,6 +37,7 @@ def accuracy(scores: Sequence[ClipScore]) -> Figures:
         "deletions": sum(score.count("delete") for score in scores),
         "insertions": sum(score.count("insert") for score in scores),
         "runaway_clips": sum(score.ran_away for score in scores),
+        "chrf": chrf(scores),
         "blank_clips": sum(bool(score.reference) and not _words_said(score) for score in scores),
     }
 
@@ -64,10 +67,12 @@ def compare(pairs: Sequence[tuple[ClipScore, ClipScore]]) -> Figures:
     lengths = [len(score.reference) for score, _ in pairs]
     if not any(lengths):
         return {}
+    own_chrf, other_chrf = (chrf([pair[side] for pair in pairs]) for side in (0, 1))
     extra = [own - other for own, other in zip(errors, others, strict=True)]
     return {
         "wer_difference": sum(extra) / sum(lengths),
         "wer_difference_ci95": ratio_interval(extra, lengths),
+        "chrf_ratio": own_chrf and other_chrf and own_chrf / other_chrf,
         "wer_ratio": _share(sum(errors), sum(others)),
         "wer_ratio_ci95": ratio_interval(errors, others),
     }
@@ -84,6 +89,8 @@ def latency(scores: Sequence[ClipScore]) -> Figures:
         )
     figures |= _percentiles_ms("first_text", [score.first_text_delay for score in scores], (50, 90))
     figures |= _percentiles_ms("last_word", [score.last_word_delay for score in scores], (50, 90))
+    behind = (seconds for score in scores for seconds in seconds_behind(score))
+    figures |= _percentiles_ms("translation_lag", behind, (50, 90))
     by_clip = [score.delays("committed", "audio") for score in scores]
     interval = median_interval(by_clip)
     counted = sum(timing.counted for score in scores for timing in score.timings)
@@ -127,6 +134,20 @@ def key_terms(scores: Sequence[ClipScore]) -> Figures:
         return {}
     said, found, false_alarms = map(sum, zip(*counts, strict=True))
     return {"terms_said": said, "term_recall": _share(found, said), "term_false_alarms": false_alarms}
+
+
+def speakers(scores: Sequence[ClipScore]) -> Figures:
+    if not (counts := [each for each in map(count_speakers, scores) if each]):
+        return {}
+    words, wrong_words, seconds, wrong_seconds, counted_right = map(sum, zip(*counts, strict=True))
+    intervals = ratio_interval([each.wrong_words for each in counts], [each.words for each in counts])
+    return {
+        "speaker_words": words,
+        "wrong_speaker_share": _share(wrong_words, words),
+        "wrong_speaker_share_ci95": intervals,
+        "der": _share(wrong_seconds, seconds),
+        "speaker_count_accuracy": counted_right / len(counts),
+    }
 
 
 def language_detection(scores: Sequence[ClipScore]) -> Figures:

@@ -61,6 +61,20 @@ TERMS: list[Column] = [
     ("Recall %", _cell("term_recall", form=".1f", scale=100)),
     ("False alarms", _cell("term_false_alarms")),
 ]
+SPEAKERS: list[Column] = [
+    ("Words recognised", _cell("speaker_words")),
+    (
+        "Wrong speaker %",
+        _cell("wrong_speaker_share", form=".1f", scale=100, interval="wrong_speaker_share_ci95"),
+    ),
+    ("DER %", _cell("der", form=".1f", scale=100)),
+    ("Count right %", _cell("speaker_count_accuracy", scale=100)),
+]
+TRANSLATION: list[Column] = [
+    ("chrF", _cell("chrf", form=".1f")),
+    ("Ratio to offline", _cell("chrf_ratio", form=".2f")),
+    ("Behind p50 / p90, ms", _ranks("translation_lag", 50, 90)),
+]
 PAIRED: list[Column] = [("Points above it", _DIFFERENCE), ("Ratio", RATIO[1])]
 LATENCY: list[Column] = [
     ("Commit p50 / p90 / p99", _ranks("latency", 50, 90, 99)),
@@ -90,6 +104,8 @@ def build_tables(results: Figures) -> list[Table]:
         _table("Accuracy and latency, with 95% intervals", ["System"], pooled, SUMMARY),
         _table("Errors", ["System"], pooled, ERRORS),
         _table("Key terms", ["System"], pooled, TERMS),
+        _table("Speakers", ["System"], pooled, SPEAKERS),
+        _table("Translation", ["System"], pooled, TRANSLATION),
         _table("Paired differences, with 95% intervals", ["System", "Against"], pairs, PAIRED),
         _table("Latency without compute time, ms", ["System"], pooled, LATENCY),
         _table("Latency with compute time, ms, and cost", ["System"], pooled, COMPUTE),

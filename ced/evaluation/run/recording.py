@@ -17,6 +17,7 @@ from ced.evaluation.run.conditions import Conditions
 from ced.evaluation.run.systems import System, Weights
 from ced.evaluation.run.traces import Failure, Outcome, Trace
 from ced.settings import SETTINGS
+from ced.text.languages import chinese_script
 
 PIECE_MS = 20  # as a microphone would deliver it
 
@@ -37,7 +38,7 @@ class Recorder:
     def __init__(self, job: Job) -> None:
         self.job = job
         self.offline = job.systems[0].offline
-        name, adapter, precision, reviser = job.weights
+        name, adapter, precision, reviser, speaker_model = job.weights
         self.model = ced.load(
             name,
             device=job.device,
@@ -45,9 +46,12 @@ class Recorder:
             precision=precision,
             threads=job.threads,
             reviser=reviser,
+            speaker_model=speaker_model,
         )
         self._choose_language = self.model.recogniser.tokenizer.choose_language
         self._choose_language(job.conditions.language)  # fails the run, not each clip
+        wanted = job.systems[0].arguments
+        self.model.stream(**{name: wanted.get(name) for name in ("speakers", "max_speakers", "translate")})
         self.warm = False
 
     def describe_model(self) -> dict[str, Any]:
@@ -63,7 +67,9 @@ class Recorder:
         """An outcome for each of the job's systems."""
         try:
             samples, rate, duration = self.job.conditions.load(clip)
-            language = self._choose_language(self.job.conditions.language or clip.language) or "auto"
+            named = self.job.conditions.language or clip.language
+            language = self._choose_language(named) or "auto"
+            language = named if named and chinese_script(named) else language
             keyterms = SETTINGS["keyterms"].check(clip.keyterms)
         except CedError as error:
             return [Failure(str(error))] * len(self.job.systems)
@@ -75,6 +81,7 @@ class Recorder:
                 arguments["keyterms"] = keyterms
             identity = {**self.describe_model(), "audio": audio, "settings": self._settings(arguments)}
             identity["reviser"] = self.model.reviser_fingerprint
+            identity["speaker_model"] = self.job.weights.speaker_model
             del identity["adapter"]  # the fingerprint knows it by content
             outcome: Outcome | None = self.job.cache.get(identity)
             if outcome is None:
@@ -103,7 +110,7 @@ class Recorder:
             compute_seconds=time.perf_counter() - start,
             cpu_seconds=time.process_time() - cpu_start,
             peak_memory_mb=_peak_memory_mb(),
-            language_detected=arguments["language"] == "auto",
+            language_detected=arguments["language"] == "auto" or "," in arguments["language"],
         )
 
     def _warm_up(self) -> None:

@@ -13,6 +13,7 @@ from ced.settings import SETTINGS, StreamSettings
 MAX_SYSTEMS = 500
 PRECISIONS = ("int8", "fp16", "fp32")
 PER_CLIP = ("sample_rate", "language", "keyterms", "channels", "multichannel")
+_OFFLINE_TOO = ("speakers", "max_speakers", "translate")
 DEFAULT = "default"  # in a sweep of adapters or precisions, what `ced.load` would choose
 
 
@@ -23,6 +24,7 @@ class Weights(NamedTuple):
     adapter: str | None
     precision: str | None
     reviser: str | None = None
+    speaker_model: str | None = None
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,7 @@ class Sweep:
     look_aheads_ms: Sequence[int] = ()
     fixed: Mapping[str, Any] = field(default_factory=dict)  # the other keywords of `Model.stream`
     reviser: str | None = None
+    speaker_model: str | None = None
 
     def streaming_systems(self) -> list[System]:
         for precision in self.precisions:
@@ -73,7 +76,8 @@ class Sweep:
         for model in dict.fromkeys(self.models):
             name = f"{model} offline" + (f", beam {beam_size}" if beam_size > 1 else "")
             arguments = {"beam_size": beam_size, "prompt": self.fixed.get("prompt")}
-            weights = Weights(model, "none", "fp32")
+            arguments |= {name: self.fixed[name] for name in _OFFLINE_TOO if self.fixed.get(name)}
+            weights = Weights(model, "none", "fp32", speaker_model=self.speaker_model)
             systems.append(System(name, True, model, name, "", weights, arguments, {"beam_size": beam_size}))
         return systems
 
@@ -99,7 +103,7 @@ class Sweep:
             model=model,
             series=f"ced {series}",
             point="" if along is None else str(values[along]),
-            weights=Weights(model, adapter, precision, self.reviser),
+            weights=Weights(model, adapter, precision, self.reviser, self.speaker_model),
             arguments=arguments,
             description=_describe(settings),
         )

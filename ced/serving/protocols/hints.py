@@ -17,11 +17,11 @@ def keyterms_from(terms: Iterable[str] | None) -> list[str] | None:
     return list(dict.fromkeys(usable))[: limits.max_items] or None
 
 
-def language_from(language: str | None, candidates: Sequence[str] | None) -> str | None:
-    """One candidate is the language. Among several, the model detects it."""
+def language_from(language: str | None, candidates: Sequence[str] | None) -> str | list[str] | None:
+    """One candidate is the language. Of several, the model detects among those that it knows."""
     if language or not candidates:
         return language or None
-    return candidates[0] if len(candidates) == 1 else "auto"
+    return candidates[0] if len(candidates) == 1 else list(candidates)
 
 
 def endpoint_from(silence_ms: int | None) -> int | None:

@@ -58,6 +58,7 @@ async def _stream(service: Service, websocket: WebSocket) -> None:
         service.authorize(websocket)
         with service.reporting():
             query = _read_query(websocket)
+            await service.prepare(query)
         with_progress = query.pop("progress")
         session = service.open("ced", **query)
     except ServingError as error:

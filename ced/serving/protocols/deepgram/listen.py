@@ -30,14 +30,17 @@ async def _listen(service: Service, websocket: WebSocket) -> None:
         service.authorize(websocket)
         with service.reporting():
             options = Options.from_query(websocket.query_params)
-            settings = options.stream_settings(service.default_settings.language)
+            settings = options.stream_settings(service.default_settings.language_tag)
+            await service.prepare(settings)
         session = service.open("deepgram", **settings)
     except ServingError as error:
         await sockets.deny(websocket, error, call.refusal(error))
         return
     with session:
         call.channels = session.settings.channels_apart or 1
-        results = [Results(options, call, session.settings.language, each) for each in range(call.channels)]
+        results = [
+            Results(options, call, session.settings.fixed_language, each) for each in range(call.channels)
+        ]
         await sockets.accept(websocket)
         obey = partial(_obey, session, call, options.encoding in RAW_ENCODINGS)
         await sockets.converse(websocket, session, obey, partial(_render, results))

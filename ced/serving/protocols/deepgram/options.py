@@ -15,8 +15,9 @@ CONTAINED_ENCODINGS = ("flac", "opus", "ogg-opus")
 # Ignoring one of these would mislead: the client would trust that text was removed, that nothing was found,
 # or that results went elsewhere. Turned off, each is welcome. Options that only change wording, such as
 # filler_words, are not here, since agent frameworks send them by default.
-UNSUPPORTED = ("callback", "detect_entities", "diarize", "diarize_model", "redact", "replace", "search")
+UNSUPPORTED = ("callback", "detect_entities", "redact", "replace", "search")
 UNASKED_UTTERANCE_END_MS = 1000
+_SWITCHES = ("", "true", "false", "1", "0", "yes", "no", "on", "off")
 _LISTS = ("keyterm", "keywords", "language_hint")
 
 Milliseconds = Annotated[int, Field(ge=0, le=3_600_000)]
@@ -27,7 +28,9 @@ class Options(BaseModel, extra="ignore"):
     sample_rate: int | None = None
     channels: int | None = None
     multichannel: bool = False
-    detect_language: bool | str = Field(False, union_mode="left_to_right")  # a language asks for it too
+    detect_language: bool = False  # or, repeated, the languages to detect among
+    diarize: bool = False
+    diarize_model: str | None = None  # any asks for speakers
     utterances: bool = False
     alternatives: int = 1
     language: str | None = None
@@ -50,6 +53,8 @@ class Options(BaseModel, extra="ignore"):
         given = {
             name: query.getlist(name) if name in _LISTS else value for name, value in query.items() if value
         }
+        if languages := [each for each in query.getlist("detect_language") if each.lower() not in _SWITCHES]:
+            given |= {"detect_language": "true", "language_hint": languages}
         try:
             options = cls.model_validate(given)
         except ValidationError as error:
@@ -82,6 +87,7 @@ class Options(BaseModel, extra="ignore"):
             "numerals": self.numerals,
             "keyterms": keyterms_from([*self.keyterm, *_by_boost(self.keywords)]),
             "endpoint_ms": None if isinstance(self.endpointing, bool) else endpoint_from(self.endpointing),
+            "speakers": self.diarize or self.diarize_model not in (None, "false"),
             "vad": True,
             "multichannel": self.multichannel,
         }

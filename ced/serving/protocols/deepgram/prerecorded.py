@@ -1,7 +1,6 @@
 """POST /v1/listen: a whole recording as the request's body."""
 
 import asyncio
-import struct
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import AsyncExitStack
@@ -12,6 +11,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
 from ced.audio.io.pcm import SAMPLE_BYTES
+from ced.audio.io.wav import wav_header
 from ced.client.faults import ServingError
 from ced.errors import SettingsError
 from ced.events import Commit, Event, Segment
@@ -20,10 +20,8 @@ from ced.serving.protocols.deepgram.options import Options
 from ced.serving.protocols.deepgram.records import Call, Message, mean_confidence, styled, word_record
 from ced.serving.protocols.uploads import UploadRoute
 from ced.text.revisions import apply_revisions
-from ced.text.transcript import Transcript, spelled_words
-
-_WAV_CODES = {"s16le": 1, "f32le": 3, "alaw": 6, "mulaw": 7}
-_UNKNOWN_SIZE = 0xFFFFFFFF
+from ced.text.speakers import speaker_runs
+from ced.text.transcript import Transcript
 
 
 class Prerecorded(UploadRoute):
@@ -36,11 +34,12 @@ class Prerecorded(UploadRoute):
             if request.headers.get("content-type", "").lower().startswith("application/json"):
                 raise SettingsError("this server fetches no url: send the recording itself as the body")
             options = Options.from_query(request.query_params)
-            settings = options.stream_settings(self.service.default_settings.language)
+            settings = options.stream_settings(self.service.default_settings.language_tag)
+            await self.service.prepare(settings)
             encoding = settings.pop("encoding")
             shape = self.service.resolve(**settings)
             header = (
-                _wav_header(encoding, shape.sample_rate, shape.channels) if encoding in _WAV_CODES else b""
+                wav_header(encoding, shape.sample_rate, shape.channels) if encoding in SAMPLE_BYTES else b""
             )
             file = held.enter_context(TemporaryFile())  # noqa: SIM115 (`held` closes it)
             await self._receive(request, file, header, call)
@@ -60,13 +59,6 @@ class Prerecorded(UploadRoute):
                 await asyncio.to_thread(file.write, piece if piece.startswith(b"RIFF") else header + piece)
                 header = b""
         file.seek(0)
-
-
-def _wav_header(encoding: str, sample_rate: int, channels: int) -> bytes:
-    frame_bytes = SAMPLE_BYTES[encoding] * channels
-    shape = (channels, sample_rate, sample_rate * frame_bytes, frame_bytes, 8 * SAMPLE_BYTES[encoding])
-    chunks = struct.pack("<4sIHHIIHH4sI", b"fmt ", 16, _WAV_CODES[encoding], *shape, b"data", _UNKNOWN_SIZE)
-    return struct.pack("<4sI4s", b"RIFF", _UNKNOWN_SIZE, b"WAVE") + chunks
 
 
 def _reply(events: Sequence[Event], options: Options, call: Call) -> Response:
@@ -97,13 +89,14 @@ def _utterances(events: Sequence[Event], options: Options) -> Iterator[Message]:
         if isinstance(event, Commit):
             commits.setdefault(channel, []).append(event)
         elif isinstance(event, Segment) and event.text:
-            words = [word_record(word, options) for word in spelled_words(commits.pop(channel, []))]
-            yield {
-                "id": str(uuid.uuid4()),
-                "channel": channel,
-                "start": event.start,
-                "end": event.end,
-                "transcript": styled(event.text, options),
-                "confidence": mean_confidence(words),
-                "words": words,
-            }
+            for run in speaker_runs(commits.pop(channel, [])):
+                words = [word_record(word, options) for word in run.words]
+                yield {
+                    "id": str(uuid.uuid4()),
+                    "channel": channel,
+                    "start": run.start,
+                    "end": run.end,
+                    "transcript": styled(run.text, options),
+                    "confidence": mean_confidence(words),
+                    "words": words,
+                } | ({} if run.speaker is None else {"speaker": run.speaker})

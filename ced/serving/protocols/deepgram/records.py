@@ -47,6 +47,7 @@ class Call:
 
 def word_record(word: Word, options: Options) -> Message:
     record = {"word": bare(word.text), "start": word.start, "end": word.end, "confidence": word.confidence}
+    record |= {} if word.speaker is None else {"speaker": word.speaker}
     return {**record, "punctuated_word": word.text} if options.is_punctuated else record
 
 

@@ -30,9 +30,9 @@ def invalid(error: ValidationError, *within: str) -> RequestError:
 
 
 def check_model(name: str | None, param: str) -> None:
-    """Any name means the served model, except one that promises speaker labels."""
+    """Any name means the served model, except one that promises speaker labels where none can go."""
     if name and name.endswith("-diarize"):
-        raise unsupported(param, "diarisation")
+        raise unsupported(param, "diarisation outside /v1/audio/transcriptions")
 
 
 def error_body(error: ServingError) -> dict[str, Any]:

@@ -1,11 +1,11 @@
-"""POST /v1/audio/transcriptions, and /v1/models."""
+"""POST /v1/audio/transcriptions and /v1/audio/translations, and /v1/models."""
 
 import asyncio
 import time
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any
 
 from starlette.datastructures import UploadFile
 from starlette.requests import Request
@@ -15,7 +15,7 @@ from starlette.routing import BaseRoute, Route
 from ced.client.faults import ServingError
 from ced.serving.protocols.bodies import error_response
 from ced.serving.protocols.openai import replies, upload
-from ced.serving.protocols.openai.errors import RequestError, error_body, unsupported
+from ced.serving.protocols.openai.errors import RequestError, error_body
 from ced.serving.protocols.uploads import UploadRoute
 from ced.serving.service import Service
 from ced.text.revisions import apply_revisions
@@ -23,10 +23,6 @@ from ced.text.revisions import apply_revisions
 
 def routes(service: Service) -> list[BaseRoute]:
     record = {"id": service.model.name, "object": "model", "created": int(time.time()), "owned_by": "ced"}
-
-    def translations() -> NoReturn:
-        with service.reporting():
-            raise unsupported("file", "translation")
 
     async def guarded(answer: Callable[[], Any], request: Request) -> Response:
         try:
@@ -37,13 +33,15 @@ def routes(service: Service) -> list[BaseRoute]:
 
     return [
         Route("/v1/audio/transcriptions", _Transcriptions(service), methods=["POST"]),
-        Route("/v1/audio/translations", partial(guarded, translations), methods=["POST"]),
+        Route("/v1/audio/translations", _Translations(service), methods=["POST"]),
         Route("/v1/models", partial(guarded, lambda: {"object": "list", "data": [record]})),
         Route("/v1/models/{name:path}", partial(guarded, lambda: record)),
     ]
 
 
 class _Transcriptions(UploadRoute):
+    translates = False
+
     def refusal(self, error: ServingError) -> dict[str, Any]:
         return error_body(error)
 
@@ -54,15 +52,25 @@ class _Transcriptions(UploadRoute):
             fields, file = upload.Fields.from_form(form), form.get("file")
             if not isinstance(file, UploadFile):
                 raise RequestError("the form needs the audio itself in `file`", "file")
+            if self.translates and (fields.stream or fields.is_diarized):
+                raise RequestError("a translation is neither streamed nor diarized_json")
+            settings = fields.stream_settings() | {"translate": self.translates}
+            await self.service.prepare(settings)
             reader = await self.open_audio(file.file, held)
-        settings = fields.stream_settings()
-        if fields.stream:  # its deltas cannot be taken back
+        if self.translates:  # the server's own language is no guide to a file that needs translating
+            settings["language"] = settings["language"] or "auto"
+        if fields.stream or self.translates:  # deltas cannot be taken back, and English is not revised
             settings["revise"] = False
         session = self.recognise("openai_files", reader, settings, request, held)
         if fields.stream:
-            frames = replies.server_sent_events(session.events())
+            frames = replies.server_sent_events(session.events(), fields.is_diarized)
             return StreamingResponse(
                 frames, media_type="text/event-stream", headers={"Cache-Control": "no-cache"}
             )
         events = [item async for item in session.events() if isinstance(item, replies.KEPT_EVENTS)]
-        return await asyncio.to_thread(replies.whole_reply, list(apply_revisions(events)), fields)
+        reply = replies.translated_reply if self.translates else replies.whole_reply
+        return await asyncio.to_thread(reply, list(apply_revisions(events)), fields)
+
+
+class _Translations(_Transcriptions):
+    translates = True

@@ -130,7 +130,7 @@ class _Conversation:
             await self.chain.replace(partial(self._open, admitted=True))
         elif before.stream_settings() != options.stream_settings():
             changes = {name: getattr(settings, name) for name in CHANGEABLE}
-            await self.chain.current.put_configure(**changes | {"language": settings.language or "auto"})
+            await self.chain.current.put_configure(**changes | {"language": settings.language_tag or "auto"})
         self.chain.tell(options)
 
     def _open(self, *, admitted: bool = False) -> Session:

@@ -10,7 +10,7 @@ from starlette.requests import Request
 from ced.serving.limits import Limits
 from ced.serving.protocols.bodies import limited_body
 from ced.serving.protocols.hints import endpoint_from, keyterms_from, language_from, prompt_from
-from ced.serving.protocols.openai.errors import RequestError, check_model, invalid, unsupported
+from ced.serving.protocols.openai.errors import RequestError, invalid
 
 MAX_FIELDS = 1_256  # the most key terms, and room for the rest
 MAX_FIELD_BYTES = 65_536
@@ -24,7 +24,7 @@ class Fields(BaseModel, extra="forbid"):
     languages: list[str] = []
     prompt: str | None = None
     keywords: list[str] = []
-    response_format: Literal["json", "text", "srt", "vtt", "verbose_json"] = "json"
+    response_format: Literal["json", "text", "srt", "vtt", "verbose_json", "diarized_json"] = "json"
     timestamp_granularities: list[Literal["word", "segment"]] = ["segment"]
     stream: bool = False
     silence_duration_ms: int | None = Field(None, alias="chunking_strategy[silence_duration_ms]")
@@ -40,16 +40,17 @@ class Fields(BaseModel, extra="forbid"):
                 given.setdefault(name, []).append(value)
             elif name != "file" and not chunking and value != "":
                 given[name] = value
-        if given.get("response_format") == "diarized_json":
-            raise unsupported("response_format", "diarisation")
         try:
             fields = cls.model_validate(given)
         except ValidationError as error:
             raise invalid(error) from None
-        check_model(fields.model, "model")
-        if fields.stream and fields.response_format not in ("json", "text"):
-            raise RequestError("stream=true needs the response_format json or text", "stream")
+        if fields.stream and fields.response_format not in ("json", "text", "diarized_json"):
+            raise RequestError("stream=true needs the response_format json, text or diarized_json", "stream")
         return fields
+
+    @property
+    def is_diarized(self) -> bool:
+        return self.response_format == "diarized_json"
 
     def stream_settings(self) -> dict[str, Any]:
         return {
@@ -57,6 +58,7 @@ class Fields(BaseModel, extra="forbid"):
             "prompt": prompt_from(self.prompt),
             "keyterms": keyterms_from(self.keywords),
             "endpoint_ms": endpoint_from(self.silence_duration_ms),
+            "speakers": self.is_diarized,
             "latency": "accurate",  # nobody is waiting for the next word of a file
         }
 

@@ -147,7 +147,7 @@ class Connection:
 
     async def _answer(self, session: Session) -> None:
         """Each chunk is the whole transcript so far, and replaces the one before."""
-        language, committed, shown = session.settings.language, "", ""
+        language, committed, shown = session.settings.fixed_language, "", ""
         await self._send(TranscriptStart(language=language))
         try:
             async for item in session.events():

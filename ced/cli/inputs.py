@@ -1,0 +1,47 @@
+"""Opening a command's input: a file, or standard input with or without a header."""
+
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO, cast
+
+from ced.audio.io.files import AudioReader
+from ced.audio.io.wav import Headed, wav_header
+from ced.cli.destinations import STANDARD_INPUT
+from ced.errors import AudioError, SettingsError
+
+
+@dataclass(frozen=True)
+class RawInput:
+    """Standard input is raw samples if any of these is given."""
+
+    encoding: str | None = None
+    sample_rate: int | None = None
+    channels: int | None = None
+
+    def header(self, files: list[str]) -> bytes | None:
+        if self == RawInput():
+            return None
+        if STANDARD_INPUT not in files:
+            raise SettingsError(
+                "--encoding, --sample-rate and --channels describe standard input: give - as the file"
+            )
+        if self.sample_rate is None:
+            raise SettingsError("raw audio does not say its rate: add --sample-rate, such as 16000")
+        return wav_header(self.encoding or "s16le", self.sample_rate, self.channels or 1)
+
+
+def open_input(file: str, multichannel: bool, raw_header: bytes | None) -> AudioReader:
+    if file != STANDARD_INPUT:
+        if "://" in file and not Path(file).exists():
+            raise AudioError(f"{file}: URLs are not opened: download it, or pipe it to `ced transcribe -`")
+        return AudioReader(file, multichannel=multichannel)
+    if sys.stdin is None or sys.stdin.isatty():
+        raise AudioError("standard input: nothing is piped in (for the microphone, use `ced listen`)")
+    source = cast(BinaryIO, Headed(raw_header, sys.stdin.buffer)) if raw_header else sys.stdin.buffer
+    try:
+        return AudioReader(source, name="standard input", multichannel=multichannel)
+    except AudioError as error:
+        if "known format" in str(error):
+            raise AudioError(f"{error} (for raw samples, add --sample-rate)") from error
+        raise

@@ -1,0 +1,29 @@
+"""One translation out of several connections. Its words come back changed, so only time can tell a repeat."""
+
+from dataclasses import replace
+
+from ced.events import MAX_DONE_CHARACTERS, Event, Translation
+from ced.text.scripts import spaced_after
+
+
+class TranslationSplicer:
+    def __init__(self) -> None:
+        self.text = ""  # its end
+        self.until = 0.0  # the end of its last word
+        self._is_repeating = False
+
+    def restart(self) -> None:
+        self._is_repeating = bool(self.text)
+
+    def take(self, event: Translation) -> list[Event]:
+        if self._is_repeating:
+            text, words = event.text, list(event.words)
+            while words and (words[0].start + words[0].end) / 2 < self.until:
+                text = text.partition(words.pop(0).text)[2]
+            if not words:
+                return []
+            event = replace(event, text=spaced_after(self.text, text), words=tuple(words))
+            self._is_repeating = False
+        self.text = (self.text + event.text)[-MAX_DONE_CHARACTERS:]
+        self.until = event.words[-1].end if event.words else self.until
+        return [event]

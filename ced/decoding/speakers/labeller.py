@@ -1,0 +1,117 @@
+"""A speaker for each word as it is committed, from the audio that has come by then.
+
+Speakers mostly change between phrases, so a window of audio stays within its word's phrase.
+"""
+
+from bisect import bisect_right
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ced.audio.units import FRAME_SAMPLES, FRAMES_PER_SECOND, Samples
+from ced.decoding.speakers.voices import Vector, Voices
+from ced.events import Commit, Word
+from ced.text.scripts import ends_sentence
+from ced.text.transcript import find_words
+
+_WINDOW_SECONDS = 1.5
+_AHEAD_SECONDS = 0.5  # that a full window reaches past its word
+_HOP_SECONDS, _HOP_SECONDS_WHILE_SHORT = 0.75, 0.3
+_LEAST_SECONDS = 0.2  # less says nothing of a voice
+_PAUSE_FRAMES = 10
+_REMEMBERED_CHANGES = 256
+_TAIL_CHARACTERS = 8
+
+SpeakerChange = tuple[float, int]  # from this time on, that speaker
+
+
+@dataclass(frozen=True)
+class Sound:
+    """Recent audio, with the voice detector's verdict on each whole frame."""
+
+    start: float
+    samples: Samples
+    voiced: NDArray[np.bool_]
+
+    def frame(self, seconds: float) -> int:
+        return min(max(round((seconds - self.start) * FRAMES_PER_SECOND), 0), len(self.voiced))
+
+    def next_pause(self, seconds: float) -> float:
+        """When the first one from that time on begins, or else the sound ends."""
+        first = self.frame(seconds)
+        at = self.voiced[first:].tobytes().find(bytes(_PAUSE_FRAMES))
+        return self.start + (len(self.voiced) if at < 0 else first + at) / FRAMES_PER_SECOND
+
+    def speech(self, start: float, stop: float) -> Samples:
+        frames = self.samples[: len(self.voiced) * FRAME_SAMPLES].reshape(-1, FRAME_SAMPLES)
+        within = slice(self.frame(start), self.frame(stop))
+        return frames[within][self.voiced[within]].ravel()
+
+
+class SpeakerLabeller:
+    def __init__(self, embed: Callable[[Samples], Vector], max_speakers: int) -> None:
+        self._embed, self._voices = embed, Voices(max_speakers)
+        self._speaker = 0
+        self._tail = "."  # of the text
+        self._last_word_end = self._phrase_start = 0.0
+        self._judged_until: float | None = None  # within this phrase
+        # In hindsight: a phrase's first words go to the speaker of its first full window.
+        self.changes: deque[SpeakerChange] = deque(maxlen=_REMEMBERED_CHANGES)
+
+    def label(self, commit: Commit, sound: Sound) -> Commit:
+        placed, rest = find_words([commit])
+        opens = []
+        for between, word in placed:
+            has_paused = sound.next_pause(self._last_word_end - 0.1) < word.start - 0.1
+            opens.append(
+                has_paused
+                or word.start - self._last_word_end > 1
+                or ends_sentence(self._tail + (between or ""))
+            )
+            self._tail, self._last_word_end = word.text, word.end
+        self._tail = (self._tail + rest)[-_TAIL_CHARACTERS:]
+        words = []
+        for index, word in enumerate(commit.words):
+            if opens[index]:
+                self._phrase_start, self._judged_until = word.start, None
+            later = zip(commit.words[index + 1 :], opens[index + 1 :], strict=True)
+            is_closed = index + 1 == len(opens) and ends_sentence(self._tail)
+            end = next(
+                (each.start for each, is_first in later if is_first), word.end if is_closed else np.inf
+            )
+            self._judge(word, sound, min(end, sound.next_pause(word.end - 0.1)))
+            words.append(replace(word, speaker=self._speaker))
+        return replace(commit, words=tuple(words))
+
+    def _judge(self, word: Word, sound: Sound, phrase_end: float) -> None:
+        first, judged = self._phrase_start, self._judged_until
+        stop = min(phrase_end, max(word.end + _AHEAD_SECONDS, first + _WINDOW_SECONDS))
+        start = max(first, stop - _WINDOW_SECONDS)
+        is_short = judged is None or judged - first < _WINDOW_SECONDS - _HOP_SECONDS_WHILE_SHORT
+        if judged is not None and stop - judged < (_HOP_SECONDS_WHILE_SHORT if is_short else _HOP_SECONDS):
+            return
+        speech = sound.speech(start, stop)
+        seconds = len(speech) / FRAME_SAMPLES / FRAMES_PER_SECOND
+        if seconds < _LEAST_SECONDS:
+            return
+        new_seconds = seconds if judged is None else min(stop - judged, seconds)
+        self._speaker = self._voices.assign(self._embed(speech), seconds, new_seconds, opens_phrase=is_short)
+        self._judged_until = stop
+        since = first if is_short else word.start
+        while self.changes and self.changes[-1][0] >= since:
+            self.changes.pop()
+        if not self.changes or self.changes[-1][1] != self._speaker:
+            self.changes.append((since, self._speaker))
+
+
+def with_speakers(words: Sequence[Word], changes: Sequence[SpeakerChange]) -> tuple[Word, ...]:
+    """For another reading of the same audio, such as a revision or a translation."""
+    times = [time for time, _ in changes]
+
+    def speaker(word: Word) -> int:
+        return changes[max(bisect_right(times, (word.start + word.end) / 2) - 1, 0)][1] if changes else 0
+
+    return tuple(replace(word, speaker=speaker(word)) for word in words)

@@ -1,0 +1,146 @@
+"""English from the same committed states: a second text, decoded with Whisper's translate task.
+
+Words change order, so this waits longer than the transcript. A word is committed once two readings agree on
+it and it looks at audio well behind the edge.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from itertools import takewhile
+
+from ced.decoding.commit.candidates import Candidate, Proposal
+from ced.decoding.filters import Logits, NoLoops, NoSymbols, Row, TextOnly
+from ced.decoding.greedy import Prefix, Rules, Stop, greedy
+from ced.decoding.records import AudioContext, CommittedPiece, TokenStep, tokens_and_frames
+from ced.decoding.timing import frames_before
+from ced.engine.batching import Passes
+from ced.engine.protocol import Cache
+from ced.text.tokenizer import Tokenizer
+
+_STEP_FRAMES = 40  # between two readings
+_EDGE_FRAMES = 55  # a token that looks this near the edge ends a reading
+_PATIENCE_FRAMES = 150  # after which a word needs no agreement
+_RECOMPUTED_TOKENS = 8
+_SPARE_TOKENS, _FRAMES_A_TOKEN = 8, 5  # of voice. No English is denser
+_REPEATED_TOKENS = 6
+_UNREAD_FRAMES = 75  # of voice, past all that the text has looked at
+
+
+@dataclass
+class Translator:
+    tokenizer: Tokenizer
+    text: Cache
+    audio: Cache
+    positions: int
+    _language: str | None = None
+    _committed: list[CommittedPiece] = field(default_factory=list)
+    _earlier_pieces: int = 0  # of `_committed`, those of earlier segments
+    _pending: list[Candidate] = field(default_factory=list)
+    _draft: list[int] = field(default_factory=list)
+    _read_from: int = 0
+    _read_frames: int = 0
+    _is_cached: bool = False
+
+    def start_afresh(self, frame: int) -> None:
+        """Audio before that frame is dealt with, and forgotten."""
+        self._committed, self._earlier_pieces, self._pending, self._draft = [], 0, [], []
+        self._read_from, self._read_frames, self._is_cached, self._language = frame, frame, False, None
+
+    def step(self, heard: AudioContext, language: str) -> Passes[list[CommittedPiece]]:
+        if heard.frames - self._read_frames < _STEP_FRAMES and not heard.is_at_pause:
+            return []
+        proposal = yield from self._propose(heard, language, [_looks_at_edge])
+        ready = takewhile(lambda word: _is_ready(word, heard), _whole_words(proposal))
+        return self._commit(proposal, len(list(ready)))
+
+    def finish(self, heard: AudioContext, language: str) -> Passes[list[CommittedPiece]]:
+        """The rest of the segment. Its text stays, since the sentence may go on."""
+        proposal = yield from self._propose(heard, language, [], final=True)
+        if not proposal.words and 0 < self._earlier_pieces == len(self._committed):
+            self.start_afresh(heard.first_frame)  # after a full stop, Whisper may take the text to be over
+            proposal = yield from self._propose(heard, language, [], final=True)
+        pieces = self._commit(proposal, len(proposal.words), final=True)
+        self._earlier_pieces, self._draft = len(self._committed), []
+        return pieces
+
+    def cut(self, heard: AudioContext, language: str, restart: int) -> Passes[list[CommittedPiece]]:
+        """The words of the audio before `restart`. Frames count from there afterwards."""
+        proposal = yield from self._propose(heard, language, [])
+        pieces = self._commit(proposal, sum(word.first_frame < restart for word in proposal.candidates))
+        carried = [
+            replace(piece, first_frame=piece.first_frame - restart, last_frame=piece.last_frame - restart)
+            for piece in self._committed
+            if piece.first_frame >= restart
+        ]
+        self.start_afresh(max(self._read_from - restart, 0))
+        self._committed, self._language = carried, language
+        return pieces
+
+    def _propose(
+        self, heard: AudioContext, language: str, stops: list[Stop], final: bool = False
+    ) -> Passes[Proposal]:
+        if self._language not in (None, language):
+            self.start_afresh(max(self._read_from, heard.first_frame))
+        heard = replace(heard, first_frame=min(max(heard.first_frame, self._read_from), heard.frames - 1))
+        tokenizer, own = self.tokenizer, self._committed[self._earlier_pieces :]
+        start_tokens = tokenizer.prefix(language, [], translate=True)
+        tokens, frames = tokens_and_frames(self._committed)
+        length = len(start_tokens) + len(tokens)
+        cached = max(length - _RECOMPUTED_TOKENS, 0) * self._is_cached
+        prefix = Prefix(
+            self.text, self.audio, start_tokens, tokens, frames, cached, frames_before(self._read_from)
+        )
+        most = _SPARE_TOKENS + heard.voiced_frames // _FRAMES_A_TOKEN - len(tokens_and_frames(own)[0])
+        rules = Rules(
+            tokenizer,
+            filters=[NoSymbols(tokenizer), TextOnly(tokenizer.end_of_text)],
+            guards=[NoLoops(), *([_NoUnreadSpeech(tokenizer.end_of_text)] if final else [])],
+            stops=stops,
+        )
+        found = yield from greedy(
+            rules, prefix, heard, max(min(most, self.positions - length), 0), self._draft
+        )
+        if (count := _before_repeat(tokens, found.tokens)) < len(found.steps):
+            found = replace(found, steps=found.steps[:count], ending=found.steps[count])
+        self._language, self._read_frames, self._is_cached = language, heard.frames, True
+        return Proposal(tokenizer, found, own, self._pending, heard.first_frame)
+
+    def _commit(self, proposal: Proposal, count: int, final: bool = False) -> list[CommittedPiece]:
+        """Punctuation waits for the word after it, as the transcript's does."""
+        tokens = len(proposal.hypothesis.steps) if final else proposal.words[count - 1].stop if count else 0
+        pieces = proposal.take(tokens, [word.probability for word in proposal.candidates[:count]])
+        self._committed += pieces
+        self._pending, self._draft = proposal.candidates[count:], proposal.hypothesis.draft(tokens)
+        return pieces
+
+
+@dataclass(frozen=True)
+class _NoUnreadSpeech:
+    """Whisper may end the text at a full stop, though speech goes on."""
+
+    end_of_text: int
+
+    def __call__(self, logits: Logits, row: Row) -> None:
+        if row.heard.voiced_between(max([row.heard.first_frame, *row.frames])) >= _UNREAD_FRAMES:
+            logits[self.end_of_text] = -float("inf")
+
+
+def _looks_at_edge(step: TokenStep, before: Sequence[TokenStep], heard: AudioContext) -> bool:
+    return heard.frames - step.peak < _EDGE_FRAMES
+
+
+def _whole_words(proposal: Proposal) -> list[Candidate]:
+    """The last may have been stopped in its middle."""
+    return [word for word in proposal.candidates if word.words_after or word.follower.continuing < 0.5]
+
+
+def _is_ready(word: Candidate, heard: AudioContext) -> bool:
+    return word.steps_unchanged > 0 or heard.frames - word.last_frame >= _PATIENCE_FRAMES
+
+
+def _before_repeat(committed: list[int], tokens: list[int]) -> int:
+    """How many of `tokens` come before a run that the text already has: with nothing left, Whisper loops."""
+    text = committed + tokens
+    runs = [text[at : at + _REPEATED_TOKENS] for at in range(len(text) - _REPEATED_TOKENS + 1)]
+    repeats = (at for at in range(len(committed), len(runs)) if runs[at] in runs[:at])
+    return next(repeats, len(text)) - len(committed)

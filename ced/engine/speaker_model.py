@@ -1,0 +1,81 @@
+"""A speaker model: an ONNX file that turns speech into a vector, which is alike for one voice."""
+
+import threading
+from pathlib import Path
+
+import kaldi_native_fbank
+import numpy as np
+import onnxruntime
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from numpy.typing import NDArray
+
+from ced.audio.units import SAMPLE_RATE, Samples
+from ced.errors import ModelError
+from ced.whisper.hub import first_line
+
+REPOSITORY = "csukuangfj/speaker-embedding-models"
+FILE = "3dspeaker_speech_campplus_sv_zh_en_16k-common_advanced.onnx"
+
+_BANKS = 80
+_USUAL_LEVEL = 0.05
+
+
+class SpeakerModel:
+    """The file at `path`, or else the hub's. It is opened when first needed."""
+
+    def __init__(self, path: str | Path | None = None) -> None:
+        self._path = path
+        self._lock = threading.Lock()
+        self._session: onnxruntime.InferenceSession | None = None
+
+    def open(self) -> onnxruntime.InferenceSession:
+        with self._lock:
+            self._session = self._session or _open(Path(self._path).expanduser() if self._path else _fetch())
+            return self._session
+
+    def embed(self, samples: Samples) -> NDArray[np.float32]:
+        """A unit vector."""
+        return _embed(self.open(), samples)
+
+
+def _fetch() -> Path:
+    if isinstance(cached := try_to_load_from_cache(REPOSITORY, FILE), str):
+        return Path(cached)
+    try:
+        return Path(hf_hub_download(REPOSITORY, FILE))
+    except Exception as error:  # the hub's client lets its HTTP library's own errors through
+        raise ModelError(
+            f"the speaker model could not be downloaded: get {FILE} from huggingface.co/{REPOSITORY}, and "
+            "give its path as --speaker-model, CED_SPEAKER_MODEL or ced.load(speaker_model=...) "
+            f"({first_line(error)})"
+        ) from error
+
+
+def _open(path: Path) -> onnxruntime.InferenceSession:
+    if not path.is_file():
+        raise ModelError(f"speaker model {path}: no such file")
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.log_severity_level = 4
+    options.enable_mem_pattern = False  # it would keep a plan for each length of audio
+    try:
+        session = onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+        _embed(session, np.zeros(SAMPLE_RATE, np.float32))
+    except Exception as error:  # ONNX Runtime's errors share no other base
+        raise ModelError(
+            f"speaker model {path}: not an ONNX model that reads [batch, frames, {_BANKS}] filter banks"
+        ) from error
+    return session
+
+
+def _embed(session: onnxruntime.InferenceSession, samples: Samples) -> NDArray[np.float32]:
+    options = kaldi_native_fbank.FbankOptions()
+    options.frame_opts.dither, options.mel_opts.num_bins = 0, _BANKS
+    banks = kaldi_native_fbank.OnlineFbank(options)
+    # Taking the mean away would cancel any gain, but for the floor under the logarithm.
+    banks.accept_waveform(SAMPLE_RATE, samples * (_USUAL_LEVEL / (samples.std() + 1e-9)))
+    features = np.stack([banks.get_frame(index) for index in range(banks.num_frames_ready)])
+    [[vector], *_] = session.run(
+        None, {session.get_inputs()[0].name: (features - features.mean(axis=0))[None]}
+    )
+    return vector.reshape(len(vector)) / (np.linalg.norm(vector) + 1e-12)

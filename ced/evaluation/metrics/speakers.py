@@ -1,0 +1,82 @@
+"""Words with a wrong speaker, and the diarisation error rate. Names and numbers are paired at their best."""
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import TypeAdapter, ValidationError
+from scipy.optimize import linear_sum_assignment
+
+from ced.data.conversations import spoken_turns, timed_turns
+from ced.evaluation.metrics.scoring import ClipScore
+from ced.evaluation.metrics.text import align, matches, tokenise
+from ced.events import Commit
+from ced.text.formats import RTTM_PAUSE_SECONDS
+from ced.text.speakers import speaker_runs
+
+COLLAR_SECONDS = 0.25  # on each side of a reference boundary, which is not scored
+_TICKS_PER_SECOND = 100
+_COMMITS = TypeAdapter(list[Commit])
+
+Span = tuple[Hashable, float, float]
+
+
+class SpeakerCounts(NamedTuple):
+    words: int  # that were rightly recognised
+    wrong_words: int
+    speech_seconds: float
+    wrong_seconds: float
+    is_count_right: bool
+
+
+def count_speakers(score: ClipScore) -> SpeakerCounts | None:
+    """None unless both the reference and the system say who spoke."""
+    try:
+        commits = _COMMITS.validate_python([each for each in score.trace.events if each["type"] == "commit"])
+    except ValidationError:  # another system's events need have no words
+        return None
+    runs = speaker_runs(commits, RTTM_PAUSE_SECONDS)
+    if all(run.speaker is None for run in runs):
+        return None
+    turns, timed = spoken_turns(score.clip), timed_turns(score.clip)
+    if not (names := {turn.speaker for turn in turns} or {name for name, _, _ in timed}):
+        return None
+    said = [(token.text, turn.speaker) for turn in turns for token in tokenise(turn.text, score.rules)]
+    heard = [(token.text, run.speaker) for run in runs for token in tokenise(run.text, score.rules)]
+    edits = align([text for text, _ in said], [text for text, _ in heard]) if said else []
+    pairs = Counter((said[at][1], heard[other][1]) for at, other in matches(edits))
+    table = np.array([[pairs[name, number] for number in {run.speaker for run in runs}] for name in names])
+    spans = [(run.speaker, run.start, run.end) for run in runs]
+    seconds = diarisation_errors(timed, spans, score.trace.duration)
+    return SpeakerCounts(
+        pairs.total(), pairs.total() - _best_total(table), *seconds, len(names) == len(table[0])
+    )
+
+
+def diarisation_errors(
+    reference: Sequence[Span], found: Sequence[Span], duration: float
+) -> tuple[float, float]:
+    """Seconds of reference speech, and of what was missed, made up or confused. Overlap counts for each."""
+    if not reference:
+        return 0.0, 0.0
+    collars = [(0, at - COLLAR_SECONDS, at + COLLAR_SECONDS) for _, *bounds in reference for at in bounds]
+    scored = ~_activity(collars, duration)[0]
+    wanted, given = (_activity(spans, duration)[:, scored].astype(int) for spans in (reference, found))
+    errors = np.maximum(wanted.sum(axis=0), given.sum(axis=0)).sum() - _best_total(wanted @ given.T)
+    return float(wanted.sum()) / _TICKS_PER_SECOND, float(errors) / _TICKS_PER_SECOND
+
+
+def _activity(spans: Sequence[Span], duration: float) -> NDArray[np.bool_]:
+    """[speakers, ticks]"""
+    names = list(dict.fromkeys(name for name, _, _ in spans))
+    active = np.zeros((len(names), round(duration * _TICKS_PER_SECOND)), bool)
+    for name, *bounds in spans:
+        active[names.index(name), slice(*(max(round(at * _TICKS_PER_SECOND), 0) for at in bounds))] = True
+    return active
+
+
+def _best_total(table: NDArray[np.int64]) -> int:
+    """Of cells that share no row and no column."""
+    return int(table[linear_sum_assignment(table, maximize=True)].sum())

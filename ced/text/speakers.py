@@ -1,0 +1,61 @@
+"""Committed text in runs, each of one speaker and without a long pause."""
+
+import math
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from ced.events import Commit, Word
+from ced.text.transcript import find_words, spelled_words
+
+OPENING_MARKS = "¿¡([{“‘«「『（《"
+CLOSING = re.compile(rf"[^\s{re.escape(OPENING_MARKS)}]*")  # of the text between two words, the first's part
+
+
+@dataclass(frozen=True)
+class SpeakerRun:
+    speaker: int | None
+    text: str
+    words: tuple[Word, ...]
+
+    @property
+    def start(self) -> float:
+        return self.words[0].start
+
+    @property
+    def end(self) -> float:
+        return self.words[-1].end
+
+
+class RunCutter:
+    def __init__(self, pause_seconds: float = math.inf) -> None:
+        self._pause_seconds = pause_seconds
+        self._last: Word | None = None
+
+    def cut(self, commit: Commit) -> Iterator[tuple[bool, Commit]]:
+        """Its parts, each with whether it opens a run."""
+        opens, part = False, replace(commit, text="", words=())
+        placed, rest = find_words([commit])
+        for between, word in placed:
+            text, last, self._last = "" if between is None else between + word.text, self._last, word
+            if not last or last.speaker != word.speaker or word.start - last.end >= self._pause_seconds:
+                closing = match[0] if last and (match := CLOSING.match(between or "")) else ""
+                if part.text + closing or part.words:
+                    yield opens, replace(part, text=part.text + closing)
+                opens, part, text = True, replace(part, text="", words=()), text[len(closing) :]
+            part = replace(part, text=part.text + text, words=(*part.words, word))
+        yield opens, replace(part, text=part.text + rest)
+
+
+def speaker_runs(commits: Iterable[Commit], pause_seconds: float = math.inf) -> list[SpeakerRun]:
+    cutter, groups = RunCutter(pause_seconds), list[list[Commit]]()
+    for opens, part in (each for commit in commits for each in cutter.cut(commit)):
+        if opens:
+            groups.append([])
+        if groups:
+            groups[-1].append(part)
+    return [
+        SpeakerRun(parts[0].words[0].speaker, "".join(part.text for part in parts).strip(), words)
+        for parts in groups
+        if (words := spelled_words(parts))
+    ]

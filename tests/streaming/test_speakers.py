@@ -1,0 +1,73 @@
+"""Who spoke, with the real speaker model."""
+
+import json
+from dataclasses import replace
+from itertools import groupby
+
+import huggingface_hub.constants
+import numpy as np
+import pytest
+from spoken import RATE, assert_contract, dialogue, only, side_by_side, timed_words
+
+import ced
+from ced.audio.io.files import read_audio
+from ced.engine import speaker_model
+
+SETTINGS = {"language": "en", "speakers": True}
+
+
+def order(words):
+    return [speaker for speaker, _ in groupby(word.speaker for word in words)]
+
+
+def unlabelled(event):
+    words = tuple(replace(word, speaker=None) for word in getattr(event, "words", ()))
+    return replace(event, words=words) if words else event
+
+
+def test_words_get_speakers_and_nothing_else_changes(tiny_with_speakers, clips):
+    audio = dialogue(clips)
+    events = list(tiny_with_speakers.events(audio, **SETTINGS))
+    assert_contract(events, len(audio) / RATE)
+    assert order(timed_words(events)) == [0, 1, 0]
+    assert list(map(unlabelled, events)) == list(tiny_with_speakers.events(audio, language="en"))
+    assert list(tiny_with_speakers.events(np.array_split(audio, 211), **SETTINGS)) == events
+
+
+@pytest.mark.parametrize("mode", ["revise", "offline", "translate"])
+def test_other_readings_have_speakers_too(tiny_with_speakers, clips, mode):
+    events = list(tiny_with_speakers.events(dialogue(clips), **SETTINGS, **{mode: True}))
+    kind = {"revise": ced.Revision, "offline": ced.Commit, "translate": ced.Translation}[mode]
+    assert order(word for event in only(kind, events) for word in event.words) == [0, 1, 0]
+
+
+def test_a_cap_turns_speakers_on_and_holds(tiny_with_speakers, clips):
+    assert order(tiny_with_speakers.transcribe(dialogue(clips), language="en", max_speakers=1).words) == [0]
+
+
+def test_channels_are_speakers_with_no_model(tiny, clips):
+    audio = side_by_side(clips["kitchen"].samples, clips["train"].samples)
+    transcript = tiny.transcribe(audio, multichannel=True, **SETTINGS)
+    assert [order(channel.words) for channel in transcript.channels] == [[0], [1]]
+
+
+def test_a_model_that_cannot_be_had_says_what_to_do(tmp_path, monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    with pytest.raises(ced.ModelError, match=f"get {speaker_model.FILE} .* --speaker-model"):
+        speaker_model.SpeakerModel().open()
+    with pytest.raises(ced.ModelError, match="absent.onnx: no such file"):
+        ced.load("tiny", speaker_model=tmp_path / "absent.onnx")
+    (page := tmp_path / "page.onnx").write_text("<html>")
+    with pytest.raises(ced.ModelError, match="not an ONNX model"):
+        ced.load("tiny", speaker_model=page)
+
+
+def test_people_are_told_apart_and_known_again(tiny_with_speakers, speech_dir):
+    rows = map(json.loads, (speech_dir / "dev.jsonl").read_text().splitlines())
+    groups = groupby((row for row in rows if 4 < row["duration"] < 9), lambda row: row["speaker"])
+    people = [list(own) for _, own in groups][:3]
+    parts = [read_audio(speech_dir / own[turn]["audio_filepath"]) for turn in (0, 1) for own in people]
+    ends = np.cumsum([len(part) / RATE for part in parts])
+    words = tiny_with_speakers.transcribe(np.concatenate(parts), **SETTINGS).words
+    assert np.mean([word.speaker == ends.searchsorted(word.end - 0.1) % 3 for word in words]) > 0.85
