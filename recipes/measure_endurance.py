@@ -2,7 +2,7 @@
 
 The same six minutes of audio repeat, so that the spans can be compared.
 
-    python recipes/measure_endurance.py long/*.flac
+    python recipes/measure_endurance.py long/*.flac [--speakers] [--translate]
 """
 
 import argparse
@@ -30,19 +30,27 @@ def main() -> None:
     parser.add_argument("audio", nargs="+")
     parser.add_argument("--model", default="base")
     parser.add_argument("--spans", type=int, default=10)
+    parser.add_argument("--speakers", action="store_true")
+    parser.add_argument("--translate", action="store_true")
     arguments = parser.parse_args()
-    stream = ced.load(arguments.model).stream()
+    stream = ced.load(arguments.model).stream(speakers=arguments.speakers, translate=arguments.translate)
     audio = np.resize(
         np.concatenate([read_audio(path) for path in arguments.audio]), (SPAN_SECONDS, SAMPLE_RATE)
     )
-    print("| Minutes | Words | CPU s per audio s | Resident MB | Peak MB |\n|---|---|---|---|---|")
+    print(
+        "| Minutes | Words | Speakers | Commit p50, ms | CPU s per audio s | Resident MB | Peak MB |",
+        "|---" * 7 + "|",
+        sep="\n",
+    )
     for span in range(1, arguments.spans + 1):
         started = time.process_time()
         events = [event for second in audio for event in stream.feed(second)]
         cost = (time.process_time() - started) / SPAN_SECONDS
-        words = sum(len(event.words) for event in events if isinstance(event, ced.Commit))
+        words = [(word, event) for event in events if isinstance(event, ced.Commit) for word in event.words]
+        lag_ms = 1000 * np.median([event.audio_time - word.end for word, event in words])
+        heard = f"{len(words)} | {len({word.speaker for word, _ in words})} | {lag_ms:.0f}"
         print(
-            f"| {span * 6} | {words} | {cost:.3f} | {megabytes('VmRSS')} | {megabytes('VmHWM')} |", flush=True
+            f"| {span * 6} | {heard} | {cost:.3f} | {megabytes('VmRSS')} | {megabytes('VmHWM')} |", flush=True
         )
 
 

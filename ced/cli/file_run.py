@@ -123,6 +123,7 @@ class FileRun:
             for block in takewhile(lambda _: not stop.is_set(), audio):
                 yield block
                 progress.seconds += len(block) / reader.sample_rate
+                output.tick(progress.seconds)
                 if not self.quiet and not output.is_drawn:
                     progress.log_if_due()
             if stop.is_set():

@@ -5,6 +5,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -65,9 +66,12 @@ class MicrophoneRun:
         stream = model.stream(**self._shape, **settings)
         model.warm_up()
         with self._recording() as output:
+            fed_samples = 0
             for block in self._audio:
                 for event in stream.feed(block):
                     self._write(output, event)
+                fed_samples += len(block)
+                output.tick(fed_samples / stream.settings.sample_rate)
             for event in stream.finish():
                 self._write(output, event)
 
@@ -76,7 +80,12 @@ class MicrophoneRun:
 
         async def converse(output: Output) -> None:
             events = stream_events(
-                url, self._audio, api_key=api_key, on_notice=self._note, **self._shape, **settings
+                url,
+                self._audio,
+                api_key=api_key,
+                on_notice=partial(self._note, output),
+                **self._shape,
+                **settings,
             )
             try:
                 async for event in events:
@@ -122,7 +131,8 @@ class MicrophoneRun:
         else:
             output.write(event)
 
-    def _note(self, notice: dict[str, Any]) -> None:
+    def _note(self, output: Output, notice: dict[str, Any]) -> None:
+        output.follow_progress(notice)
         kind, seconds = notice.get("type"), notice.get("seconds", 0)
         if kind == "lag":
             self._server_notice = (

@@ -1,5 +1,6 @@
 """Where one recording's events go: a file, a pipe, or a terminal that shows words as they arrive."""
 
+import asyncio
 import io
 import os
 import stat
@@ -73,7 +74,7 @@ class Output:
         self._revisions = ChannelRevisions() if view.revised else None
         self._english = view.english
         self._original = ""  # the open segment's, while its translation is written
-        self._status = status
+        self._status, self._connection_start = status, 0.0
         self._unfinished_line = ""
         self._partial = ""
         self._open_channels: dict[int, tuple[str, str]] = {}  # committed and partial text
@@ -127,6 +128,18 @@ class Output:
             self._partial = event.text if isinstance(event, Partial) else ""
         for each in self._revisions.feed(event) if self._revisions else [event]:
             self._emit(self._formatter.write(each))
+
+    def tick(self, audio_time: float) -> None:
+        """All events up to this time have been written, so a cue that waits for more may be due."""
+        self._emit(self._formatter.tick(audio_time))
+
+    def follow_progress(self, notice: dict[str, Any]) -> None:
+        """`tick`, by a server's notices."""
+        if notice.get("type") == "reconnected":
+            self._connection_start = notice["resent_from"]
+        elif notice.get("type") == "progress":
+            due = self._connection_start + notice["decoded"]
+            asyncio.get_running_loop().call_soon(self.tick, due)  # behind the events that came before it
 
     def _follow_channel(self, event: Event, channel: int) -> None:
         committed, _ = self._open_channels.get(channel, ("", ""))

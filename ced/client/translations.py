@@ -1,8 +1,8 @@
-"""One translation out of several connections. Its words come back changed, so only time can tell a repeat."""
+"""One translation out of several connections. Its words come back changed, so time must tell a repeat."""
 
 from dataclasses import replace
 
-from ced.events import MAX_DONE_CHARACTERS, Event, Translation
+from ced.events import MAX_DONE_CHARACTERS, Event, Translation, Word
 from ced.text.scripts import spaced_after
 
 
@@ -18,12 +18,18 @@ class TranslationSplicer:
     def take(self, event: Translation) -> list[Event]:
         if self._is_repeating:
             text, words = event.text, list(event.words)
-            while words and (words[0].start + words[0].end) / 2 < self.until:
+            while words and self._is_repeat(words[0]):
                 text = text.partition(words.pop(0).text)[2]
-            if not words:
+            if not words and (event.words or not self.text[-1].isalnum()):
                 return []
             event = replace(event, text=spaced_after(self.text, text), words=tuple(words))
-            self._is_repeating = False
+            self._is_repeating = not words
         self.text = (self.text + event.text)[-MAX_DONE_CHARACTERS:]
         self.until = event.words[-1].end if event.words else self.until
         return [event]
+
+    def _is_repeat(self, word: Word) -> bool:
+        is_last_again = word.start < self.until and self.text.rstrip(".,?!").endswith(
+            word.text.rstrip(".,?!")
+        )
+        return is_last_again or (word.start + word.end) / 2 < self.until

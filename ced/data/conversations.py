@@ -40,7 +40,8 @@ def timed_turns(clip: Clip) -> list[tuple[str, float, float]]:
     rows = [(number, line.split()) for number, line in enumerate(read_text(path).split("\n"), 1)]
     rows = [(number, row) for number, row in rows if row[:1] == ["SPEAKER"]]
     found = []
-    for number, row in [each for each in rows if each[1][1:2] == [clip.audio.stem]] or rows:
+    is_shared = len({tuple(row[1:2]) for _, row in rows}) > 1
+    for number, row in (each for each in rows if not is_shared or each[1][1:2] == [clip.audio.stem]):
         with errors_at(path, number):
             if len(row) < 8:
                 raise ValueError("an RTTM line has its speaker in the eighth field")

@@ -105,7 +105,8 @@ class NoMuteSegment:
 
     def __call__(self, logits: Logits, row: Row) -> None:
         has_text = row.tokens and max(row.frames[-_STEADY_TOKENS:]) >= row.heard.first_frame
-        if not has_text and row.heard.voice_certainty >= CERTAIN_VOICE:
+        is_remnant = row.heard.voiced[0] and not row.heard.first_frame  # of a word that a flush has cut
+        if not (has_text or is_remnant) and row.heard.voice_certainty >= CERTAIN_VOICE:
             logits[self.end_of_text] = -np.inf
 
 

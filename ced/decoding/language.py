@@ -67,8 +67,9 @@ def start_logits(
 def heard_alone(engine: Engine, tokenizer: Tokenizer, text: Cache, mel: Mel) -> Passes[StartTokenProbs]:
     """Of this audio as a short segment of its own, which is then forgotten."""
     frames = (mel.shape[1] - 1) // 2
-    [states] = engine.encode([ChunkRequest(engine.encoder_cache(frames), mel, 0, frames, frames)])
-    engine.commit(states, audio := engine.audio_cache(frames), 0)
+    capacity = 1 << frames.bit_length()  # an engine may keep a pool for each size
+    [states] = engine.encode([ChunkRequest(engine.encoder_cache(capacity), mel, 0, frames, frames)])
+    engine.commit(states, audio := engine.audio_cache(capacity), 0)
     return StartTokenProbs.from_logits((yield from start_logits(tokenizer, text, audio, frames)), tokenizer)
 
 

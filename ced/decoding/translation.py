@@ -7,6 +7,8 @@ it and it looks at audio well behind the edge.
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
+from math import inf
+from statistics import median
 
 from ced.decoding.commit.candidates import Candidate, Proposal
 from ced.decoding.filters import Logits, NoLoops, NoSymbols, Row, TextOnly
@@ -22,7 +24,8 @@ _EDGE_FRAMES = 55  # a token that looks this near the edge ends a reading
 _PATIENCE_FRAMES = 150  # after which a word needs no agreement
 _RECOMPUTED_TOKENS = 8
 _SPARE_TOKENS, _FRAMES_A_TOKEN = 8, 5  # of voice. No English is denser
-_REPEATED_TOKENS = 6
+_REPEATED_TOKENS, _REPEAT_FRAMES = 6, 40  # no one says that many twice in this time
+_PROMPT_TOKENS = 16
 _UNREAD_FRAMES = 75  # of voice, past all that the text has looked at
 
 
@@ -37,6 +40,7 @@ class Translator:
     _earlier_pieces: int = 0  # of `_committed`, those of earlier segments
     _pending: list[Candidate] = field(default_factory=list)
     _draft: list[int] = field(default_factory=list)
+    _prompt: list[int] = field(default_factory=list)
     _read_from: int = 0
     _read_frames: int = 0
     _is_cached: bool = False
@@ -44,6 +48,7 @@ class Translator:
     def start_afresh(self, frame: int) -> None:
         """Audio before that frame is dealt with, and forgotten."""
         self._committed, self._earlier_pieces, self._pending, self._draft = [], 0, [], []
+        self._prompt = []
         self._read_from, self._read_frames, self._is_cached, self._language = frame, frame, False, None
 
     def step(self, heard: AudioContext, language: str) -> Passes[list[CommittedPiece]]:
@@ -55,10 +60,11 @@ class Translator:
 
     def finish(self, heard: AudioContext, language: str) -> Passes[list[CommittedPiece]]:
         """The rest of the segment. Its text stays, since the sentence may go on."""
-        proposal = yield from self._propose(heard, language, [], final=True)
-        if not proposal.words and 0 < self._earlier_pieces == len(self._committed):
-            self.start_afresh(heard.first_frame)  # after a full stop, Whisper may take the text to be over
-            proposal = yield from self._propose(heard, language, [], final=True)
+        proposal = yield from self._propose(heard, language, [])
+        has_context = self._earlier_pieces or self._prompt
+        if not proposal.words and has_context and self._earlier_pieces == len(self._committed):
+            self.start_afresh(max(self._read_from, heard.first_frame))  # Whisper took the text to be over
+            proposal = yield from self._propose(heard, language, [])
         pieces = self._commit(proposal, len(proposal.words), final=True)
         self._earlier_pieces, self._draft = len(self._committed), []
         return pieces
@@ -72,18 +78,18 @@ class Translator:
             for piece in self._committed
             if piece.first_frame >= restart
         ]
+        earlier, _ = tokens_and_frames(self._committed[: len(self._committed) - len(carried)])
         self.start_afresh(max(self._read_from - restart, 0))
-        self._committed, self._language = carried, language
+        # Starting in mid-clause with no English before it, Whisper may transcribe instead.
+        self._committed, self._prompt, self._language = carried, earlier[-_PROMPT_TOKENS:], language
         return pieces
 
-    def _propose(
-        self, heard: AudioContext, language: str, stops: list[Stop], final: bool = False
-    ) -> Passes[Proposal]:
+    def _propose(self, heard: AudioContext, language: str, stops: list[Stop]) -> Passes[Proposal]:
         if self._language not in (None, language):
             self.start_afresh(max(self._read_from, heard.first_frame))
         heard = replace(heard, first_frame=min(max(heard.first_frame, self._read_from), heard.frames - 1))
         tokenizer, own = self.tokenizer, self._committed[self._earlier_pieces :]
-        start_tokens = tokenizer.prefix(language, [], translate=True)
+        start_tokens = tokenizer.prefix(language, self._prompt, translate=True)
         tokens, frames = tokens_and_frames(self._committed)
         length = len(start_tokens) + len(tokens)
         cached = max(length - _RECOMPUTED_TOKENS, 0) * self._is_cached
@@ -94,20 +100,27 @@ class Translator:
         rules = Rules(
             tokenizer,
             filters=[NoSymbols(tokenizer), TextOnly(tokenizer.end_of_text)],
-            guards=[NoLoops(), *([_NoUnreadSpeech(tokenizer.end_of_text)] if final else [])],
+            guards=[
+                NoLoops(),
+                _NoUnreadSpeech(tokenizer.end_of_text, _UNREAD_FRAMES + _EDGE_FRAMES * bool(stops)),
+            ],
             stops=stops,
         )
         found = yield from greedy(
             rules, prefix, heard, max(min(most, self.positions - length), 0), self._draft
         )
-        if (count := _before_repeat(tokens, found.tokens)) < len(found.steps):
+        if (count := _before_repeat(tokens, frames, found.steps)) < len(found.steps):
             found = replace(found, steps=found.steps[:count], ending=found.steps[count])
         self._language, self._read_frames, self._is_cached = language, heard.frames, True
         return Proposal(tokenizer, found, own, self._pending, heard.first_frame)
 
     def _commit(self, proposal: Proposal, count: int, final: bool = False) -> list[CommittedPiece]:
-        """Punctuation waits for the word after it, as the transcript's does."""
-        tokens = len(proposal.hypothesis.steps) if final else proposal.words[count - 1].stop if count else 0
+        """Punctuation waits until a word follows it, since Whisper ends cut-off audio with a full stop."""
+        words, tokens = proposal.words, 0
+        if final:
+            tokens = len(proposal.hypothesis.steps)
+        elif count:
+            tokens = words[count].start if count < len(words) else words[-1].stop
         pieces = proposal.take(tokens, [word.probability for word in proposal.candidates[:count]])
         self._committed += pieces
         self._pending, self._draft = proposal.candidates[count:], proposal.hypothesis.draft(tokens)
@@ -119,10 +132,11 @@ class _NoUnreadSpeech:
     """Whisper may end the text at a full stop, though speech goes on."""
 
     end_of_text: int
+    unread_frames: int
 
     def __call__(self, logits: Logits, row: Row) -> None:
-        if row.heard.voiced_between(max([row.heard.first_frame, *row.frames])) >= _UNREAD_FRAMES:
-            logits[self.end_of_text] = -float("inf")
+        if row.heard.voiced_between(max([row.heard.first_frame, *row.frames])) >= self.unread_frames:
+            logits[self.end_of_text] = -inf
 
 
 def _looks_at_edge(step: TokenStep, before: Sequence[TokenStep], heard: AudioContext) -> bool:
@@ -138,9 +152,13 @@ def _is_ready(word: Candidate, heard: AudioContext) -> bool:
     return word.steps_unchanged > 0 or heard.frames - word.last_frame >= _PATIENCE_FRAMES
 
 
-def _before_repeat(committed: list[int], tokens: list[int]) -> int:
-    """How many of `tokens` come before a run that the text already has: with nothing left, Whisper loops."""
-    text = committed + tokens
-    runs = [text[at : at + _REPEATED_TOKENS] for at in range(len(text) - _REPEATED_TOKENS + 1)]
-    repeats = (at for at in range(len(committed), len(runs)) if runs[at] in runs[:at])
-    return next(repeats, len(text)) - len(committed)
+def _before_repeat(committed: list[int], frames: list[int], steps: Sequence[TokenStep]) -> int:
+    """How many steps come before a run that was written from the same audio. Out of audio, Whisper loops."""
+    tokens, peaks = committed + [step.token for step in steps], frames + [step.peak for step in steps]
+    places: dict[tuple[int, ...], float] = {}
+    for at in range(len(tokens) - _REPEATED_TOKENS + 1):
+        run, place = tuple(tokens[at : at + _REPEATED_TOKENS]), median(peaks[at : at + _REPEATED_TOKENS])
+        if at >= len(committed) and place < places.get(run, -inf) + _REPEAT_FRAMES:
+            return at - len(committed)
+        places[run] = place
+    return len(steps)

@@ -1,5 +1,6 @@
 """A speaker model: an ONNX file that turns speech into a vector, which is alike for one voice."""
 
+import hashlib
 import threading
 from pathlib import Path
 
@@ -25,12 +26,15 @@ class SpeakerModel:
 
     def __init__(self, path: str | Path | None = None) -> None:
         self._path = path
+        self.fingerprint: str | None = None  # once it is open
         self._lock = threading.Lock()
         self._session: onnxruntime.InferenceSession | None = None
 
     def open(self) -> onnxruntime.InferenceSession:
         with self._lock:
-            self._session = self._session or _open(Path(self._path).expanduser() if self._path else _fetch())
+            if self._session is None:
+                path = Path(self._path).expanduser() if self._path else _fetch()
+                self._session, self.fingerprint = _open(path), hashlib.sha256(path.read_bytes()).hexdigest()
             return self._session
 
     def embed(self, samples: Samples) -> NDArray[np.float32]:

@@ -24,6 +24,7 @@ from ced.streaming.scheduler import Scheduler
 from ced.text.languages import language_code
 
 OBSERVE_SECONDS = 0.1
+REFETCH_SECONDS = 60
 
 _NO_TIME = {
     "behind": "the server is behind with the streams that it has: try again shortly",
@@ -43,6 +44,8 @@ class Service:
         self.draining = False
         self._scheduler = Scheduler(self.config.step_threads, self.metrics.record_step)
         self._admission = Admission(self.config.step_threads)
+        self._speaker_fetch: asyncio.Task[str | None] | None = None
+        self._refetch_at = 0.0
         self._upload_requests = 0  # an upload has no session until its file has arrived
         self.metrics.live_load.set_function(lambda: self._admission.load)
         self.metrics.streams_limit.set(self.limits.max_streams)
@@ -89,13 +92,23 @@ class Service:
     async def prepare(self, settings: dict[str, Any]) -> None:
         """Fetch the speaker model if these settings need it, which `open` would do on the event loop."""
         wanted = self._with_defaults(settings)
-        if wanted.get("speakers", "max_speakers" in wanted) and not wanted.get("multichannel"):
-            try:
-                await asyncio.to_thread(self.model.recogniser.speaker_model.open)
-            except ModelError as error:
-                raise ServingError(
-                    "bad_settings", f"this server cannot tell speakers apart: {error}"
-                ) from None
+        if not wanted.get("speakers", "max_speakers" in wanted) or wanted.get("multichannel"):
+            return
+        if self._speaker_fetch is None or (
+            self._speaker_fetch.done() and time.monotonic() >= self._refetch_at
+        ):
+            self._speaker_fetch = asyncio.create_task(self._fetch_speaker_model())
+        if cause := await asyncio.shield(self._speaker_fetch):
+            raise ServingError("bad_settings", f"this server cannot tell speakers apart: {cause}")
+
+    async def _fetch_speaker_model(self) -> str | None:
+        """Gives the cause of a failure. Clients share one attempt, so that they cannot tie up the threads."""
+        try:
+            await asyncio.to_thread(self.model.recogniser.speaker_model.open)
+        except ModelError as error:
+            self._refetch_at = time.monotonic() + REFETCH_SECONDS
+            return str(error)
+        return None
 
     def open(
         self,

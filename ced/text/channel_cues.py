@@ -36,6 +36,11 @@ class ChannelCues:
         horizon = min([event.audio_time, *self._open_since.values(), *uncut]) - _LEAD_SECONDS
         return self._release(math.inf if is_last(event) else horizon)
 
+    def tick(self, audio_time: float) -> list[Cue]:
+        for channel, cutter in self._cutters.items():
+            self._held += [replace(cue, channel=channel) for cue in cutter.tick(audio_time)]
+        return self._release(math.inf) if self._live else []
+
     def drain(self) -> list[Cue]:
         for channel, cutter in self._cutters.items():
             self._held += [replace(cue, channel=channel) for cue in cutter.drain()]
@@ -47,5 +52,5 @@ class ChannelCues:
         while self._held and self._held[0].start_ms < before_seconds * 1000:
             cue = self._held.pop(0)
             start_ms = self._shown_from_ms = max(cue.start_ms, self._shown_from_ms)
-            cues.append(replace(cue, start_ms=start_ms, end_ms=max(cue.end_ms, start_ms + 1)))
+            cues.append(replace(cue, start_ms=start_ms, end_ms=cue.end_ms + start_ms - cue.start_ms))
         return cues

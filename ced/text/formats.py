@@ -5,14 +5,15 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import PurePath
 from typing import Any, Literal, get_args
 
 from ced.errors import SettingsError
-from ced.events import Commit, Done, Event, Segment, Translation, is_last
+from ced.events import Commit, Done, Event, Segment, Translation, Word, is_last
 from ced.text.channel_cues import ChannelCues
 from ced.text.revisions import apply_revisions
-from ced.text.speakers import RunCutter, SpeakerRun, speaker_runs
+from ced.text.speakers import RunCutter
 from ced.text.subtitles import Cue
 from ced.text.transcript import Transcript
 
@@ -28,7 +29,7 @@ _WORD_JOINER = "\u2060"
 class Formatter:
     """One recording's output. Give it events up to Done, or end it early with `fail`.
 
-    Both methods return the text to append to the output, which is often empty.
+    Each method returns the text to append to the output, which is often empty.
     """
 
     def write(self, event: Event) -> str:
@@ -36,6 +37,10 @@ class Formatter:
 
     def fail(self, message: str, code: str = "bad_audio") -> str:
         raise NotImplementedError
+
+    def tick(self, audio_time: float) -> str:
+        """All events up to this time have been written."""
+        return ""
 
 
 def make_formatter(name: str, file: str | None = None, live: bool = True) -> Formatter:
@@ -182,20 +187,26 @@ class _Rttm(Formatter):
 
     def __init__(self, file: str | None) -> None:
         self._recording = re.sub(r"[\s\x00-\x1f\ud800-\udfff]", "_", PurePath(file or "-").stem or "-")
-        self._commits: defaultdict[int | None, list[Commit]] = defaultdict(list)  # by channel
+        self._cutters: defaultdict[int | None, RunCutter] = defaultdict(lambda: RunCutter(RTTM_PAUSE_SECONDS))
+        self._open: dict[int | None, Word] = {}  # by channel: its run so far, as one long word
 
     def write(self, event: Event) -> str:
-        if isinstance(event, Commit):
-            self._commits[event.channel].append(event)
-        return self._lines(event.channel) if isinstance(event, Segment | Done) else ""
+        if not isinstance(event, Commit):
+            return self._close(event.channel) if isinstance(event, Done) else ""
+        lines = ""
+        for opens, part in self._cutters[event.channel].cut(event):
+            lines += self._close(event.channel) if opens else ""
+            if part.words:
+                first = self._open.get(event.channel, part.words[0])
+                self._open[event.channel] = replace(first, end=part.words[-1].end)
+        return lines
 
     def fail(self, message: str, code: str = "bad_audio") -> str:
-        return "".join(map(self._lines, list(self._commits)))
+        return "".join(map(self._close, list(self._open)))
 
-    def _lines(self, channel: int | None) -> str:
-        return "".join(map(self._line, speaker_runs(self._commits.pop(channel, []), RTTM_PAUSE_SECONDS)))
-
-    def _line(self, run: SpeakerRun) -> str:
+    def _close(self, channel: int | None) -> str:
+        if not (run := self._open.pop(channel, None)):
+            return ""
         times = f"{run.start:.3f} {run.end - run.start:.3f}"
         return f"SPEAKER {self._recording} 1 {times} <NA> <NA> speaker_{run.speaker or 0} <NA> <NA>\n"
 
@@ -213,6 +224,9 @@ class _Subtitles(Formatter):
 
     def fail(self, message: str, code: str = "bad_audio") -> str:
         return self._blocks(self._cutter.drain())
+
+    def tick(self, audio_time: float) -> str:
+        return self._blocks(self._cutter.tick(audio_time))
 
     def _blocks(self, cues: list[Cue]) -> str:
         first_number = self._cues_written + 1

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
-from ced.events import Commit, Done, Event, Segment, Word
+from ced.events import Commit, Done, Event, Partial, Segment, Word
 from ced.text.scripts import continues_word, ends_sentence, is_spoken_symbol
 from ced.text.speakers import CLOSING, OPENING_MARKS
 from ced.text.transcript import find_words
@@ -18,7 +18,9 @@ LINGER_SECONDS = 0.3
 CUE_BREAK_PAUSE_SECONDS = 1.0
 MAX_DELAY_SECONDS = 1.5
 
-_STEP_SECONDS = 0.45  # to the next event
+_SPARE_SECONDS = 0.2  # to the next tick
+_MAX_HELD_CHARACTERS = 500  # of one piece, or between two
+_CLOSING_MARKS = re.compile(r"[^\w\s]+(?!\S)")
 _MAX_HELD_WORDS = 100  # of text that has no full stops
 _CLAUSE_END = re.compile(r"[,;:—，、；：،][\"'”’»」』)）]*$")
 _NEVER_STARTS_LINE = "、。，．！？：；」』）》ーぁぃぅぇぉっゃゅょァィゥェォッャュョ々"
@@ -54,6 +56,7 @@ class CueCutter:
         self._live = live
         self._pieces: list[_Piece] = []
         self._between = ""  # the text since the last word
+        self._partial = ""
         self._shown_until_ms = 0
         self._audio_time = 0.0
 
@@ -64,19 +67,28 @@ class CueCutter:
 
     def feed(self, event: Event) -> list[Cue]:
         self._audio_time = event.audio_time
+        if isinstance(event, Commit | Partial):
+            self._partial = event.text if isinstance(event, Partial) else ""
         if isinstance(event, Commit):
             return self._take(event)
         if isinstance(event, Done):
             return self.drain()
         if isinstance(event, Segment) and event.reason != "length":
-            is_over = (
-                self._live or event.reason != "pause" or ends_sentence(_text(self._pieces) + self._between)
-            )
-            return self.drain() if is_over else []
-        if self._live and self._pieces and self._age(self._pieces[-1]) >= MAX_DELAY_SECONDS - _STEP_SECONDS:
-            self._close_last()
-            return self._cut(len(self._pieces), self._pieces[-1].end)  # its speech may go straight on
-        return []
+            tail = (self._pieces[-1].text if self._pieces else "") + self._between
+            return self.drain() if self._live or event.reason != "pause" or ends_sentence(tail) else []
+        return self.tick(event.audio_time)
+
+    def tick(self, audio_time: float) -> list[Cue]:
+        """The stream has come this far, perhaps with no event."""
+        self._audio_time = max(self._audio_time, audio_time)
+        if not (
+            self._live and self._pieces and self._age(self._pieces[-1]) >= MAX_DELAY_SECONDS - _SPARE_SECONDS
+        ):
+            return []
+        if not self._between and (guess := _CLOSING_MARKS.match(self._partial)):
+            self._between = guess[0]  # its commit will come too late for this cue
+        self._close_last()
+        return self._cut(len(self._pieces), self._pieces[-1].end)  # its speech may go straight on
 
     def drain(self) -> list[Cue]:
         self._close_last()
@@ -97,7 +109,7 @@ class CueCutter:
                 self._add(word)
                 cues += self._cut_if_due()
         self._between += rest
-        return cues
+        return cues + (self.drain() if len(self._between) > _MAX_HELD_CHARACTERS else [])
 
     def _close_last(self) -> None:
         """Punctuation joins the word before it, unless a space or its kind ties it to the next."""
@@ -109,10 +121,14 @@ class CueCutter:
         self._between = self._between[len(closing) :]  # if its cue has been written, it is left out
 
     def _add(self, word: Word) -> None:
-        self._close_last()
+        if self._pieces or not (
+            len(self._between.strip()) == len(self._between) == 1 and word.text[:1].isdigit()
+        ):
+            self._close_last()  # but the point of "3.5" is never left out
         text, start, self._between = self._between + word.text, word.start, ""
-        if self._pieces and _is_tied(self._pieces[-1].text, _tidy(text)):
-            text, start = self._pieces[-1].text + text, self._pieces.pop().start
+        last = self._pieces[-1].text if self._pieces else ""
+        if 0 < len(last) < _MAX_HELD_CHARACTERS and _is_tied(last, _tidy(text)):
+            text, start = last + text, self._pieces.pop().start
         self._pieces.append(_Piece(text, start, word.end, self._audio_time, word.speaker))
 
     def _cut_if_due(self) -> list[Cue]:

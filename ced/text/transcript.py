@@ -1,13 +1,16 @@
 """A whole recording's committed text, words and segments."""
 
+import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from ced.events import Commit, Done, Event, Segment, Translation, Word
 from ced.text.revisions import apply_revisions
 from ced.text.scripts import continues_word
+
+_PASSAGE_PAUSE_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ class Transcript:
         if not (numbers := [number for number in by_channel if number is not None]):
             return cls._of_channel(by_channel[None])
         channels = tuple(cls._of_channel(by_channel[number]) for number in range(max(numbers) + 1))
-        translated = [event for number in numbers for event in _translated_segments(by_channel[number])]
+        passages = sorted(each for number in numbers for each in _translated_passages(by_channel[number]))
         segments = sorted((each for own in channels for each in own.segments), key=lambda each: each.start)
         return cls(
             text=" ".join(segment.text for segment in segments),
@@ -44,7 +47,7 @@ class Transcript:
             language=_main_language(segments),
             duration=max(own.duration for own in channels),
             channels=channels,
-            translation=_translation(sorted(translated, key=lambda event: event.audio_time)),
+            translation=None if channels[0].translation is None else " ".join(text for _, text in passages),
         )
 
     @classmethod
@@ -74,17 +77,17 @@ def _translation(events: Sequence[Event]) -> str | None:
     return "".join(texts).lstrip() if texts or is_asked else None
 
 
-def _translated_segments(events: Iterable[Event]) -> Iterator[Event]:
-    """One translation for each segment, so that those of several channels do not mingle."""
-    text = ""
-    for event in events:
-        if isinstance(event, Translation):
-            text += event.text
-        elif isinstance(event, Segment | Done) and text:
-            yield Translation(" " + text.lstrip(), event.audio_time)
-            text = ""
-        if isinstance(event, Done):
-            yield event
+def _translated_passages(events: Iterable[Event]) -> list[tuple[float, str]]:
+    """Each with its start. They end at pauses, so that those of several channels do not mingle."""
+    passages: list[list[Translation]] = []
+    last_end = -math.inf
+    for event in (each for each in events if isinstance(each, Translation)):
+        if event.words and event.words[0].start - last_end >= _PASSAGE_PAUSE_SECONDS:
+            passages.append([])
+        if passages:
+            passages[-1].append(event)
+        last_end = event.words[-1].end if event.words else last_end
+    return [(own[0].words[0].start, "".join(event.text for event in own).strip()) for own in passages]
 
 
 def _main_language(segments: Iterable[Segment]) -> str | None:

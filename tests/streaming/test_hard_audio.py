@@ -287,3 +287,11 @@ def test_flush_twice_or_with_no_audio(tiny, clips):
     events += stream.finish()
     assert words(committed(events)) == ["hello", "hello"]
     assert_contract(events, 2 * (len(word) - 9599) / 48_000)
+
+
+@pytest.mark.parametrize("name", ["kitchen", "train"])
+def test_the_tail_of_a_word_after_a_flush_gives_no_other_word(tiny, clips, name):
+    speech, stream = trimmed(clips[name].samples), tiny.stream(language="en")
+    stream.feed(speech[:-1600])
+    stream.flush()
+    assert not committed(stream.feed(np.append(speech[-1600:], silence(1))) + stream.finish())

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from random_checkpoint import write_checkpoint
 from sacrebleu.metrics import CHRF
-from spoken import only, silence, without_pauses, word_errors, words
+from spoken import only, side_by_side, silence, without_pauses, word_errors, words
 
 import ced
 from ced.audio.io.files import read_audio
@@ -61,3 +61,10 @@ def test_spanish_becomes_english(tiny, speech_dir, offline):
 
     assert likeness(transcript.translation, english) > likeness(transcript.translation, spanish) + 5
     assert likeness(transcript.text, spanish) > likeness(transcript.text, english) + 10
+
+
+def test_the_translations_of_two_channels_come_in_the_order_of_their_speech(tiny, clips):
+    first, second, third = (clips[name].samples for name in ("kitchen", "weather", "train"))
+    left, right = np.concatenate([first, 0 * second, third]), np.concatenate([0 * first, second])
+    transcript = tiny.transcribe(side_by_side(left, right), language="en", translate=True, multichannel=True)
+    assert transcript.translation == transcript.text

@@ -122,9 +122,12 @@ def test_a_cut_for_length_is_no_break_and_a_sentence_is(live):
     ]
 
 
-def test_a_stalled_cue_is_written_and_its_late_stop_makes_no_other():
-    events = [*spoken(["Good", " night"])[:2], Partial(".", 2.3), Commit(".", (), 3.0), Done("", 3.0)]
-    assert delays(events) == [("Good night", pytest.approx(1.2))]
+def test_a_stalled_cue_is_written_with_its_guessed_stop_and_the_late_one_makes_no_other():
+    events = [*spoken(["Good", " night"])[:2], Partial(".", 1.2), Commit(".", (), 3.0), Done("", 3.0)]
+    formatter = make_formatter("srt")
+    assert "".join(map(formatter.write, events[:3])) + formatter.tick(2.3) == ""
+    assert formatter.tick(2.5) == "1\n00:00:00,000 --> 00:00:00,600\nGood night.\n\n"
+    assert "".join(map(formatter.write, events[3:])) == ""
 
 
 def conversation():

@@ -58,6 +58,8 @@ class WavRecording:
 
     def __exit__(self, *_: object) -> None:
         self._file.raw.close()  # all is flushed, but for what a full disk has refused
+        if not self._bytes:
+            self._path.unlink(missing_ok=True)
 
     def write(self, samples: Samples) -> None:
         data = np.rint(samples * 32768).clip(-32768, 32767).astype("<i2").tobytes()

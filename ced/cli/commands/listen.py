@@ -58,7 +58,7 @@ def command(
         left = [
             name
             for name, value in settings.items()
-            if isinstance(value, bool) and value == SETTINGS[name].default
+            if isinstance(value, bool) and value == SETTINGS[name].default and name != "speakers"
         ]
         run.listen_through(url, api_key, settings | dict.fromkeys(left))
     else:

@@ -66,7 +66,7 @@ def command(
                     channels=reader.channels,
                     api_key=api_key,
                     reconnect_seconds=reconnect_seconds,
-                    on_notice=lambda notice: _report(notice, with_lag=not fast),
+                    on_notice=lambda notice: _report(notice, shown, with_lag=not fast),
                     **settings,
                 )
             )
@@ -81,7 +81,8 @@ async def _send(url: str, blocks: Iterable["Samples"], output: "Output", **clien
         output.write(event)
 
 
-def _report(notice: dict[str, Any], with_lag: bool) -> None:
+def _report(notice: dict[str, Any], output: "Output", with_lag: bool) -> None:
+    output.follow_progress(notice)
     match notice.get("type"):
         case "lag" if with_lag:
             line = f"the server is {notice['seconds']:.1f} s behind"

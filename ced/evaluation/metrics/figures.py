@@ -137,6 +137,9 @@ def key_terms(scores: Sequence[ClipScore]) -> Figures:
 
 
 def speakers(scores: Sequence[ClipScore]) -> Figures:
+    commits = (event for score in scores for event in score.trace.events if event["type"] == "commit")
+    if not any("speaker" in word for commit in commits for word in commit.get("words") or ()):
+        return {}
     if not (counts := [each for each in map(count_speakers, scores) if each]):
         return {}
     words, wrong_words, seconds, wrong_seconds, counted_right = map(sum, zip(*counts, strict=True))

@@ -32,16 +32,19 @@ class SpeakerCounts(NamedTuple):
 
 
 def count_speakers(score: ClipScore) -> SpeakerCounts | None:
-    """None unless both the reference and the system say who spoke."""
+    """None unless both the reference and the system say who spoke, or the system says nothing."""
     try:
         commits = _COMMITS.validate_python([each for each in score.trace.events if each["type"] == "commit"])
     except ValidationError:  # another system's events need have no words
         return None
     runs = speaker_runs(commits, RTTM_PAUSE_SECONDS)
-    if all(run.speaker is None for run in runs):
+    if any(run.speaker is None for run in runs):
         return None
-    turns, timed = spoken_turns(score.clip), timed_turns(score.clip)
-    if not (names := {turn.speaker for turn in turns} or {name for name, _, _ in timed}):
+    turns, timed, duration = spoken_turns(score.clip), timed_turns(score.clip), score.trace.duration
+    if not (
+        names := {turn.speaker for turn in turns}
+        or {name for name, start, end in timed if end > 0 and start < duration}
+    ):
         return None
     said = [(token.text, turn.speaker) for turn in turns for token in tokenise(turn.text, score.rules)]
     heard = [(token.text, run.speaker) for run in runs for token in tokenise(run.text, score.rules)]
@@ -49,7 +52,7 @@ def count_speakers(score: ClipScore) -> SpeakerCounts | None:
     pairs = Counter((said[at][1], heard[other][1]) for at, other in matches(edits))
     table = np.array([[pairs[name, number] for number in {run.speaker for run in runs}] for name in names])
     spans = [(run.speaker, run.start, run.end) for run in runs]
-    seconds = diarisation_errors(timed, spans, score.trace.duration)
+    seconds = diarisation_errors(timed, spans, duration)
     return SpeakerCounts(
         pairs.total(), pairs.total() - _best_total(table), *seconds, len(names) == len(table[0])
     )

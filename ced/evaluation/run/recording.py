@@ -81,7 +81,7 @@ class Recorder:
                 arguments["keyterms"] = keyterms
             identity = {**self.describe_model(), "audio": audio, "settings": self._settings(arguments)}
             identity["reviser"] = self.model.reviser_fingerprint
-            identity["speaker_model"] = self.job.weights.speaker_model
+            identity["speaker_model"] = self.model.recogniser.speaker_model.fingerprint
             del identity["adapter"]  # the fingerprint knows it by content
             outcome: Outcome | None = self.job.cache.get(identity)
             if outcome is None:

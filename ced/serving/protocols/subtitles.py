@@ -54,6 +54,8 @@ def _render(body: bytes, name: str) -> str:
         if words > MAX_SEGMENT_WORDS or characters > MAX_SEGMENT_CHARACTERS:
             limit = f"{MAX_SEGMENT_WORDS} words and {MAX_SEGMENT_CHARACTERS} characters"
             raise ServingError("too_large", f"a segment is over the limit of {limit}")
+        if any(event and event.channel is not None for event in (*part.commits, part.segment)):
+            raise ValueError("the page has one channel")
         if part.commits:
             events += [*part.commits, part.segment or Done("", part.commits[-1].audio_time)]
     return render([*events, Done("", 0.0)], name)

@@ -92,6 +92,12 @@ def test_openai_translates_in_each_format(audio, clips):
     )
 
 
+def test_each_translated_segment_has_its_own_text(audio, clips):
+    file = wav(dialogue(clips, gap=1.5))
+    reply = audio.translations.create(file=file, model="whisper-1", response_format="verbose_json")
+    assert [word_errors(clips["kitchen"].text, segment.text) == 0 for segment in reply.segments] == [1, 0, 0]
+
+
 def test_hinted_languages_that_the_model_lacks_are_passed_over(audio, clips):
     options = {"model": "whisper-1", "extra_body": {"languages": ["de", "xx", "fr"]}}
     reply = audio.transcriptions.create(file=clips["kitchen"].path, **options)

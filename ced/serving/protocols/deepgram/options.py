@@ -54,7 +54,10 @@ class Options(BaseModel, extra="ignore"):
             name: query.getlist(name) if name in _LISTS else value for name, value in query.items() if value
         }
         if languages := [each for each in query.getlist("detect_language") if each.lower() not in _SWITCHES]:
-            given |= {"detect_language": "true", "language_hint": languages}
+            given |= {
+                "detect_language": "true",
+                "language_hint": [*languages, "multi"],
+            }  # a list, so only hints
         try:
             options = cls.model_validate(given)
         except ValidationError as error:
@@ -87,7 +90,7 @@ class Options(BaseModel, extra="ignore"):
             "numerals": self.numerals,
             "keyterms": keyterms_from([*self.keyterm, *_by_boost(self.keywords)]),
             "endpoint_ms": None if isinstance(self.endpointing, bool) else endpoint_from(self.endpointing),
-            "speakers": self.diarize or self.diarize_model not in (None, "false"),
+            "speakers": self.diarize or (self.diarize_model or "").lower() not in ("", "false", "0"),
             "vad": True,
             "multichannel": self.multichannel,
         }

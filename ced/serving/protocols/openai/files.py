@@ -68,8 +68,9 @@ class _Transcriptions(UploadRoute):
                 frames, media_type="text/event-stream", headers={"Cache-Control": "no-cache"}
             )
         events = [item async for item in session.events() if isinstance(item, replies.KEPT_EVENTS)]
-        reply = replies.translated_reply if self.translates else replies.whole_reply
-        return await asyncio.to_thread(reply, list(apply_revisions(events)), fields)
+        if self.translates:
+            return await asyncio.to_thread(replies.translated_reply, events, fields)
+        return await asyncio.to_thread(replies.whole_reply, list(apply_revisions(events)), fields)
 
 
 class _Translations(_Transcriptions):

@@ -48,7 +48,7 @@ def whole_reply(events: Sequence[Event], fields: Fields, task: str = "transcribe
         return JSONResponse(_summary(transcript) | _usage(transcript))
     record: dict[str, Any] = {
         "task": task,
-        "language": language_name(transcript.language or ""),
+        "language": language_name("en" if task == "translate" else transcript.language or ""),
         "duration": transcript.duration,
         "text": transcript.text,
     }
