@@ -4,7 +4,7 @@ import pytest
 from rich.text import Text
 
 from ced.cli import progress
-from ced.cli.output import Output
+from ced.cli.output import Output, View
 from ced.events import Commit, Done, Partial, Segment
 
 
@@ -21,7 +21,7 @@ def terminal(monkeypatch):
 
 
 def test_a_terminal_shows_committed_text_solid_and_partial_text_dim(terminal):
-    with Output(destination=terminal, status=lambda: Text("meter")) as output:
+    with Output(View(), destination=terminal, status=lambda: Text("meter")) as output:
         output.write(Commit("In [bold]the", (), 1.0))
         output.write(Partial(" mid\x1b[2J", 1.2))
         output._live.refresh()
@@ -34,7 +34,7 @@ def test_a_terminal_shows_committed_text_solid_and_partial_text_dim(terminal):
 
 
 def test_text_survives_an_exception(terminal):
-    with pytest.raises(KeyboardInterrupt), Output(destination=terminal) as output:
+    with pytest.raises(KeyboardInterrupt), Output(View(), destination=terminal) as output:
         output.write(Commit("So far", (), 1.0))
         raise KeyboardInterrupt
     assert "So far\n" in terminal.getvalue()

@@ -125,8 +125,8 @@ def test_a_source_that_fails_gives_its_words_first(server, clips):
 
 def test_lost_connections_lose_and_double_no_word(server, clips):
     pause = np.zeros(20000, np.float32)
-    samples = np.concatenate([pause, pause, clips["kitchen"].samples, pause, clips["weather"].samples])
-    cuts = [('"commit"', "lights"), ('"segment"',), ('"commit"', "weather"), ('"commit"', "windy")]
+    samples = np.concatenate([pause, pause, clips["kitchen"].samples, pause, clips["train"].samples])
+    cuts = [('"commit"', "lights"), ('"segment"',), ('"commit"', "brother"), ('"commit"', "early")]
     notices = []
 
     async def converse():
@@ -137,7 +137,7 @@ def test_lost_connections_lose_and_double_no_word(server, clips):
     resent_from = [notice["resent_from"] for notice in notices if notice["type"] == "reconnected"]
     assert len(resent_from) == 4 and resent_from[-1] > 5
     transcript = Transcript.from_events(events)
-    assert spoken(transcript.text) == spoken(f"{clips['kitchen'].text} {clips['weather'].text}")
+    assert spoken(transcript.text) == spoken(f"{clips['kitchen'].text} {clips['train'].text}")
     assert transcript.text == events[-1].text == " ".join(part.text.strip() for part in transcript.segments)
     assert transcript.duration == pytest.approx(len(samples) / 16000, abs=0.01)
     for times in ([event.audio_time for event in events], [word.end for word in transcript.words]):

@@ -44,7 +44,7 @@ def script(small, monkeypatch):
     def play(*lines, prompt=""):
         waiting, contexts, tokenizer = list(lines), [], small.tokenizer
 
-        def read(_, language, previous, beam_size, terms):
+        def read(_, language, previous, beam_size, terms, translate):
             context = tokenizer.decode(previous)
             text, temperature, *_ = waiting[0]
             if context.startswith(prompt):  # a window's last reading
@@ -58,7 +58,7 @@ def script(small, monkeypatch):
             return window.Reading(Attempt(tokens, (-0.1,) * len(tokens), attention), temperature)
 
         monkeypatch.setattr(window.Window, "read", read)
-        monkeypatch.setattr(window.Window, "detect_language", lambda _: waiting[0][2:])
+        monkeypatch.setattr(window.Window, "detect_language", lambda *_: waiting[0][2:])
         return repeat(noise(30, 0.1), len(lines)), contexts
 
     return play

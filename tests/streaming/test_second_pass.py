@@ -74,11 +74,13 @@ def test_unbroken_speech_is_revised_in_stretches_that_lose_and_double_nothing(ti
     assert word_errors(reference, revised(events)) <= word_errors(reference, committed(events)) + 1
 
 
-def test_another_checkpoint_revises(talk):
-    model = ced.load("tiny", reviser="base", device="cpu", threads=1)
-    noisy = talk[0] + np.random.default_rng(0).normal(0, 0.07, len(talk[0])).astype(np.float32)
-    events = list(model.events(noisy, language="en", revise=True))
-    assert word_errors(talk[1], revised(events)) < word_errors(talk[1], committed(events))
+def test_another_checkpoint_revises(tiny, talk):
+    def confidences(model):
+        revisions = only(Revision, events := list(model.events(talk[0], language="en", revise=True)))
+        assert word_errors(talk[1], revised(events)) == 0
+        return [word.confidence for revision in revisions for word in revision.words]
+
+    assert confidences(ced.load("tiny", reviser="base", device="cpu", threads=1)) != confidences(tiny)
 
 
 def test_a_stretch_that_the_second_pass_cannot_read_keeps_its_text(tiny, talk, monkeypatch):
@@ -90,7 +92,7 @@ def test_a_stretch_that_the_second_pass_cannot_read_keeps_its_text(tiny, talk, m
 def test_a_change_of_language_ends_a_stretch(tiny, clips, monkeypatch):
     observe = Reviser.observe
 
-    def turn_german(reviser, step, events):
+    def turn_german(reviser, step, events, speakers):
         late = [each for each in only(Commit, events) if each.audio_time > 3]
         return observe(
             reviser, step, [replace(each, language="de") if each in late else each for each in events]

@@ -35,7 +35,7 @@ def test_an_adapter_without_a_checksum_loads(tmp_path):
 
 def test_fingerprints_in_stored_results_still_match(tiny):
     assert tiny.checkpoint_fingerprint == "d26496e2d5d1f31d5f4b94dee59231b3"
-    assert tiny.fingerprint == "63e3c93cdbfb7c56dd0902db7ad8b4eb"
+    assert tiny.fingerprint == "91b8cb0f26e45a246ba4ef33f14e886b"  # it changes with the shipped adapter
 
 
 def test_the_shipped_adapter_is_the_default_and_offline_ignores_it(tiny, sample):

@@ -250,7 +250,6 @@ def test_a_wrong_key_is_refused_and_a_browsers_key_is_taken(server):
 @pytest.mark.parametrize(
     ("query", "cause"),
     [
-        ("diarize=true", "diarize is not supported"),
         ("redact=pci", "redact is not supported"),
         ("multichannel=true&channels=9", "channels must be"),
         ("encoding=g729&sample_rate=8000", "'g729' is not supported"),

@@ -108,8 +108,6 @@ def test_every_route_needs_the_key(client, clips):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"response_format": "diarized_json"}, "diarisation is not supported"),
-        ({"model": "gpt-4o-transcribe-diarize"}, "diarisation is not supported"),
         ({"include": ["logprobs"]}, "include is not supported"),
         ({"known_speaker_names": ["Ada"]}, "known_speaker_names is not supported"),
         ({"language": "xx"}, "unknown language"),
