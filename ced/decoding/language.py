@@ -17,7 +17,7 @@ _PATIENCE_SECONDS = 3.0  # of speech, after which the best guess stands
 _FIRST_EVIDENCE = ((0.95, 1.0), (0.97, 0.5))  # a share, and the seconds of speech from which it is enough
 _KEEPING_SHARE = 0.3
 _SWITCHING_SHARE = 0.95
-_SWITCHING_SECONDS, _LOSING_SECONDS = 1.2, 2.0
+_SWITCHING_SECONDS = 1.2
 _BINDING_SHARE = 0.7  # also enough to switch when there is no more time
 BINDING_FRAMES = 60  # of voice in all, since a word or two can pass for a neighbouring language
 _RIVAL_SHARE, _RIVAL_SHARE_IF_ENGLISH = 0.55, 0.85
@@ -98,11 +98,7 @@ class LanguageTracker:
             return start.language, out_of_time or is_clear
         if start.languages[self._established] >= _KEEPING_SHARE:
             return self._established, True
-        is_lost = (
-            out_of_time and seconds >= _LOSING_SECONDS and start.languages[self._established] < _LOST_SHARE
-        )
-        is_clear = share >= (_BINDING_SHARE if out_of_time else _SWITCHING_SHARE)
-        if (is_clear or is_lost) and seconds >= _SWITCHING_SECONDS:
+        if share >= (_BINDING_SHARE if out_of_time else _SWITCHING_SHARE) and seconds >= _SWITCHING_SECONDS:
             return start.language, True
         return self._established, out_of_time
 

@@ -69,7 +69,7 @@ def test_switching_takes_more_evidence_than_keeping(share, voiced_frames, final,
 
 @pytest.mark.parametrize(("share", "language"), [(0.7, "de"), (0.69, "nl")])
 def test_with_no_more_time_only_a_clear_rival_takes_over(share, language):
-    start = StartTokenProbs({"de": share, "nl": 0.2, "en": 0.8 - share}, 0.0)
+    start = StartTokenProbs({"de": share, "nl": 0.01, "en": 0.99 - share}, 0.0)
     assert in_dutch().judge(start, 60, final=True) == (language, True)
 
 
@@ -94,12 +94,6 @@ def test_a_short_word_settles_nothing_but_several_do():
     assert tracker.judge(german(0.4), 30, final=True) == ("nl", True)
     tracker.confirm("de", german(0.99), 35)
     assert tracker.judge(german(0.4), 30, final=True) == ("de", True)
-
-
-def test_a_language_that_is_lost_gives_way_even_to_an_unclear_rival():
-    start = StartTokenProbs({"de": 0.5, "nl": 0.04, "en": 0.46}, 0.0)
-    assert in_dutch().judge(start, 100, final=False) == ("nl", False)
-    assert in_dutch().judge(start, 100, final=True) == ("de", True)
 
 
 def test_only_the_named_languages_are_detected():

@@ -17,7 +17,7 @@ def start(no_speech, english=0.3):
 def judged(
     no_speech=0.3, log_probability=-0.1, rows=7, voiced=30, certainty=0.8, english=0.3, steadiness=0.5
 ):
-    steps = [step(math.exp(log_probability))] * rows
+    steps = [step(math.exp(log_probability), token=row) for row in range(rows)]
     return is_speech(start(no_speech, english), steps, heard(200, voiced, certainty, steadiness))
 
 
@@ -33,6 +33,12 @@ def test_a_clipped_word_passes_if_its_voice_is_steady():
     assert judged(**word, certainty=0.96, steadiness=0.96)
     assert not judged(**word, certainty=0.96, steadiness=0.7)
     assert not is_vetoed(start(0.55, english=0.7), heard(certainty=0.96, steadiness=0.96))
+
+
+def test_a_halting_chant_is_a_noise_however_certain_the_voice():
+    rows = [step(0.3, token=token) for token in (0, 1, 2, 1, 2, 1)]
+    assert not is_speech(start(0.3), rows, heard(200, 30, 0.99))
+    assert is_speech(start(0.3), rows[:3], heard(200, 30, 0.99))
 
 
 def test_with_one_language_a_short_word_must_be_long_enough():
