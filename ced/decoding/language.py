@@ -6,11 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from ced.audio.mel import Mel
 from ced.audio.units import FRAMES_PER_SECOND
-from ced.decoding.records import AudioContext
 from ced.engine.batching import Passes
-from ced.engine.protocol import Cache, ChunkRequest, Engine, TokenRequest
+from ced.engine.protocol import Cache, TokenRequest
 from ced.text.tokenizer import Tokenizer
 
 _PATIENCE_SECONDS = 3.0  # of speech, after which the best guess stands
@@ -23,10 +21,6 @@ BINDING_FRAMES = 60  # of voice in all, since a word or two can pass for a neigh
 _RIVAL_SHARE, _RIVAL_SHARE_IF_ENGLISH = 0.55, 0.85
 _LOST_SHARE = 0.05  # of a language that is no longer being spoken
 _LEAST_PHRASE_FRAMES = 25
-_GAP_FRAMES = 4  # what the voice detector leaves of a pause of 0.2 s
-_LEAD_IN_FRAMES = 8
-_CHECKED_FRAMES = 60
-_FEWEST_VOICED_FRAMES = 10  # less is in no language
 
 
 @dataclass(frozen=True)
@@ -62,15 +56,6 @@ def start_logits(
     """This overwrites the first position of `text`."""
     [result] = yield [TokenRequest(text, audio, frames, [tokenizer.start_of_transcript], 0, skipped=skipped)]
     return result.logits[0]
-
-
-def heard_alone(engine: Engine, tokenizer: Tokenizer, text: Cache, mel: Mel) -> Passes[StartTokenProbs]:
-    """Of this audio as a short segment of its own, which is then forgotten."""
-    frames = (mel.shape[1] - 1) // 2
-    capacity = 1 << frames.bit_length()  # an engine may keep a pool for each size
-    [states] = engine.encode([ChunkRequest(engine.encoder_cache(capacity), mel, 0, frames, frames)])
-    engine.commit(states, audio := engine.audio_cache(capacity), 0)
-    return StartTokenProbs.from_logits((yield from start_logits(tokenizer, text, audio, frames)), tokenizer)
 
 
 def _softmax(logits: NDArray[np.float32]) -> NDArray[np.float64]:
@@ -129,18 +114,3 @@ class LanguageTracker:
             self._evidence_frames[language] += voiced_frames
             if self._evidence_frames[language] >= BINDING_FRAMES:
                 self._established = language
-
-
-def new_phrase(heard: AudioContext) -> int | None:
-    """The first frame of one that follows a pause, however short, until it has had a second of voice."""
-    voiced = np.flatnonzero(heard.voiced[: heard.frames])
-    for gap in np.flatnonzero(np.diff(voiced) > _GAP_FRAMES)[::-1]:
-        spare_frames = len(voiced) - gap - 1 - _FEWEST_VOICED_FRAMES
-        if 0 <= spare_frames < max(_CHECKED_FRAMES, heard.chunk) and voiced[gap + 1] >= heard.first_frame:
-            follows_segment = voiced[gap] < heard.first_frame
-            return (
-                heard.first_frame
-                if follows_segment
-                else int(max(voiced[gap] + 1, voiced[gap + 1] - _LEAD_IN_FRAMES))
-            )
-    return None

@@ -24,7 +24,8 @@ from ced.decoding.filters import (
 from ced.decoding.greedy import Prefix, Rules
 from ced.decoding.keyterms.bias import FalseStarts, greedy_with_terms
 from ced.decoding.keyterms.trie import KeyTerms
-from ced.decoding.language import BINDING_FRAMES, LanguageTracker, StartTokenProbs, heard_alone, start_logits
+from ced.decoding.language import LanguageTracker, StartTokenProbs
+from ced.decoding.language_checks import LanguageChecks
 from ced.decoding.recogniser import Recogniser
 from ced.decoding.records import AudioContext, CommittedPiece, tokens_and_frames
 from ced.decoding.speech import CERTAIN_VOICE, is_speech, is_vetoed
@@ -41,7 +42,7 @@ from ced.text.tokenizer import Tokenizer
 from ced.text.words import split_pieces
 
 _RECOMPUTED_TOKENS = 4  # their cache entries were made with less audio than there is now
-_LIKELY_LANGUAGE, _PLAIN_LANGUAGE = 0.7, 0.9
+_LIKELY_LANGUAGE = 0.7
 _SENTENCE_PAUSE_MS = 600
 _MUTE_FRAMES = 45  # of speech, which must give some text
 # Of voice past the last word, with no guess at it: in mid-segment, and at a segment's end.
@@ -74,9 +75,8 @@ class SegmentDecoder:
     recogniser: Recogniser
     settings: StreamSettings
     text: Cache
-    start_text: Cache  # for the start token alone
     audio: Cache
-    tracker: LanguageTracker
+    checks: LanguageChecks
     prompt: list[int]
     terms: KeyTerms | None = None
     language: str | None = None  # fixed from a segment's first commit on
@@ -88,9 +88,6 @@ class SegmentDecoder:
     _text_language: str | None = None
     _draft: list[int] = field(default_factory=list)
     _false_starts: FalseStarts = field(default_factory=dict)
-    _cleared_phrase: int = -1  # the first frame of one that was plainly in the text's language
-    _is_doubtful: bool = False  # of the language, for this step
-    _is_confirmed: bool = False  # the tracker has had enough of this segment to go by
     _owes_capital: bool = False  # the last segment's text ended a sentence
     _is_prompted: bool = True
     _cached: tuple[str, bool] | None = None  # the language of the text's cache, and whether it has the prompt
@@ -102,7 +99,7 @@ class SegmentDecoder:
         self, settings: StreamSettings, tracker: LanguageTracker, prompt: list[int], terms: KeyTerms | None
     ) -> None:
         """A segment keeps the language of its commits. A prompt with no room is left to the next decoder."""
-        self.settings, self.tracker, self.terms, self._false_starts = settings, tracker, terms, {}
+        self.settings, self.checks.tracker, self.terms, self._false_starts = settings, tracker, terms, {}
         used = sum(len(piece.tokens) for piece in self.committed)
         if prompt != self.prompt and used <= free_positions(self.recogniser, prompt) // 2:
             self.prompt, self._cached, self._is_prompted = prompt, None, True
@@ -126,7 +123,7 @@ class SegmentDecoder:
 
     def carry_on(self, cut: "SegmentDecoder", carried: list[CommittedPiece]) -> None:
         self.committed, self._text_language = carried, cut._text_language
-        self.language = cut.language if self.tracker.trusts(cut.language) else None
+        self.language = cut.language if self.checks.tracker.trusts(cut.language) else None
         self._earlier_pieces = max(len(carried) - (len(cut.committed) - cut._earlier_pieces), 0)
 
     def end_segment(self, frames: int) -> None:
@@ -140,39 +137,26 @@ class SegmentDecoder:
             ):
                 self.committed.pop()
         self.language, self._earlier_pieces, self._draft, self.pending = None, len(self.committed), [], []
-        self._is_confirmed = False
 
     def _start_afresh(self, frame: int) -> None:
         self.committed, self._earlier_pieces, self._draft, self.pending = [], 0, [], []
         self.read_from, self._cached, self._false_starts = frame, None, {}
 
     def language_end(self, heard: AudioContext, phrase: int, mel: Mel) -> Passes[int | None]:
-        """The frame at which the text's language ends, if the phrase from that frame on is not in it.
-
-        States that have heard one language take others for it too, so a phrase in any doubt is heard alone.
-        """
-        if not (self.committed and (language := self._text_language)) or phrase <= self._cleared_phrase:
+        """The frame at which the text's language ends, if the phrase from that frame on is not in it."""
+        language = self._text_language
+        if not (
+            self.committed and language and (yield from self.checks.has_ended(language, heard, phrase, mel))
+        ):
             return None
-        start = yield from self._start_token(heard, phrase)
-        if start.languages[language] < _PLAIN_LANGUAGE:
-            engine, tokenizer = self.recogniser.engine, self.recogniser.tokenizer
-            start = yield from heard_alone(engine, tokenizer, self.start_text, mel[:, 2 * phrase :])
-        if start.languages[language] >= _PLAIN_LANGUAGE:
-            self._cleared_phrase = phrase
-        self._is_doubtful = self.tracker.doubts(language, start)
         last = next((piece.last_frame for piece in reversed(self.committed) if piece.is_word), 0)
         end = max(phrase, last + 1) if self.language else phrase
-        has_ended = self.tracker.has_ended(language, start, int(heard.voiced[phrase:].sum()))
-        return end if has_ended and end < heard.frames else None
+        return end if end < heard.frames else None
 
     def step(
         self, heard: AudioContext, *, final: bool, cutting: bool = False
     ) -> Passes[list[CommittedPiece]]:
         """What this step commits. A `final` one ends the segment; after a `cutting` one speech goes on."""
-        is_due = not self._is_confirmed and heard.voiced_frames >= BINDING_FRAMES
-        if is_due and self.language and not self.tracker.trusts(self.language):
-            start, self._is_confirmed = (yield from self._start_token(heard, heard.first_frame)), True
-            self.tracker.confirm(self.language, start, heard.voiced_frames)
         fresh = yield from self._step(heard, final, cutting)
         if self.committed and not self.pending:
             # Text that has gone astray keeps the decoder from the speech that follows, so it is forgotten.
@@ -191,7 +175,7 @@ class SegmentDecoder:
 
     def guess(self, heard: AudioContext) -> Passes[str]:
         """A partial, with nothing committed. It is empty while the language is anyone's guess."""
-        start, language, is_sure = yield from self._judge_language(heard, final=False)
+        start, language, is_sure = yield from self.checks.judge(self.language, heard, final=False)
         if start and (
             is_vetoed(start, heard) or not (is_sure or start.languages[language] >= _LIKELY_LANGUAGE)
         ):
@@ -205,7 +189,7 @@ class SegmentDecoder:
         )
 
     def _step(self, heard: AudioContext, final: bool, cutting: bool) -> Passes[list[CommittedPiece]]:
-        start, language, is_sure = yield from self._judge_language(heard, final)
+        start, language, is_sure = yield from self.checks.judge(self.language, heard, final)
         if start and is_vetoed(start, heard):
             self.partial, self._draft, self.pending, self._read_frames = "", [], [], heard.frames
             return []
@@ -225,26 +209,12 @@ class SegmentDecoder:
         fresh = proposal.take(tokens, confidences)
         if fresh and start:
             self.language = self._text_language = language
-            self.tracker.confirm(language, start, heard.voiced_frames)
+            self.checks.tracker.confirm(language, start, heard.voiced_frames)
         self.committed += fresh
         self._owes_capital &= not confidences
         self.partial = "".join(piece.text for piece in proposal.pieces if piece.stop > tokens)
         self._draft, self.pending = proposal.hypothesis.draft(tokens), proposal.candidates[len(confidences) :]
         return fresh
-
-    def _judge_language(
-        self, heard: AudioContext, final: bool
-    ) -> Passes[tuple[StartTokenProbs | None, str, bool]]:
-        is_doubtful, self._is_doubtful = self._is_doubtful, False
-        if self.language:
-            return None, self.language, final or not is_doubtful
-        start = yield from self._start_token(heard, heard.first_frame)
-        return start, *self.tracker.judge(start, heard.voiced_frames, final)
-
-    def _start_token(self, heard: AudioContext, first_frame: int) -> Passes[StartTokenProbs]:
-        tokenizer, skipped = self.recogniser.tokenizer, frames_before(first_frame)
-        logits = yield from start_logits(tokenizer, self.start_text, self.audio, heard.frames, skipped)
-        return StartTokenProbs.from_logits(logits, tokenizer)
 
     def _propose(
         self, language: str, start: StartTokenProbs | None, heard: AudioContext, final: bool

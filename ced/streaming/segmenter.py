@@ -1,23 +1,20 @@
 """From input to steps: where segments open and close, and when a chunk has all the audio it needs."""
 
 from collections import deque
-from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ced.audio.mel import CONTEXT_SAMPLES, Mel, StreamingMel, samples_needed
+from ced.audio.mel import CONTEXT_SAMPLES, StreamingMel, samples_needed
 from ced.audio.resample import Resampler
 from ced.audio.units import FRAME_MS, FRAME_SAMPLES, FRAMES_PER_SECOND, SAMPLE_RATE, Samples
 from ced.audio.vad import VAD_SAMPLES
-from ced.decoding.language import new_phrase
+from ced.decoding.language_checks import new_phrase
 from ced.decoding.records import AudioContext
-from ced.decoding.revision import Passage
-from ced.decoding.speakers.labeller import Sound
 from ced.events import Flushed, SegmentReason, SpeechStart
 from ced.settings import SETTINGS, StreamSettings
 from ced.streaming.audio_buffer import AudioBuffer
 from ced.streaming.inbox import Command, Configure, Flush
+from ced.streaming.segment import OpenSegment, Past
 from ced.streaming.steps import Change, Chunk, End, Preview, Step, Verdict
 
 _BLOCKS_PER_SECOND = 100  # steps fall due at the ends of these, counted from the last command
@@ -46,48 +43,16 @@ def _surely_silent(samples: Samples) -> int:
     return (len(samples) - CONTEXT_SAMPLES) // FRAME_SAMPLES - _ONSET_FRAMES
 
 
-@dataclass(frozen=True)
-class _Past:
-    """The earlier segments that the encoder's cache still holds, end to end."""
-
-    mel: Mel
-    voiced: NDArray[np.bool_]
-
-    @property
-    def frames(self) -> int:
-        return len(self.voiced)
-
-    def since(self, frame: int) -> "_Past":
-        return _Past(self.mel[:, 2 * frame :], self.voiced[frame:])
-
-
-@dataclass
-class _Segment:
-    """Frames count from the start of its past."""
-
-    origin: int  # in samples
-    onset: int
-    past: _Past
-    mel: StreamingMel
-    limit: int  # the frame at which it is too long
-    committed: int
-    carried: int  # frames that the first chunk takes in beyond its size
-    opens: bool = True
-    is_previewed: bool = False
-    heard_out: int = -1  # the end of speech that last had a step of its own
-    closing_pause: int | None = None  # in samples, as the decoder judged at that step
-
-
 class Segmenter:
     def __init__(self, settings: StreamSettings, mels: int, safe_frames: int) -> None:
         """A new segment's text fits the decoder's positions for `safe_frames`, however dense it is."""
         self._mels = mels
         self._adopt(settings)
         self._first_safe_frames = self._safe_frames = safe_frames
-        self._past = _Past(np.zeros((mels, 0), np.float32), np.zeros(0, bool))
+        self._past = Past(np.zeros((mels, 0), np.float32), np.zeros(0, bool))
         self._resampler = Resampler(settings.sample_rate)
         self._buffer = AudioBuffer()
-        self._segment: _Segment | None = None
+        self._segment: OpenSegment | None = None
         self._free_from = 0  # where the last segment ended, in samples
         self._committed_until = 0
         self._taken = 0
@@ -182,7 +147,7 @@ class Segmenter:
             if is_stale or self._past.frames > min(_CUT_FRAMES, self._safe_frames) - _LEAST_ROOM_FRAMES:
                 self._forget_past()
             carried, first = opening_frames((onset - origin) // FRAME_SAMPLES, self._chunk), self._past.frames
-            self._segment = _Segment(
+            self._segment = OpenSegment(
                 origin, onset, self._past, StreamingMel(self._mels), first + _CUT_FRAMES, first, carried
             )
             self._is_announced = False
@@ -200,10 +165,10 @@ class Segmenter:
             self._is_announced = True
             self.steps.append(SpeechStart(self._segment.onset / SAMPLE_RATE, self.audio_time))
 
-    def _next_commit(self, segment: _Segment) -> int:
+    def _next_commit(self, segment: OpenSegment) -> int:
         return segment.committed + segment.carried + self._chunk
 
-    def _samples_due(self, segment: _Segment) -> int:
+    def _samples_due(self, segment: OpenSegment) -> int:
         return samples_needed(self._next_commit(segment) + self._look_ahead - segment.past.frames)
 
     def _plan_chunks(self) -> None:
@@ -224,13 +189,13 @@ class Segmenter:
             else:
                 return
 
-    def _preview_due(self, segment: _Segment) -> int:
+    def _preview_due(self, segment: OpenSegment) -> int:
         """In samples of the segment, or 0 if it gets none."""
         due = samples_needed((segment.onset - segment.origin) // FRAME_SAMPLES + _PREVIEW_FRAMES)
         is_wanted = self._settings.vad and self._is_announced and segment.opens and not segment.is_previewed
         return due if is_wanted and due + _PREVIEW_GAIN_SAMPLES <= self._samples_due(segment) else 0
 
-    def _add_preview(self, segment: _Segment, samples: Samples) -> None:
+    def _add_preview(self, segment: OpenSegment, samples: Samples) -> None:
         frames = (len(samples) - CONTEXT_SAMPLES) // FRAME_SAMPLES
         voiced = self._buffer.voiced_frames(segment.origin, frames)
         certainty, steadiness = (
@@ -241,12 +206,12 @@ class Segmenter:
         self.steps.append(Preview(StreamingMel(self._mels).extend(samples), heard, self.audio_time))
         segment.is_previewed = True
 
-    def _has_early_step(self, segment: _Segment) -> bool:
+    def _has_early_step(self, segment: OpenSegment) -> bool:
         """Whether this pause is yet to get a step that commits all that has come."""
         is_sooner = self._is_announced and self._endpoint_samples > QUIET_SAMPLES + VAD_SAMPLES
         return (is_sooner or self._judges_pauses) and segment.heard_out != self._buffer.speech_end
 
-    def _pause_due(self, segment: _Segment) -> int:
+    def _pause_due(self, segment: OpenSegment) -> int:
         """The length at which a pause makes the next step due."""
         if self._has_early_step(segment):
             return QUIET_SAMPLES if self._settings.turns else min(QUIET_SAMPLES, self._endpoint_samples)
@@ -254,7 +219,7 @@ class Segmenter:
         return segment.closing_pause or 0 if is_judged else self._endpoint_samples
 
     def _add_open_chunk(
-        self, segment: _Segment, samples: Samples, commit: int, look_ahead: int, is_at_pause: bool = False
+        self, segment: OpenSegment, samples: Samples, commit: int, look_ahead: int, is_at_pause: bool = False
     ) -> None:
         is_long = commit >= min(_CUT_FRAMES, segment.limit, self._safe_frames)
         may_hold_pause = is_at_pause and self._judges_pauses
@@ -274,13 +239,13 @@ class Segmenter:
             frames = len(samples) // FRAME_SAMPLES + _LEAD_OUT_FRAMES
         padded = np.pad(samples, (0, max(frames * FRAME_SAMPLES + CONTEXT_SAMPLES - len(samples), 0)))
         chunk = self._add_chunk(segment, padded, first + frames, 0, reason)
-        self._past = _Past(chunk.mel[:, : 2 * chunk.stop], chunk.heard.voiced)
+        self._past = Past(chunk.mel[:, : 2 * chunk.stop], chunk.heard.voiced)
         self._free_from = min(segment.origin + frames * FRAME_SAMPLES, self._buffer.end)
         self._segment = None
 
     def _add_chunk(
         self,
-        segment: _Segment,
+        segment: OpenSegment,
         samples: Samples,
         commit: int,
         look_ahead: int,
@@ -293,15 +258,11 @@ class Segmenter:
             self._buffer.certainty(segment.origin),
             self._buffer.steadiness(segment.origin),
         )
-        fresh = None
-        if self._settings.revise:
-            known = 0 if segment.opens else (self._committed_until - segment.origin) // FRAME_SAMPLES
-            view = Passage(samples, voiced[past.frames :]).audio(known, commit - past.frames)
-            fresh = Passage(view.samples.copy(), view.voiced)
-        sound = None
-        if self._settings.speakers:
-            is_voiced = voiced[past.frames :] | (not self._settings.vad)
-            sound = Sound(segment.origin / SAMPLE_RATE, samples[: own * FRAME_SAMPLES].copy(), is_voiced)
+        settings = self._settings
+        fresh = (
+            segment.fresh_audio(samples, voiced, self._committed_until, commit) if settings.revise else None
+        )
+        sound = segment.sound(samples, voiced | (not settings.vad)) if settings.speakers else None
         self._committed_until = segment.origin + (commit - past.frames) * FRAME_SAMPLES
         heard = AudioContext(
             commit, self._chunk, look_ahead, voiced, certainty, past.frames, is_at_pause, steadiness

@@ -6,6 +6,7 @@ from functools import cached_property
 from ced.decoding import cuts
 from ced.decoding.keyterms.trie import KeyTerms, key_terms
 from ced.decoding.language import LanguageTracker
+from ced.decoding.language_checks import LanguageChecks
 from ced.decoding.live import SegmentDecoder, free_positions
 from ced.decoding.recogniser import Recogniser
 from ced.decoding.speakers.labeller import SpeakerLabeller
@@ -82,7 +83,7 @@ class Transcriber:
     def _preview(self, preview: Preview, states: States) -> Passes[str]:
         engine, frames = self._recogniser.engine, preview.heard.frames
         caches = engine.text_cache(_PREVIEW_POSITIONS), engine.text_cache(1), engine.audio_cache(frames)
-        decoder = SegmentDecoder(self._recogniser, self._settings, *caches, self._tracker, [], self._terms)
+        decoder = self._decoder_on(*caches, [])
         engine.commit(states, decoder.audio, 0)
         return (yield from decoder.guess(preview.heard))
 
@@ -177,6 +178,8 @@ class Transcriber:
         return Translating(Translator(self._recogniser.tokenizer, text, audio, positions))
 
     def _new_decoder(self) -> SegmentDecoder:
-        return SegmentDecoder(
-            self._recogniser, self._settings, *self._caches, self._tracker, self._prompt, self._terms
-        )
+        return self._decoder_on(*self._caches, self._prompt)
+
+    def _decoder_on(self, text: Cache, start_text: Cache, audio: Cache, prompt: list[int]) -> SegmentDecoder:
+        checks = LanguageChecks(self._recogniser, start_text, audio, self._tracker)
+        return SegmentDecoder(self._recogniser, self._settings, text, audio, checks, prompt, self._terms)

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from scripted import TOKEN, TOKENIZER, heard, logits_of
 
-from ced.decoding.language import LanguageTracker, StartTokenProbs, new_phrase
+from ced.decoding.language import LanguageTracker, StartTokenProbs
+from ced.decoding.language_checks import new_phrase
 
 
 def german(share):
