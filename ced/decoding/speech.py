@@ -17,7 +17,7 @@ _FEWEST_ROWS, _FEWEST_ROWS_IF_BRIEF = 4, 7
 _PLAIN_LANGUAGE = 0.75  # the likeliest one's share
 _CLEAR_LOG_ODDS = 1.0
 _WORD_FRAMES = 15
-_CHANT_SHARE = 0.6  # of a text's tokens that differ
+_LEAST_STEADINESS = 0.6  # no word that the detector is certain of falls below this, where a cry does
 _HOPEFUL_OPENING = 0.5  # about the likeliest first token that a denied sound has
 
 
@@ -46,10 +46,8 @@ def is_speech(start: StartTokenProbs, rows: Sequence[TokenStep], heard: AudioCon
         _FEWEST_ROWS if seconds >= _BRIEF_SECONDS else _FEWEST_ROWS_IF_BRIEF
     )
     is_long = seconds >= _LONG_SECONDS and fluency > _PASSABLE
-    is_chant = len({row.token for row in rows}) <= _CHANT_SHARE * len(
-        rows
-    )  # as Whisper writes a bark or a cry
-    return (heard.voice_certainty >= CERTAIN_VOICE and not is_chant) or is_fluent or is_long
+    is_certain = heard.voice_certainty >= CERTAIN_VOICE and heard.voice_steadiness >= _LEAST_STEADINESS
+    return is_certain or is_fluent or is_long
 
 
 def _is_denied(start: StartTokenProbs, heard: AudioContext) -> bool:

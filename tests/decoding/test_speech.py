@@ -15,9 +15,9 @@ def start(no_speech, english=0.3):
 
 
 def judged(
-    no_speech=0.3, log_probability=-0.1, rows=7, voiced=30, certainty=0.8, english=0.3, steadiness=0.5
+    no_speech=0.3, log_probability=-0.1, rows=7, voiced=30, certainty=0.8, english=0.3, steadiness=0.6
 ):
-    steps = [step(math.exp(log_probability), token=row) for row in range(rows)]
+    steps = [step(math.exp(log_probability))] * rows
     return is_speech(start(no_speech, english), steps, heard(200, voiced, certainty, steadiness))
 
 
@@ -35,21 +35,16 @@ def test_a_clipped_word_passes_if_its_voice_is_steady():
     assert not is_vetoed(start(0.55, english=0.7), heard(certainty=0.96, steadiness=0.96))
 
 
-def test_a_halting_chant_is_a_noise_however_certain_the_voice():
-    rows = [step(0.3, token=token) for token in (0, 1, 2, 1, 2, 1)]
-    assert not is_speech(start(0.3), rows, heard(200, 30, 0.99))
-    assert is_speech(start(0.3), rows[:3], heard(200, 30, 0.99))
-
-
 def test_with_one_language_a_short_word_must_be_long_enough():
     english_only = StartTokenProbs(no_speech=0.3, languages={"en": 1.0})
     assert is_speech(english_only, [step(0.7)] * 3, heard(200, 15, 0.93))
     assert not is_speech(english_only, [step(0.7)] * 3, heard(200, 6, 0.93))
 
 
-def test_a_short_halting_text_needs_a_certain_voice():
+def test_a_short_halting_text_needs_a_certain_and_steady_voice():
     assert judged(log_probability=-1.2, rows=3, certainty=0.975)
     assert not judged(log_probability=-1.2, rows=3, certainty=0.974)
+    assert not judged(log_probability=-1.2, rows=3, certainty=0.975, steadiness=0.59)
 
 
 @pytest.mark.parametrize(("certainty", "limit"), [(0.99, 0.65), (0.8, 0.5)])
