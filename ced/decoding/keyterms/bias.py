@@ -22,6 +22,7 @@ _FIRST_SHARE = 0.6  # of its credit, which a term may spend on its first token
 _LATER_SHARE = 0.7  # and on a later one, if the decoder began the term unaided
 _TRIES = 2  # at one place
 _ANSWER_FRAMES = 60  # of voice
+_ANSWER_STEADINESS = 0.85  # of the voice detector, or a noise could become a term
 _EDGE_FRAMES = 12
 _RIVAL_RANGE = 3.0  # of log-probability. A word with a rival this near is not yet committed
 
@@ -88,7 +89,8 @@ def greedy_with_terms(
 
 
 def _is_short_answer(prefix: Prefix, heard: AudioContext) -> bool:
-    return heard.voiced_frames <= _ANSWER_FRAMES and all(frame < heard.first_frame for frame in prefix.frames)
+    is_word = heard.voiced_frames <= _ANSWER_FRAMES and heard.voice_steadiness >= _ANSWER_STEADINESS
+    return is_word and all(frame < heard.first_frame for frame in prefix.frames)
 
 
 def _is_guess_at_edge(logits: Logits, row: Row) -> bool:

@@ -17,7 +17,17 @@ START = TOKENIZER.prefix("en", [])
 S, STOP, BRACKET = TOKEN["s"], TOKEN["."], TOKEN["["]
 
 
-def decode(term, odds, credit=6.0, final=True, answer_credit=0.0, voiced_frames=100, peak=50, **others):
+def decode(
+    term,
+    odds,
+    credit=6.0,
+    final=True,
+    answer_credit=0.0,
+    voiced_frames=100,
+    peak=50,
+    steadiness=0.9,
+    **others,
+):
     """`odds` gives the next token's probabilities after each text. Any other text ends."""
 
     def run(requests):
@@ -31,7 +41,7 @@ def decode(term, odds, credit=6.0, final=True, answer_credit=0.0, voiced_frames=
     terms.spaced, terms.unspaced, terms.longest = Node([(term, (credit,) * len(term))]), Node([]), len(term)
     terms.answer_credit = answer_credit
     rules = Rules(TOKENIZER, [NoSymbols(TOKENIZER)])
-    context = replace(heard(), voiced=np.arange(heard().frames) < voiced_frames)
+    context = replace(heard(steadiness=steadiness), voiced=np.arange(heard().frames) < voiced_frames)
     [found] = run_all(
         run, [greedy_with_terms(terms, rules, Prefix([], None, START), context, 9, final=final, **others)]
     )
@@ -67,6 +77,12 @@ def test_a_false_start_is_not_tried_again_by_a_later_step():
 def test_no_term_is_begun_on_a_guess_at_the_edge():
     assert decode((DOG,), cat_or_dog({STOP: 1}), final=False, peak=195).tokens == [THE, CAT, SAT]
     assert decode((DOG,), cat_or_dog({STOP: 1}), final=True, peak=195).tokens == [THE, DOG, STOP]
+
+
+def test_a_noise_gets_no_credit_as_a_whole_answer():
+    answer = {"odds": {(): {CAT: 1 - 1e-3, DOG: 1e-3}}, "answer_credit": 6.0, "voiced_frames": 20}
+    assert decode((DOG,), **answer).tokens == [DOG]
+    assert decode((DOG,), **answer, steadiness=0.8).tokens == [CAT]
 
 
 def test_in_mid_speech_the_rest_of_a_term_may_yet_come():
