@@ -21,6 +21,7 @@ BINDING_FRAMES = 60  # of voice in all, since a word or two can pass for a neigh
 _RIVAL_SHARE, _RIVAL_SHARE_IF_ENGLISH = 0.55, 0.85
 _LOST_SHARE = 0.05  # of a language that is no longer being spoken
 _LEAST_PHRASE_FRAMES = 25
+_HABITUAL_CHANGES = 3  # after which a stream's last language is no guide to its next
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,7 @@ class LanguageTracker:
         self.detects = not allowed or "," in allowed
         self._established = None if self.detects else allowed
         self._evidence_frames: Counter[str] = Counter()
+        self._changes = 0
 
     def judge(self, start: StartTokenProbs, voiced_frames: int, final: bool) -> tuple[str, bool]:
         """The best language for a segment so far, and whether it is sure enough to commit words in."""
@@ -84,6 +86,12 @@ class LanguageTracker:
         if start.languages[self._established] >= _KEEPING_SHARE:
             return self._established, True
         if share >= (_BINDING_SHARE if out_of_time else _SWITCHING_SHARE) and seconds >= _SWITCHING_SECONDS:
+            return start.language, True
+        if (
+            out_of_time
+            and self._changes >= _HABITUAL_CHANGES
+            and seconds >= _LEAST_PHRASE_FRAMES / FRAMES_PER_SECOND
+        ):
             return start.language, True
         return self._established, out_of_time
 
@@ -113,4 +121,5 @@ class LanguageTracker:
         if self.detects and self._share(language, start) >= _BINDING_SHARE:
             self._evidence_frames[language] += voiced_frames
             if self._evidence_frames[language] >= BINDING_FRAMES:
+                self._changes += self._established not in (None, language)
                 self._established = language

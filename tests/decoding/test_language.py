@@ -97,6 +97,14 @@ def test_a_short_word_settles_nothing_but_several_do():
     assert tracker.judge(german(0.4), 30, final=True) == ("de", True)
 
 
+def test_a_stream_that_keeps_changing_takes_an_unclear_rival_too():
+    tracker, unclear = in_dutch(), StartTokenProbs({"de": 0.5, "nl": 0.1, "en": 0.4}, 0.0)
+    for language in ("de", "nl", "de", "nl"):
+        assert tracker.judge(unclear, 30, final=True)[0] == ("de" if tracker.trusts("de") else "nl")
+        tracker.confirm(language, german(float(language == "de")), 60)
+    assert tracker.judge(unclear, 30, final=True) == ("de", True)
+
+
 def test_only_the_named_languages_are_detected():
     start = StartTokenProbs({"de": 0.1, "nl": 0.899, "en": 0.001}, 0.0)
     assert LanguageTracker("de,en").judge(start, 25, final=False) == ("de", True)
