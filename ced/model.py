@@ -116,8 +116,10 @@ class Model:
         tag = None if language is None else SETTINGS["language"].check(language)
         resolved = StreamSettings.resolve(language=self.recogniser.tokenizer.choose_language(tag), **settings)
         resolved = replace(resolved, script=chinese_script(tag))
-        if resolved.translate:
-            self._check_translates()
+        if resolved.translate and not self.recogniser.translates:
+            raise SettingsError(
+                f"model '{self.name}' was not trained to translate: choose base, small, medium or large"
+            )
         if resolved.speakers and not resolved.multichannel:
             self.recogniser.speaker_model.open()
         second_pass = self._second_pass if resolved.revise else None
@@ -126,17 +128,6 @@ class Model:
         mono = replace(resolved, multichannel=False, channels=1, speakers=False)
         states = [StreamState(self.recogniser, mono, second_pass) for _ in range(resolved.channels)]
         return ChannelStates(states, are_speakers=resolved.speakers)
-
-    def _check_translates(self) -> None:
-        sizes, tokenizer = self.recogniser.engine.dimensions, self.recogniser.tokenizer
-        # A decoder that was cut down, as in turbo and Distil-Whisper, was trained again on transcripts alone.
-        if (
-            not (tokenizer.multilingual and tokenizer.translate)
-            or 2 * sizes.decoder.layers <= sizes.encoder.layers
-        ):
-            raise SettingsError(
-                f"model '{self.name}' was not trained to translate: choose base, small, medium or large"
-            )
 
     def transcribe(
         self, source: Source, *, offline: bool = False, beam_size: int = 1, **settings: Any

@@ -38,8 +38,10 @@ class Reachable:
         self.port = int(http_url.rpartition(":")[2])
 
     def stream(self, options=None, **query):
-        """A plain websocket to /v1/stream."""
-        url = f"{self.ws_url}/v1/stream?{urlencode(query)}"
+        return self.socket("/v1/stream", options, **query)
+
+    def socket(self, path, options=None, **query):
+        url = f"{self.ws_url}{path}?{urlencode(query)}"
         return connect(url, proxy=None, open_timeout=PATIENCE_SECONDS, ping_interval=None, **options or {})
 
     def exchange(self, frames, **query):

@@ -16,3 +16,9 @@ class Recogniser:
     policy: CommitPolicy
     turn_policy: TurnPolicy
     speaker_model: SpeakerModel = field(default_factory=SpeakerModel)
+
+    @property
+    def translates(self) -> bool:
+        sizes, has_task = self.engine.dimensions, self.tokenizer.multilingual and self.tokenizer.translate
+        # A decoder that was cut down, as in turbo and Distil-Whisper, was trained again on transcripts alone.
+        return bool(has_task) and 2 * sizes.decoder.layers > sizes.encoder.layers

@@ -4,7 +4,7 @@ import html
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import PurePath
 from typing import Any, Literal, get_args
@@ -65,6 +65,12 @@ def render(events: Iterable[Event], name: str, file: str | None = None) -> str:
     """The whole output for events that end with Done."""
     events = events if name == "jsonl" else apply_revisions(events)
     return "".join(map(make_formatter(name, file, live=False).write, events))
+
+
+def render_cues(cues: list[Cue], name: str, speaker_names: Mapping[int, str]) -> str:
+    """`name` is srt or vtt."""
+    subtitles = {"srt": _SubRip, "vtt": _WebVtt}[name](live=False, speaker_names=speaker_names)
+    return subtitles.header + subtitles.blocks(cues)
 
 
 class TextFormatter(Formatter):
@@ -214,21 +220,22 @@ class _Rttm(Formatter):
 class _Subtitles(Formatter):
     header = ""
 
-    def __init__(self, live: bool) -> None:
+    def __init__(self, live: bool, speaker_names: Mapping[int, str] = {}) -> None:
+        self._speaker_names = speaker_names
         self._cutter = ChannelCues(live)
         self._cues_written = 0
 
     def write(self, event: Event) -> str:
         header, self.header = self.header, ""
-        return header + self._blocks(self._cutter.feed(event))
+        return header + self.blocks(self._cutter.feed(event))
 
     def fail(self, message: str, code: str = "bad_audio") -> str:
-        return self._blocks(self._cutter.drain())
+        return self.blocks(self._cutter.drain())
 
     def tick(self, audio_time: float) -> str:
-        return self._blocks(self._cutter.tick(audio_time))
+        return self.blocks(self._cutter.tick(audio_time))
 
-    def _blocks(self, cues: list[Cue]) -> str:
+    def blocks(self, cues: list[Cue]) -> str:
         first_number = self._cues_written + 1
         self._cues_written += len(cues)
         return "".join(self._block(number, cue) for number, cue in enumerate(cues, first_number))
@@ -236,15 +243,22 @@ class _Subtitles(Formatter):
     def _block(self, number: int, cue: Cue) -> str:
         raise NotImplementedError
 
+    def _voice(self, cue: Cue) -> str:
+        if cue.speaker is not None:
+            return _on_one_line(self._speaker_names.get(cue.speaker, "")).strip() or f"Speaker {cue.speaker}"
+        return "" if cue.channel is None else f"Channel {cue.channel}"
+
 
 class _SubRip(_Subtitles):
     _speaker: int | None = None
 
     def _block(self, number: int, cue: Cue) -> str:
+        text = "\n".join(cue.lines)
+        if (voice := self._voice(cue)) and (cue.channel is not None or cue.speaker != self._speaker):
+            text = f"[{voice}]\n{text}"
+        self._speaker = cue.speaker
         # SubRip has no escapes. An invisible character keeps a player from seeing a tag or a time line.
-        text = re.sub(r"[<{\\]|--(?=>)", rf"\g<0>{_WORD_JOINER}", "\n".join(cue.lines))
-        if cue.channel is not None or cue.speaker != self._speaker:
-            text, self._speaker = f"[{_voice(cue)}]\n{text}", cue.speaker
+        text = re.sub(r"[<{\\]|--(?=>)", rf"\g<0>{_WORD_JOINER}", text)
         return f"{number}\n{_clock(cue.start_ms, ',')} --> {_clock(cue.end_ms, ',')}\n{text}\n\n"
 
 
@@ -253,14 +267,8 @@ class _WebVtt(_Subtitles):
 
     def _block(self, number: int, cue: Cue) -> str:
         text = html.escape("\n".join(cue.lines), quote=False)
-        text = f"<v {voice}>{text}" if (voice := _voice(cue)) else text
+        text = f"<v {html.escape(voice, quote=False)}>{text}" if (voice := self._voice(cue)) else text
         return f"{_clock(cue.start_ms, '.')} --> {_clock(cue.end_ms, '.')}\n{text}\n\n"
-
-
-def _voice(cue: Cue) -> str:
-    if cue.speaker is not None:
-        return f"Speaker {cue.speaker}"
-    return "" if cue.channel is None else f"Channel {cue.channel}"
 
 
 def _clock(total_ms: int, decimal_mark: str) -> str:

@@ -81,6 +81,7 @@ def test_ready_states_the_settings_in_force(server):
     assert ready["chunk_ms"] == info["presets"]["low"]["chunk_ms"]
     assert (info["limits"], info["languages"]) == (ready["limits"], ready["languages"])
     assert (info["settings"]["language"], info["needs_key"]) == ("en", False)
+    assert info["translates"] is True
 
 
 def test_a_clients_preset_outranks_the_servers_sizes(tiny):

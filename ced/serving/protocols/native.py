@@ -8,7 +8,7 @@ from pydantic import ValidationError, create_model
 from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.routing import BaseRoute, Route, WebSocketRoute
-from starlette.websockets import WebSocket
+from starlette.websockets import WebSocket, WebSocketState
 
 from ced import __version__
 from ced.audio.units import FRAME_MS
@@ -50,6 +50,7 @@ async def _info(service: Service, request: Request) -> JSONResponse:
     hidden = {name: setting.default for name, setting in SETTINGS.items() if setting.max_characters}
     settings = _settings(service.default_settings) | hidden | {"revise": False, "turns": False}
     about = {"version": __version__, "needs_key": bool(service.config.api_keys), **_about(service)}
+    about["translates"] = service.model.recogniser.translates
     return JSONResponse({**about, "settings": settings, "presets": presets})
 
 
@@ -62,7 +63,7 @@ async def _stream(service: Service, websocket: WebSocket) -> None:
         with_progress = query.pop("progress")
         session = service.open("ced", **query)
     except ServingError as error:
-        await _refuse(websocket, error)
+        await refuse(websocket, error)
         return
     with session:
         await sockets.accept(websocket)
@@ -71,12 +72,13 @@ async def _stream(service: Service, websocket: WebSocket) -> None:
         await sockets.converse(websocket, session, partial(_obey, session), partial(_render, with_progress))
 
 
-async def _refuse(websocket: WebSocket, error: ServingError) -> None:
+async def refuse(websocket: WebSocket, error: ServingError) -> None:
     if error.code == "forbidden_origin":
         await sockets.deny(websocket, error, _error(error))
         return
     # A page cannot read the status of a failed handshake, so the reason comes as a message.
-    await sockets.accept(websocket)
+    if websocket.application_state == WebSocketState.CONNECTING:
+        await sockets.accept(websocket)
     await sockets.send(websocket, [_error(error)])
     await sockets.close(websocket, error.close_code, error.code)
 

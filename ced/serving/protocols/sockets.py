@@ -39,11 +39,14 @@ async def deny(websocket: WebSocket, error: ServingError, body: dict[str, Any]) 
         await websocket.close(error.close_code)
 
 
-async def send(websocket: WebSocket, records: Iterable[dict[str, Any]]) -> None:
+async def send(websocket: WebSocket, records: Iterable[dict[str, Any] | bytes]) -> None:
     """Does nothing once the client has gone."""
     for record in records:
         if _is_open(websocket):
             with suppress(WebSocketDisconnect, RuntimeError):
+                if isinstance(record, bytes):
+                    await websocket.send_bytes(record)
+                    continue
                 # An error may quote half of a surrogate pair from the client, which UTF-8 cannot carry.
                 text = json.dumps(record, ensure_ascii=False, separators=(",", ":"))
                 await websocket.send_text(text.encode(errors="replace").decode())
