@@ -1,58 +1,49 @@
-// The transcript's toolbar: copy and download.
+// Copy and download. Each gives the text as it is shown.
 
 import { apiKey, askForKey } from "./api-key.js";
-import { fetchSubtitles } from "./connection.js";
-import { byId, setText } from "./view/dom.js";
-import { hideFault, showFault } from "./view/status.js";
+import { fetchSubtitles } from "./server/requests.js";
+import { shownParts } from "./settings/all.js";
+import { plainText, subtitleSource } from "./text/paragraphs.js";
+import { byId, copyAndSay, element } from "./view/dom.js";
+import { showFault } from "./view/notice.js";
 
 const TYPES = { txt: "text/plain", srt: "application/x-subrip", vtt: "text/vtt" };
+const chooser = byId("subtitled");
+let listed = "";
 
 export function wireExports(transcript) {
-  byId("copy").onclick = async () => {
-    setText("copy-label", (await copy(transcript.text)) ? "Copied" : "Not copied");
-    byId("copy-label").classList.remove("wide");
-    setTimeout(() => {
-      setText("copy-label", "Copy");
-      byId("copy-label").classList.add("wide");
-    }, 1500);
-  };
+  byId("copy").onclick = () => copyAndSay(plainText(transcript.worded, shownParts()), "copy-label");
   for (const button of document.querySelectorAll("[data-format]")) {
     button.onclick = () => download(transcript, button.dataset.format);
   }
 }
 
-export function enableExports(transcript) {
-  for (const button of byId("exports").children) {
-    button.disabled = button.id === "clear" ? transcript.isEmpty : transcript.parts.length === 0;
-  }
-}
-
-async function copy(text) {
-  try {
-    await navigator.clipboard.writeText(text);
-    return true;
-  } catch {
-    // A page served over plain HTTP has no clipboard API.
-    document.addEventListener("copy", (event) => {
-      event.clipboardData.setData("text/plain", text);
-      event.preventDefault();
-    }, { once: true });
-    return document.execCommand("copy");
-  }
+/** Subtitles are timed from one recording's start, so the user chooses where there are several. */
+export function enableExports({ worded }) {
+  for (const button of document.querySelectorAll("#copy, [data-format]")) button.disabled = !worded.length;
+  const ids = worded.map((recording) => recording.id).join();
+  if (ids === listed) return;
+  listed = ids;
+  chooser.replaceChildren(...worded.map((recording, at) => new Option(`${at + 1}. ${recording.title}`)));
+  chooser.selectedIndex = worded.length - 1;
+  byId("subtitled-row").hidden = worded.length < 2;
 }
 
 async function download(transcript, extension) {
-  const retry = () => {
-    hideFault();
-    download(transcript, extension);
-  };
-  const stem = transcript.fileName?.replace(/\.[^.]*$/, "") || "transcript";
+  const { worded } = transcript;
+  const recording = worded[chooser.selectedIndex];
+  if (!recording) return;
+  const file = extension === "txt" && worded.length > 1 ? null : recording.file;
+  const name = `${file?.name.replace(/\.[^.]*$/, "") || "transcript"}.${extension}`;
   try {
-    const text = extension === "txt" ? `${transcript.text}\n` : await fetchSubtitles(transcript.parts, extension, apiKey);
+    const text = extension === "txt"
+      ? `${plainText(worded, shownParts())}\n`
+      : await fetchSubtitles(subtitleSource(recording, shownParts()), extension, apiKey);
     const href = URL.createObjectURL(new Blob([text], { type: `${TYPES[extension]};charset=utf-8` }));
-    Object.assign(document.createElement("a"), { href, download: `${stem}.${extension}` }).click();
+    element("a", { href, download: name }).click();
     setTimeout(() => URL.revokeObjectURL(href), 60_000);
   } catch (fault) {
+    const retry = () => download(transcript, extension);
     if (fault.code === "unauthorized") askForKey({ refused: apiKey !== "", onKey: retry });
     else showFault(fault, retry);
   }

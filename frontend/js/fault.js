@@ -1,8 +1,35 @@
 /** Something that went wrong, in words for the user: a short title, and what to do about it. */
 export class Fault extends Error {
+  /** `code` chooses what the page does next, and is never shown. */
   constructor(title, detail, code = null) {
     super(detail);
     this.title = title;
     this.code = code;
   }
+}
+
+const SERVER_TITLES = {
+  bad_settings: "The server refused a setting.",
+  busy: "The server is full.",
+  forbidden_origin: "The server does not trust this address.",
+  idle_timeout: "The server stopped waiting.",
+  internal: "The server had a fault.",
+  shutting_down: "The server is shutting down.",
+  unauthorized: "The API key was refused.",
+};
+
+export function serverFault({ code, message }) {
+  return new Fault(SERVER_TITLES[code] ?? "The server ended the stream.", sentence(message), code);
+}
+
+export function unreachable() {
+  return new Fault("The server cannot be reached.", "Check that it is running.", "unreachable");
+}
+
+export function lost(title = "The connection was lost.") {
+  return new Fault(title, "Your text is kept.", "lost");
+}
+
+export function sentence(text) {
+  return text.replace(/^./, (first) => first.toUpperCase()).replace(/\.?$/, ".");
 }

@@ -1,4 +1,4 @@
-// Choices that outlive a reload. A browser may forbid storage: then they are simply forgotten.
+// What outlives a reload. A browser may forbid storage, or have no room: then it is forgotten.
 
 const PREFIX = "ced.v1.";
 
@@ -10,8 +10,12 @@ export function recall(area, name) {
   }
 }
 
+/** Gives whether it was stored. */
 export function remember(area, name, value) {
   try {
     window[area].setItem(PREFIX + name, value);
-  } catch {}
+    return true;
+  } catch {
+    return false;
+  }
 }

@@ -1,4 +1,4 @@
-// Runs on the audio thread: gathers the microphone's 128-sample quanta into blocks of 40 ms.
+// Runs on the audio thread: gathers the sound's 128-sample quanta into blocks of 40 ms.
 
 const BLOCK_SAMPLES = Math.round(sampleRate * 0.04);
 

@@ -1,43 +1,56 @@
-// A file as an audio source: played in real time, or sent as fast as the server decodes it.
+// A file as an audio source: played in real time, or sent as fast as the server recognises it.
 
-import { Fault } from "../fault.js";
+import { Decoder } from "../server/decoder.js";
+import { Player } from "./player.js";
 
 const SAMPLE_RATE = 16000;
-const MAX_MEGABYTES = 200;
-const MAX_CHANNELS = 8; // the server's limit
 const TICK_MS = 40;
-const MAX_SECONDS_AHEAD = 4; // of the decoder: enough to keep it busy, and Stop still acts soon
+const HELD_SECONDS = 4;
+const MAX_SECONDS_AHEAD = 4; // of the recogniser: enough to keep it busy, and Stop still acts soon
 
-export async function openAudioFile(file) {
-  if (file.size > MAX_MEGABYTES * 1e6) {
-    throw new Fault(`${file.name} is over ${MAX_MEGABYTES} MB.`, "“ced send” takes files of any size.");
-  }
-  try {
-    const decoder = new OfflineAudioContext(1, 1, SAMPLE_RATE);
-    return new AudioFile(file.name, await decoder.decodeAudioData(await file.arrayBuffer()));
-  } catch {
-    throw new Fault(`${file.name} is not audio that this browser can read.`, "“ced send” reads more formats.");
-  }
-}
-
-class AudioFile {
+export class AudioFile {
   sampleRate = SAMPLE_RATE;
-  #buffer;
-  #sentSamples = 0;
-  #playback = null;
+  encoding = "f32le"; // as decoded, so that the words are those of `ced transcribe`
+  activity = "Transcribing";
+  duration = null;
+  #decoder;
+  #held = new Float32Array(); // decoded, and not yet sent
+  #ending = null; // { fault }, once the decoder has given all that it will
+  #sentSamples;
+  #dueSamples;
+  #recognisedSeconds;
+  #tickedAtMs = 0;
+  #player = null;
   #timer = null;
   #listener = null;
-  #decodedSeconds = 0;
 
-  constructor(name, buffer) {
-    this.name = name;
-    this.duration = buffer.duration;
-    this.channels = Math.min(buffer.numberOfChannels, MAX_CHANNELS);
-    this.#buffer = buffer;
+  /** `opened` resolves once there is sound from `start` seconds on, or the file has ended well before it. */
+  constructor(file, { start, apiKey, onLife }) {
+    this.startSeconds = this.#recognisedSeconds = start;
+    this.#sentSamples = this.#dueSamples = Math.round(start * SAMPLE_RATE);
+    this.opened = new Promise((resolve, reject) => {
+      this.#decoder = new Decoder(file, { start, apiKey }, {
+        onLife,
+        onOpen: (duration) => {
+          this.duration = duration;
+          this.#decoder.askForBlock();
+        },
+        onBlock: (block) => {
+          this.#hold(block);
+          resolve();
+        },
+        onEnd: (fault) => {
+          this.#ending = { fault };
+          if (fault) reject(fault);
+          else resolve();
+          if (fault && fault.code !== "bad_file") this.#listener?.onBreak(fault);
+        },
+      });
+    });
   }
 
   get paced() {
-    return this.#playback !== null;
+    return this.#player !== null;
   }
 
   start(listener) {
@@ -47,50 +60,52 @@ class AudioFile {
   }
 
   setPaced(paced) {
-    this.#playback?.context.close();
-    this.#playback = null;
-    if (!paced) return;
-    const context = new AudioContext();
-    const position = this.#sentSamples / SAMPLE_RATE;
-    const player = new AudioBufferSourceNode(context, { buffer: this.#buffer });
-    player.connect(context.destination);
-    player.start(0, position);
-    // The wall clock sets the pace, since a browser may refuse to play sound that no click asked for.
-    this.#playback = { context, zeroMs: performance.now() - position * 1000 };
+    this.#player?.close();
+    this.#player = paced ? new Player(SAMPLE_RATE) : null;
+    this.#player?.play(this.#held);
+    this.#dueSamples = this.#sentSamples;
+    this.#tickedAtMs = performance.now();
   }
 
   /** Progress drives the sending as well as the timer does, since a hidden tab's timers crawl. */
-  noteDecoded(seconds) {
-    this.#decodedSeconds = seconds;
+  noteRecognised(seconds) {
+    this.#recognisedSeconds = seconds;
     this.#sendDue();
   }
 
   stop() {
     clearInterval(this.#timer);
     this.#listener = null;
+    this.#decoder.close();
     this.setPaced(false);
   }
 
-  #sendDue() {
-    const dueSeconds = this.#playback
-      ? (performance.now() - this.#playback.zeroMs) / 1000
-      : this.#decodedSeconds + MAX_SECONDS_AHEAD;
-    const due = Math.min(this.#buffer.length, Math.floor(dueSeconds * SAMPLE_RATE));
-    while (this.#listener && this.#sentSamples < due) {
-      const block = this.#interleaved(this.#sentSamples, Math.min(due, this.#sentSamples + SAMPLE_RATE));
-      this.#sentSamples += block.length / this.channels;
-      this.#listener.onAudio(block);
-    }
-    if (this.#sentSamples === this.#buffer.length) this.#listener?.onEnd();
+  #hold(block) {
+    this.#sendDue(); // first, so that a wait for this block does not count as time played
+    const held = new Float32Array(this.#held.length + block.length);
+    held.set(this.#held);
+    held.set(block, this.#held.length);
+    this.#held = held;
+    this.#player?.play(block);
+    this.#sendDue();
   }
 
-  /** The server mixes the channels, since their plain mean can cancel the speech. */
-  #interleaved(from, to) {
-    const block = new Float32Array((to - from) * this.channels);
-    for (let channel = 0; channel < this.channels; channel++) {
-      const samples = this.#buffer.getChannelData(channel).subarray(from, to);
-      samples.forEach((sample, i) => (block[i * this.channels + channel] = sample));
+  #sendDue() {
+    if (!this.#listener) return;
+    // The wall clock sets the pace, since the player may not be allowed to run.
+    const elapsedMs = performance.now() - this.#tickedAtMs;
+    this.#tickedAtMs += elapsedMs;
+    const wanted = this.paced
+      ? this.#dueSamples + (elapsedMs / 1000) * SAMPLE_RATE
+      : (this.#recognisedSeconds + MAX_SECONDS_AHEAD) * SAMPLE_RATE;
+    this.#dueSamples = Math.min(wanted, this.#sentSamples + this.#held.length);
+    while (this.#listener && this.#dueSamples - this.#sentSamples >= 1) {
+      const block = this.#held.subarray(0, Math.min(SAMPLE_RATE, Math.floor(this.#dueSamples - this.#sentSamples)));
+      this.#held = this.#held.subarray(block.length);
+      this.#sentSamples += block.length;
+      this.#listener.onAudio(block);
     }
-    return block;
+    if (this.#held.length < HELD_SECONDS * SAMPLE_RATE) this.#decoder.askForBlock();
+    if (this.#ending && !this.#held.length) this.#listener?.onEnd(this.#ending.fault);
   }
 }

@@ -1,17 +1,18 @@
-// What the page says about itself: its state, the input level, the latency and any fault.
+// What the page says about itself: its state, the input level and the latency.
 
 import { byId, setText } from "./dom.js";
 import { clockText } from "./timeline.js";
 
 const QUIETEST_DB = -60;
 const METER_FALL_PER_SECOND = 150;
-const BUTTON_LABELS = { idle: "Start listening", opening: "Cancel", finishing: "Stop now" };
+const BUTTON_LABELS = { idle: "Start listening", opening: "Cancel", finishing: "Finishing…" };
 
 let levelPercent = 0;
 
 export function showState(state, statusText) {
   document.body.dataset.state = state;
   setText("record-label", BUTTON_LABELS[state] ?? "Stop");
+  byId("choose-file").disabled = state !== "idle";
   showStatus(statusText);
   if (state !== "live") setLevel(0);
 }
@@ -34,24 +35,6 @@ export function showLatency(median) {
   byId("latency").classList.toggle("unmeasured", !median);
   setText("latency-waiting", median ? `${median.waitingMs} ms` : "–");
   setText("latency-working", median ? `${median.totalMs - median.waitingMs} ms` : "–");
-}
-
-/** `retry`, if given, becomes the notice's button. */
-export function showFault(fault, retry = null) {
-  byId("notice").hidden = false;
-  setText("notice-title", fault.title ?? "Something went wrong.");
-  setText("notice-detail", fault.message);
-  setText("notice-action", fault.code === "lost" ? "Reconnect" : "Try again");
-  Object.assign(byId("notice-action"), { hidden: !retry, onclick: retry });
-  byId("notice-dismiss").onclick = hideFault;
-  byId("status").classList.add("fault");
-}
-
-export function hideFault() {
-  if (byId("notice").contains(document.activeElement)) byId("record").focus();
-  byId("notice").hidden = true;
-  byId("status").classList.remove("fault");
-  if (document.body.dataset.state === "idle") showStatus("Ready");
 }
 
 function setLevel(percent) {

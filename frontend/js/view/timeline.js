@@ -10,7 +10,9 @@ const AXIS_Y = 146;
 
 export function clockText(seconds) {
   const whole = Math.floor(seconds);
-  return `${Math.floor(whole / 60)}:${String(whole % 60).padStart(2, "0")}`;
+  const padded = (count) => String(count % 60).padStart(2, "0");
+  const minutes = Math.floor(whole / 60);
+  return `${minutes < 60 ? minutes : `${Math.floor(minutes / 60)}:${padded(minutes)}`}:${padded(whole)}`;
 }
 
 export class Timeline {
@@ -29,12 +31,12 @@ export class Timeline {
     matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => this.#redraw());
   }
 
-  reset() {
+  reset(startSeconds = 0) {
     this.bars = []; // { index, peak }
     this.spans = []; // committed audio: { start, end, open }
     this.words = []; // { text, start, width, row }
     this.rowEnds = Array(WORDS.rows).fill(-Infinity);
-    this.heardSeconds = this.decodedSeconds = 0;
+    this.heardSeconds = this.decodedSeconds = startSeconds;
     this.#redraw();
   }
 

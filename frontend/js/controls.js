@@ -1,0 +1,71 @@
+// The ways to start and stop: the button, the keys and files.
+
+import { Fault } from "./fault.js";
+import { byId, setText } from "./view/dom.js";
+import { showFault } from "./view/notice.js";
+
+const DOUBLE_PRESS_MS = 800;
+const LAST_WORDS_MS = 3000; // before the button offers to give them up
+
+export function wireControls(recorder) {
+  wireButton(recorder);
+  wireFiles(recorder);
+}
+
+function wireButton(recorder) {
+  const button = byId("record");
+  let mayAbandon = null; // the take whose last words are overdue
+  const press = () => {
+    const { take } = recorder;
+    if (button.ariaDisabled) return;
+    if (!recorder.isBusy) return recorder.start(null);
+    if (take?.state === "finishing" && take !== mayAbandon) return offerToAbandon(take);
+    // The second half of a double press must neither drop the last words nor start the microphone.
+    button.ariaDisabled = "true";
+    setTimeout(() => (button.ariaDisabled = null), DOUBLE_PRESS_MS);
+    if (take && take === mayAbandon) return recorder.abandon();
+    recorder.stop();
+    offerToAbandon(take);
+  };
+  const offerToAbandon = (take) =>
+    setTimeout(() => {
+      if (take?.state !== "finishing") return;
+      mayAbandon = take;
+      setText("record-label", "Stop now");
+    }, LAST_WORDS_MS);
+
+  button.onclick = (event) => event.detail < 2 && press();
+  addEventListener("keydown", (event) => {
+    if (document.querySelector("dialog[open]") || event.repeat || event.ctrlKey || event.metaKey || event.altKey) return;
+    if (event.key === "Escape") {
+      recorder.stop();
+      offerToAbandon(recorder.take);
+    } else if (event.key === " " && !event.shiftKey && event.target.matches("body, [type=range]")) {
+      event.preventDefault();
+      press();
+    }
+  });
+}
+
+function wireFiles(recorder) {
+  byId("choose-file").onclick = () => byId("file").click();
+  byId("file").onchange = ({ target }) => {
+    if (target.files.length) recorder.start(target.files[0]);
+    target.value = ""; // so that the same file can be chosen again
+  };
+  const dragging = (on) => document.body.classList.toggle("dragging", on);
+  addEventListener("dragover", (event) => {
+    if (!event.dataTransfer.types.includes("Files")) return;
+    event.preventDefault();
+    dragging(true);
+  });
+  addEventListener("dragleave", (event) => event.relatedTarget || dragging(false));
+  addEventListener("drop", (event) => {
+    const { files } = event.dataTransfer;
+    dragging(false);
+    if (!files.length) return;
+    event.preventDefault();
+    if (files.length > 1) showFault(new Fault("One file at a time.", "“ced transcribe” takes many."));
+    else recorder.start(files[0]);
+  });
+}

@@ -1,0 +1,22 @@
+// What the page asks of the server over HTTP.
+
+import { Fault, sentence, unreachable } from "../fault.js";
+import { post } from "./address.js";
+
+const PATIENCE_MS = 15_000;
+const BYTES_PER_MS = 50; // the slowest upload that is waited for
+
+export async function fetchServerInfo() {
+  const response = await fetch("v1/info", { signal: AbortSignal.timeout(PATIENCE_MS) }).catch(() => null);
+  if (!response?.ok) throw unreachable();
+  return response.json();
+}
+
+export async function fetchSubtitles(shown, format, apiKey) {
+  const body = JSON.stringify(shown);
+  const signal = AbortSignal.timeout(PATIENCE_MS + Math.round(body.length / BYTES_PER_MS));
+  const response = await post(`page/subtitles.${format}`, body, apiKey, signal).catch(() => null);
+  if (response?.ok) return response.text();
+  const { code, message = "it cannot be reached" } = (await response?.json().catch(() => null)) ?? {};
+  throw new Fault("The server made no subtitles.", `${sentence(message)} Copy and Text still work.`, code);
+}

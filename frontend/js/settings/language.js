@@ -1,0 +1,65 @@
+// The language menu, which also shows the language that was found, and the languages to detect among.
+
+import { recall, remember } from "../storage.js";
+import { byId, element } from "../view/dom.js";
+import { Field } from "./field.js";
+
+const names = new Intl.DisplayNames(["en"], { type: "language" });
+const language = new Field("language");
+let expected = [];
+let onExpected = () => {};
+
+export function wireLanguage(onChange) {
+  onExpected = () => language.value === "auto" && onChange();
+  language.onChange(onChange);
+  byId("expect").onchange = ({ target }) => {
+    expect([...expected, target.value]);
+    target.selectedIndex = 0;
+  };
+}
+
+export function adoptLanguages({ languages, settings }) {
+  const options = () => languages.map((code) => new Option(names.of(code), code)).sort((a, b) => a.text.localeCompare(b.text));
+  const own = settings.language?.split(",") ?? [];
+  language.element.replaceChildren(new Option("Detect", "auto"), ...options());
+  language.restore(own.length === 1 ? own[0] : "auto");
+  byId("expect").replaceChildren(new Option("Add a language", ""), ...options());
+  byId("expect-row").hidden = languages.length < 2;
+  const wanted = recall("localStorage", "expected")?.split(",") ?? (own.length > 1 ? own : []);
+  expected = wanted.filter((code) => languages.includes(code));
+  drawExpected();
+}
+
+export function languageSetting() {
+  return language.value === "auto" ? expected.join() || "auto" : language.value;
+}
+
+export function expectedNames() {
+  return language.value === "auto" ? expected.map((code) => names.of(code)) : [];
+}
+
+export function showFoundLanguage(code) {
+  const [detect] = language.element.options;
+  const text = code && language.value === "auto" ? `${names.of(code)} (detected)` : "Detect";
+  if (detect.text !== text) detect.text = text;
+}
+
+function expect(codes) {
+  expected = [...new Set(codes)].filter(Boolean);
+  remember("localStorage", "expected", expected.join());
+  drawExpected();
+  // Naming languages to detect among would do nothing beside a fixed one.
+  if (expected.length) remember("localStorage", "language", (language.element.value = "auto"));
+  onExpected();
+}
+
+function drawExpected() {
+  const chip = (code) => {
+    const onclick = () => {
+      expect(expected.filter((each) => each !== code));
+      byId("expect").focus();
+    };
+    return element("button", { className: "chip", type: "button", ariaLabel: `Remove ${names.of(code)}`, onclick }, `${names.of(code)} ×`);
+  };
+  byId("expected").replaceChildren(...expected.map(chip));
+}

@@ -1,0 +1,73 @@
+// A recording as it is shown. The view, the exports and the captions all start from this.
+
+import { endsSentence, joined, middle } from "./words.js";
+
+const PAUSE_SECONDS = 2;
+// A paragraph ends at the first full stop after this many words. A translation must stay near its original.
+const ENOUGH_WORDS = { alone: 80, translated: 12 };
+const MAX_WORDS = 200;
+
+/**
+ * `shown` is { speakers: boolean, english: "off" | "beneath" | "only" }. Each paragraph has `words`, the
+ * translated words `beneath` them, its `language`, and its speaker's `person` and `name` if they are shown.
+ */
+export function paragraphsOf(recording, shown) {
+  const english = shown.english === "off" ? [] : recording.english;
+  const personOf = (word) => (shown.speakers ? recording.personOf(word.speaker) : undefined);
+  const enough = english.length ? ENOUGH_WORDS.translated : ENOUGH_WORDS.alone;
+  const isLong = (words, next) => words.length >= (endsSentence(words.at(-1), next) ? enough : MAX_WORDS);
+  const paragraphs = cut(recording.words, personOf, isLong).map((words) => {
+    const person = personOf(words[0]);
+    return { words, beneath: [], language: words[0].language, person, name: recording.names[person] };
+  });
+  let at = 0;
+  for (const sentence of paragraphs.length ? cut(english, personOf, (words, next) => endsSentence(words.at(-1), next)) : []) {
+    const time = middle(sentence[sentence.length >> 1]);
+    while (at + 1 < paragraphs.length && time > (paragraphs[at].words.at(-1).end + paragraphs[at + 1].words[0].start) / 2) at++;
+    paragraphs[at].beneath.push(...sentence);
+  }
+  if (!english.length) return paragraphs;
+  return paragraphs.flatMap((paragraph) => {
+    if (paragraph.words.every((word) => word.language === "en")) return { ...paragraph, beneath: [] };
+    if (shown.english === "beneath") return paragraph;
+    return paragraph.beneath.length ? { ...paragraph, words: paragraph.beneath, beneath: [], language: "en" } : [];
+  });
+}
+
+/** A speaker is named where the voice changes. */
+export function namesSpeaker(paragraphs, at) {
+  return paragraphs[at].name !== undefined && paragraphs[at].name !== paragraphs[at - 1]?.name;
+}
+
+export function plainText(recordings, shown) {
+  const blocks = recordings.flatMap((recording) =>
+    paragraphsOf(recording, shown).map(({ name, words, beneath }, at, all) => {
+      const label = namesSpeaker(all, at) ? `${name}: ` : "";
+      return [label + joined(words), joined(beneath)].filter(Boolean).join("\n");
+    }),
+  );
+  return blocks.join("\n\n");
+}
+
+/** What the server cuts into subtitles. */
+export function subtitleSource(recording, shown) {
+  const paragraphs = paragraphsOf(recording, shown);
+  const listed = (part) =>
+    paragraphs.flatMap((paragraph) =>
+      paragraph[part].map(({ text, start, end, closes }) => ({ text, start, end, closes, speaker: paragraph.person })),
+    );
+  const seconds = Math.max(recording.seconds, recording.words.at(-1)?.end ?? 0);
+  return { words: listed("words"), beneath: listed("beneath"), names: { ...recording.names }, seconds };
+}
+
+function cut(words, personOf, isComplete) {
+  const runs = [];
+  for (const word of words) {
+    const run = runs.at(-1);
+    const last = run?.at(-1);
+    const goesOn = last?.take === word.take && personOf(last) === personOf(word) && word.start - last.end < PAUSE_SECONDS;
+    if (goesOn && !isComplete(run, word)) run.push(word);
+    else runs.push([word]);
+  }
+  return runs;
+}

@@ -1,0 +1,71 @@
+// The text of one file, or of a run of live takes, timed from its start.
+
+import { middle } from "./words.js";
+
+export class Recording {
+  id = Math.random();
+  words = [];
+  english = [];
+  partial = "";
+  seconds = 0;
+  /** By speaker's number. Speakers who are given one name are one person. */
+  names = [];
+  /** Whether its file was cut off by a fault or a reload, and so can go on. */
+  unfinished = false;
+  /** Rises at each change of anything but the partial. */
+  version = 0;
+
+  /** `file` is { name, size }, or null for live sound. */
+  constructor(file) {
+    this.file = file && { name: file.name, size: file.size };
+  }
+
+  get title() {
+    return this.file?.name ?? "Live";
+  }
+
+  get isEmpty() {
+    return !this.words.length && !this.partial;
+  }
+
+  isOf(file) {
+    return this.file?.name === file.name && this.file.size === file.size;
+  }
+
+  /** Gives a copy that has the words so far, and goes on without them. */
+  takeWords() {
+    const part = Object.assign(new Recording(null), structuredClone({ ...this, partial: "" }));
+    this.words.length = this.english.length = 0;
+    this.version += 1;
+    return part;
+  }
+
+  /** Undoes `takeWords`. A revision may have brought some of the words back already. */
+  prepend(part) {
+    for (const list of ["words", "english"]) {
+      const from = this[list][0]?.start ?? Infinity;
+      this[list] = [...part[list].filter((word) => middle(word) <= from), ...this[list]];
+    }
+    this.version += 1;
+  }
+
+  addSpeaker() {
+    return this.names.push(defaultName(this.names.length)) - 1;
+  }
+
+  /** The lowest number that has this speaker's name. */
+  personOf(speaker) {
+    return speaker === undefined ? undefined : this.names.indexOf(this.names[speaker]);
+  }
+
+  /** An empty name gives back the numbers, and so parts speakers who were joined. */
+  rename(person, name) {
+    const old = this.names[person];
+    this.names = this.names.map((each, speaker) => (each === old ? name || defaultName(speaker) : each));
+    this.version += 1;
+  }
+}
+
+function defaultName(speaker) {
+  return `Speaker ${speaker}`;
+}

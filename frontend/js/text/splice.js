@@ -1,0 +1,64 @@
+// Going on with a file after a break, with no word lost or doubled.
+// A word's times are too rough to cut the sound at, so some is heard again, and its words are dropped.
+
+import { middle } from "./words.js";
+
+const OVERLAP_SECONDS = { least: 5, most: 15 }; // a translation runs up to the first of these behind
+const LEAD_IN_SECONDS = 1;
+const EDITS_PER_SECOND = 6; // how wrong letters weigh against a wrong time
+const CLEARLY_PAST_SECONDS = 1;
+
+/** In the widest pause some seconds before the last word. */
+export function resumeSeconds(words) {
+  const frontier = words.at(-1).end;
+  let best = { pause: -Infinity };
+  for (let at = words.length - 1; at >= 0; at--) {
+    const { start } = words[at];
+    const pause = at ? start - words[at - 1].end : Infinity;
+    const isEarliest = !at || frontier - words[at - 1].start > OVERLAP_SECONDS.most;
+    if ((isEarliest || frontier - start >= OVERLAP_SECONDS.least) && pause > best.pause) best = { pause, start };
+    if (isEarliest) break;
+  }
+  return Math.max(0, Number((best.start - Math.min(best.pause / 2, LEAD_IN_SECONDS)).toFixed(2)));
+}
+
+/** Whether `event` shows that the sound heard again has gone by the last of the `kept` words. */
+export function hasPassed(kept, event) {
+  const frontier = kept.at(-1).end;
+  if (event.type === "commit") return event.words.at(-1)?.start > frontier + CLEARLY_PAST_SECONDS;
+  return event.type === "done" || (event.type === "segment" && event.audio_time > frontier);
+}
+
+/** The length of the start of `heard` that is most like `kept`. Times settle what the text cannot. */
+export function countRepeats(kept, heard) {
+  const keys = heard.map(key);
+  const letters = keys.flat(); // letters, because "ice cream" may come back as "icecream"
+  let edits = Array.from({ length: letters.length + 1 }, (_, i) => i); // to each start of `letters`
+  for (const letter of kept.flatMap(key)) {
+    const above = edits;
+    edits = [above[0] + 1];
+    letters.forEach((other, i) => edits.push(Math.min(above[i] + (letter !== other), above[i + 1] + 1, edits[i] + 1)));
+  }
+  let length = 0;
+  const costs = heard.map((word, i) => {
+    length += keys[i].length;
+    return edits[length] + EDITS_PER_SECOND * Math.abs(word.end - kept.at(-1).end);
+  });
+  costs.unshift(edits[0] + EDITS_PER_SECOND * CLEARLY_PAST_SECONDS);
+  const surely = heard.findLastIndex((word) => word.end < kept.at(-1).end - CLEARLY_PAST_SECONDS) + 1;
+  return Math.max(surely, costs.indexOf(Math.min(...costs)));
+}
+
+/** A new stream knows none of the earlier voices, but the words that both heard say who is who. */
+export function matchSpeakers(kept, repeats) {
+  const matches = new Map();
+  for (const word of repeats.toReversed()) {
+    const { speaker } = kept.findLast((old) => old.start <= middle(word)) ?? kept[0];
+    if (speaker !== undefined && !matches.has(word.speaker)) matches.set(word.speaker, speaker);
+  }
+  return matches;
+}
+
+function key(word) {
+  return word.text.toLowerCase().match(/[\p{L}\p{N}]/gu) ?? [];
+}

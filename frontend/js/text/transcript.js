@@ -1,0 +1,102 @@
+// All the text on the page. It fires "change", and "unsaved" when the browser has no room to keep it.
+
+import { Recording } from "./recording.js";
+import { load, save } from "./saved.js";
+import { Scribe } from "./scribe.js";
+import { resumeSeconds } from "./splice.js";
+
+const SAVE_MS = 2000;
+
+export class Transcript extends EventTarget {
+  recordings;
+  /** What Clear took away, until it is undone or the next Clear. */
+  cleared;
+  #writing = null; // { recording, scribe, replaces }
+  #saveTimer = null;
+  #isSaved = true;
+
+  constructor() {
+    super();
+    Object.assign(this, load());
+    addEventListener("pagehide", () => this.#save());
+    addEventListener("beforeunload", (event) => this.#save() || event.preventDefault());
+  }
+
+  get worded() {
+    return this.recordings.filter((recording) => recording.words.length);
+  }
+
+  /** Where `file` would go on from, or null if it would start afresh. */
+  resumePoint(file) {
+    const recording = this.#unfinished(file);
+    return recording ? resumeSeconds(recording.words) : null;
+  }
+
+  /** `file` is null for live sound. A file that is heard `again` takes the place of its earlier text. */
+  beginTake(file, { resumedAt, again }) {
+    const last = this.recordings.at(-1);
+    const goesOn = file ? resumedAt !== null && this.#unfinished(file) : last?.file === null && last;
+    const recording = goesOn || new Recording(file);
+    const replaces = again ? this.recordings.findLast((each) => each.isOf(file)) : undefined;
+    if (!goesOn) this.recordings.push(recording);
+    recording.unfinished = file !== null;
+    this.#writing = { recording, scribe: new Scribe(recording, goesOn ? resumedAt : null), replaces };
+  }
+
+  apply(event) {
+    const { recording, scribe, replaces } = this.#writing;
+    const { version, partial } = recording;
+    scribe.apply(event);
+    if (replaces && scribe.hasWritten) {
+      this.#writing.replaces = undefined;
+      this.recordings = this.recordings.filter((each) => each !== replaces);
+    }
+    if (recording.version !== version || recording.partial !== partial) this.changed();
+  }
+
+  /** Gives whether the take's recording has words of its own. */
+  endTake(heardSeconds, brokenOff) {
+    const { recording, scribe } = this.#writing;
+    this.#writing = null;
+    scribe.close(heardSeconds);
+    recording.unfinished &&= brokenOff;
+    this.recordings = this.recordings.filter((each) => !each.isEmpty);
+    this.changed();
+    return recording.file ? recording.words.length > 0 : scribe.hasWritten;
+  }
+
+  /** A take that is running goes on in an empty page. */
+  clear() {
+    const open = this.#writing?.recording;
+    const taken = this.recordings.map((each) => (each === open ? each.takeWords() : each));
+    this.cleared = taken.filter((each) => !each.isEmpty);
+    this.recordings = open ? [open] : [];
+    this.changed();
+  }
+
+  undoClear() {
+    const rest = (part) => this.recordings.find((each) => each.id === part.id);
+    for (const part of this.cleared.filter(rest)) rest(part).prepend(part);
+    this.recordings = [...this.cleared.filter((part) => !rest(part)), ...this.recordings];
+    this.cleared = [];
+    this.changed();
+  }
+
+  changed() {
+    this.#saveTimer ??= setTimeout(() => this.#save(), SAVE_MS);
+    this.dispatchEvent(new Event("change"));
+  }
+
+  #unfinished(file) {
+    return this.worded.findLast((recording) => recording.unfinished && recording.isOf(file));
+  }
+
+  #save() {
+    clearTimeout(this.#saveTimer);
+    this.#saveTimer = null;
+    const wasSaved = this.#isSaved;
+    this.#isSaved = save(this) || save({ recordings: this.recordings, cleared: [] }) || !this.worded.length;
+    if (wasSaved && !this.#isSaved) this.dispatchEvent(new Event("unsaved"));
+    return this.#isSaved;
+  }
+}

@@ -1,0 +1,61 @@
+// Text as a list of words: { text, start, end, take, speaker, language, revised, closes }.
+// A word's text holds the space before it and the marks around it, so the texts join with nothing between.
+
+const TIMES = new Set(["start", "end", "audio_time", "committed", "decoded"]);
+const CLOSING = /^[^\s¿¡([{“‘«「『（《]*/;
+const OPENING = /(?<=\S)[\s¿¡([{“‘«「『（《]+$/;
+const SENTENCE_END = /(?<!\b(?:Mr|Mrs|Ms|Dr|St))[.!?…。！？؟।]["'”’»」』)）]*$/;
+
+export const middle = (word) => (word.start + word.end) / 2;
+export const joined = (words) => words.map((word) => word.text).join("").trim();
+
+export function shifted(event, seconds) {
+  if (!seconds) return event;
+  const later = (key, value) => (TIMES.has(key) ? Math.round((value + seconds) * 1000) / 1000 : value);
+  return JSON.parse(JSON.stringify(event), later);
+}
+
+/** Adds the text of a commit, a revision or a translation. Marks that come late join the word before. */
+export function appendWords(words, event, take) {
+  const append = (before, { text, start, end, speaker }) => {
+    const last = words.at(-1);
+    if (last?.take === take) {
+      const [closing] = before.match(CLOSING);
+      const [opening] = (last.text + closing).match(OPENING) ?? [""];
+      last.text = (last.text + closing).slice(0, -opening.length || undefined);
+      before = opening + before.slice(closing.length);
+    } else if (last && !/^\s/.test(before)) {
+      before = ` ${before}`;
+    }
+    words.push({ text: before + text, start, end, take, speaker, language: event.language ?? undefined });
+  };
+  let rest = event.text;
+  for (const word of event.words ?? []) {
+    const at = word.text ? rest.indexOf(word.text) : -1;
+    if (at < 0) continue;
+    append(rest.slice(0, at), word);
+    rest = rest.slice(at + word.text.length);
+  }
+  if (words.at(-1)?.take === take) words.at(-1).text += rest;
+  else if (rest.trim()) append("", { text: rest, start: event.audio_time, end: event.audio_time });
+  return words;
+}
+
+/** Puts a revision's words in place of those that it stands for. */
+export function applyRevision(words, revision, take) {
+  const isBefore = (word) => middle(word) < revision.start || (word.revised && middle(word) === revision.start);
+  const stop = words.findLastIndex((word) => middle(word) <= revision.end) + 1;
+  const first = Math.min(stop, words.findLastIndex(isBefore) + 1);
+  const fresh = appendWords([], revision, take).map((word) => ({ ...word, revised: true }));
+  if (fresh.length) {
+    const spaced = first > 0 && (first === stop || /^\s/.test(words[first].text));
+    if (spaced && !/^\s/.test(fresh[0].text)) fresh[0].text = ` ${fresh[0].text}`;
+    fresh.at(-1).closes = [words[stop - 1]?.closes?.[0] ?? "length", revision.audio_time];
+  }
+  words.splice(first, stop - first, ...fresh);
+}
+
+export function endsSentence(word, next) {
+  const isDecimalPoint = word.text.endsWith(".") && !/^\s/.test(next.text);
+  return SENTENCE_END.test(word.text) && !isDecimalPoint;
+}
