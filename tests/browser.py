@@ -24,7 +24,7 @@ def find_chromium():
 
 
 @contextmanager
-def chromium(microphone_wav):
+def chromium(microphone_wav, *flags):
     """The microphone hears the file over and over, with silences in which a slow machine can catch up."""
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         padded = Path(folder) / "microphone.wav"
@@ -33,7 +33,8 @@ def chromium(microphone_wav):
             second = bytes(2 * source.getframerate())
             target.writeframes(second + source.readframes(source.getnframes()) + 10 * second)
         microphone = ["--use-fake-device-for-media-stream", f"--use-file-for-fake-audio-capture={padded}"]
-        browser = playwright.chromium.launch(executable_path=find_chromium(), args=QUIET_FLAGS + microphone)
+        arguments = [*QUIET_FLAGS, *microphone, *flags]
+        browser = playwright.chromium.launch(executable_path=find_chromium(), args=arguments)
         try:
             yield browser
         finally:

@@ -68,6 +68,14 @@ def sample(clips):
     return clips["demo"]
 
 
+@pytest.fixture(scope="module")
+def sound_system():
+    from sound import private_sound_system
+
+    with private_sound_system() as environment:
+        yield environment
+
+
 @pytest.fixture(scope="session")
 def speech_dir():
     """Real speech with its manifests, which is not part of the repository."""

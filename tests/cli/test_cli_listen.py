@@ -16,6 +16,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from sound import play
 from spoken import word_errors, words
 
 from ced.audio.io import microphone
@@ -26,46 +27,6 @@ LISTEN = [sys.executable, "-m", "ced", "listen"]
 TIMEOUT_SECONDS = 120
 
 needs_portaudio = pytest.mark.skipif(not find_library("portaudio"), reason="needs PortAudio")
-
-
-@pytest.fixture(scope="module")
-def sound_system():
-    """The environment in which the device `stage` hears whatever `paplay` plays."""
-    if sys.platform != "linux" or not (shutil.which("pulseaudio") and shutil.which("paplay")):
-        pytest.skip("needs pulseaudio, pulseaudio-utils and libasound2-plugins")
-    with tempfile.TemporaryDirectory() as name:  # a socket's path must be short
-        folder = Path(name)
-        # PortAudio aborts where ALSA has no default device.
-        devices = 'pcm.stage { type pulse device "stage.monitor" }\npcm.default stage\nctl.hw { type hw }\n'
-        (folder / "alsa.conf").write_text(devices)
-        environment = os.environ | {
-            "PULSE_SERVER": f"unix:{folder}/socket",
-            "PULSE_RUNTIME_PATH": name,
-            "PULSE_STATE_PATH": name,
-            "PULSE_COOKIE": f"{folder}/cookie",
-            "ALSA_CONFIG_PATH": f"{folder}/alsa.conf",
-        }
-        modules = [
-            "--load=module-null-sink sink_name=stage rate=44100 norewinds=1",
-            f"--load=module-native-protocol-unix socket={folder}/socket auth-cookie={folder}/cookie",
-        ]
-        arguments = [
-            "pulseaudio",
-            "-n",
-            "--exit-idle-time=-1",
-            "--use-pid-file=no",
-            "--log-level=0",
-            *modules,
-        ]
-        with subprocess.Popen(arguments, env=environment) as server:
-            try:
-                deadline = time.monotonic() + TIMEOUT_SECONDS
-                while subprocess.run(["pactl", "info"], env=environment, capture_output=True).returncode:
-                    assert server.poll() is None and time.monotonic() < deadline
-                    time.sleep(0.1)
-                yield environment
-            finally:
-                server.kill()
 
 
 @contextmanager
@@ -82,10 +43,6 @@ def listening(environment, *arguments):
         finally:
             watchdog.cancel()
             process.kill()
-
-
-def play(environment, clip):
-    subprocess.run(["paplay", clip.path], env=environment, check=True, timeout=TIMEOUT_SECONDS)
 
 
 @needs_portaudio

@@ -1,30 +1,22 @@
-"""The page in a real browser. Its server is real too, except where a test must choose the events."""
+"""The page's main jobs: the microphone, a file, and their text."""
 
 import io
-import json
 import re
+import struct
+import subprocess
+import sys
 import wave
 
 import numpy as np
 import pytest
-from live_server import PATIENCE_SECONDS, pcm, running_server, spoken, wait_until
+from live_server import pcm, spoken, wait_until
+from media import encode
+from page_user import visit, drop, open_file, transcribe, expect_solid, expect_status, expect_message, solid_text, download, copied, traffic, Script, commit, partial
+from playwright.sync_api import expect
 
 from ced.events import event_from_dict
-from ced.serving.limits import Limits
 from ced.text.formats import render
 
-pytest.importorskip("playwright")
-from browser import chromium, find_chromium  # noqa: E402
-from playwright.sync_api import expect  # noqa: E402
-
-pytestmark = pytest.mark.skipif(not find_chromium(), reason="no chromium on PATH")
-expect.set_options(timeout=PATIENCE_SECONDS * 1000)
-
-DROP = """([name, bytes]) => {
-  const dataTransfer = new DataTransfer();
-  dataTransfer.items.add(new File([Uint8Array.from(bytes, (c) => c.charCodeAt(0))], name));
-  document.body.dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true, cancelable: true }));
-}"""
 ACCENT_PIXELS = """() => {
   const canvas = document.getElementById("timeline");
   const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, 60);
@@ -32,106 +24,11 @@ ACCENT_PIXELS = """() => {
 }"""
 
 
-@pytest.fixture(scope="module")
-def browser(clips):
-    with chromium(clips["weather"].path) as browser:
-        yield browser
-
-
-@pytest.fixture(scope="module")
-def server(tiny):
-    with running_server(tiny, stream_defaults={"language": "en", "look_ahead_ms": 400}) as server:
-        yield server
-
-
-@pytest.fixture
-def page(browser):
-    permissions = ["microphone", "clipboard-read", "clipboard-write"]
-    context = browser.new_context(permissions=permissions, reduced_motion="reduce")
-    context.set_default_timeout(PATIENCE_SECONDS * 1000)
-    page = context.new_page()
-    faults = []
-    page.on("pageerror", faults.append)
-    page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
-    page.on("request", lambda request: "//127.0.0.1:" in request.url or faults.append(request.url))
-    yield page
-    context.close()
-    assert not faults
-
-
-def visit(page, server):
-    page.goto(server.http_url)
-    expect(page.locator("#model")).to_contain_text("tiny")
-
-
-def drop(page, name, data):
-    page.evaluate(DROP, [name, data.decode("latin-1")])
-
-
-def expect_solid(page, word):
-    expect(page.locator(".committed", has_text=word).last).to_be_visible()
-
-
-def expect_status(page, text):
-    expect(page.get_by_role("status")).to_have_text(text)
-
-
-def solid_text(page):
-    return " ".join(text.strip() for text in page.locator(".committed").all_text_contents())
-
-
-def download(page, name):
-    with page.expect_download() as started:
-        page.get_by_role("button", name=name).click()
-    return started.value.suggested_filename, started.value.path().read_text(encoding="utf-8")
-
-
-def traffic(page):
-    """The JSON messages of the page's websockets as they pass, and how many bytes of audio it has sent."""
-    seen = {"received": [], "audio_bytes": 0}
-
-    def count(frame):
-        seen["audio_bytes"] += len(frame) if isinstance(frame, bytes) else 0
-
-    def watch(socket):
-        socket.on("framereceived", lambda frame: seen["received"].append(json.loads(frame)))
-        socket.on("framesent", count)
-
-    page.on("websocket", watch)
-    return seen
-
-
-def script(page, *takes):
-    """Each connection is answered with the next list of events, and `end` with `done`."""
-    takes = list(takes)
-
-    def answer(socket):
-        def finish(message):
-            if message == '{"type":"end"}':
-                socket.send(json.dumps({"type": "done", "text": "", "audio_time": 9}))
-                socket.close()
-
-        socket.on_message(finish)
-        for event in [{"type": "ready", "look_ahead_ms": 240}, *takes.pop(0)]:
-            socket.send(json.dumps(event))
-
-    page.route_web_socket(re.compile("/v1/stream"), answer)
-
-
-def commit(text, start):
-    words = [
-        {"text": word, "start": start + i / 4, "end": start + (i + 1) / 4, "confidence": 1}
-        for i, word in enumerate(text.split())
-        if word not in ",."
-    ]
-    return {"type": "commit", "text": text, "words": words, "audio_time": start + 1}
-
-
 def test_words_appear_while_the_microphone_is_still_speaking(page, server, clips):
     seen = traffic(page)
     visit(page, server)
     expect(page.get_by_label("Look-ahead")).to_have_value("400")
-    expect(page.get_by_label("Language")).to_have_value("en")
+    expect(page.get_by_label("Language", exact=True)).to_have_value("en")
     page.get_by_role("button", name="Start listening").click()
     page.wait_for_function("() => document.getElementById('meter').ariaValueNow > 30")
     expect_solid(page, clips["weather"].text.rstrip("."))
@@ -158,7 +55,6 @@ def test_words_appear_while_the_microphone_is_still_speaking(page, server, clips
 def test_a_dropped_file_is_transcribed_copied_and_downloaded(page, server, sample):
     seen = traffic(page)
     visit(page, server)
-    page.get_by_label("Play files").uncheck()
     drop(page, "my talk.v2.wav", sample.path.read_bytes())
     expect_solid(page, "taken back")
     expect_status(page, "Ready")
@@ -166,9 +62,7 @@ def test_a_dropped_file_is_transcribed_copied_and_downloaded(page, server, sampl
     wait_until(lambda: page.evaluate(ACCENT_PIXELS) > 100)
     assert spoken(text)[:6] == spoken(sample.text)[:6]
 
-    page.get_by_role("button", name="Copy").click()
-    expect(page.locator("#copy")).to_have_text("Copied")
-    assert page.evaluate("navigator.clipboard.readText()") == text
+    assert copied(page) == text
     assert download(page, "Download text") == ("my talk.v2.txt", text + "\n")
     name, srt = download(page, "SRT")
     cues = [block.split("\n") for block in srt.strip().split("\n\n")]
@@ -190,127 +84,41 @@ def test_a_file_with_one_channel_inverted_gives_its_words(page, server, clips):
         writer.setparams((2, 2, 16_000, 0, "NONE", ""))
         writer.writeframes(pcm(np.stack([samples, -samples], axis=1)))
     visit(page, server)
-    page.get_by_label("Play files").uncheck()
     drop(page, "inverted.wav", file.getvalue())
     expect_solid(page, "kitchen")
 
 
 def test_a_chosen_file_plays_in_real_time_and_a_bad_one_loses_nothing(page, server, clips):
-    visit(page, server)
+    visit(page, server, plays=True)
     with page.expect_file_chooser() as chooser:
         page.get_by_role("button", name="Open a file").click()
     chooser.value.set_files(clips["kitchen"].path)
     expect_solid(page, "kitchen")
     expect_status(page, "Ready")
     drop(page, "notes.txt", b"not audio")
-    expect(page.get_by_role("alert")).to_contain_text("notes.txt is not audio")
+    expect_message(page, "notes.txt. It is not an audio or video file")
     assert spoken(solid_text(page)) == spoken(clips["kitchen"].text)
 
 
-def test_a_denied_microphone_says_what_to_do(page, server):
-    page.context.clear_permissions()
-    page.context.grant_permissions([])
-    visit(page, server)
-    page.get_by_role("button", name="Start listening").click()
-    expect(page.get_by_role("alert")).to_contain_text("The microphone is blocked. Allow it")
-    expect_status(page, "No microphone")
-    page.context.grant_permissions(["microphone"])
-    page.get_by_role("button", name="Try again").click()
-    expect_status(page, "Listening")
-
-
-def test_a_lost_connection_keeps_the_text_and_can_be_resumed(page, tiny):
-    with running_server(tiny, stream_defaults={"language": "en"}) as first:
-        visit(page, first)
-        page.get_by_role("button", name="Start listening").click()
-        expect_solid(page, "weather")
-    expect(page.get_by_role("alert")).to_contain_text("Your text is kept")
-    expect_status(page, "Disconnected")
-    kept = solid_text(page)
-    page.get_by_role("button", name="Reconnect").click()
-    expect(page.get_by_role("alert")).to_contain_text("cannot be reached")
-    with running_server(tiny, port=first.port):
-        page.get_by_role("button", name="Try again").click()
-        page.wait_for_function(
-            "(n) => document.getElementById('text').textContent.length > n + 9", arg=len(kept)
-        )
-    assert "weather" in kept and solid_text(page).startswith(kept)
-
-
-def test_without_a_server_text_is_saved_and_subtitles_wait_for_it(page, tiny):
-    script(page, [commit("Kept words", 0)])
-    with running_server(tiny) as first:
-        visit(page, first)
-        page.keyboard.press("Space")
-        expect_solid(page, "Kept words")
-        page.keyboard.press("Escape")
-        expect_status(page, "Ready")
-    page.get_by_role("button", name="SRT").click()
-    expect(page.get_by_role("alert")).to_contain_text("cannot be reached. Copy and Text still work")
-    assert download(page, "Download text")[1] == "Kept words\n"
-    page.get_by_role("button", name="Copy").click()
-    expect(page.locator("#copy")).to_have_text("Copied")
-    with running_server(tiny, port=first.port):
-        assert download(page, "Try again")[1] == "1\n00:00:00,000 --> 00:00:01,000\nKept words\n\n"
-    expect(page.locator("#notice")).to_be_hidden()
-
-
-def test_an_abrupt_close_keeps_solid_and_dim_text(page, server):
-    sockets = []
-    page.route_web_socket(re.compile("/v1/stream"), lambda socket: sockets.append(socket))
-    visit(page, server)
-    page.keyboard.press("Space")
-    wait_until(lambda: page.wait_for_timeout(20) or sockets)
-    sockets[0].send(json.dumps(commit("Solid", 0)))
-    sockets[0].send(json.dumps({"type": "partial", "text": " and dim", "audio_time": 2}))
-    sockets[0].close(code=1011)
-    expect(page.get_by_role("alert")).to_contain_text("The connection was lost")
-    expect(page.get_by_role("log")).to_have_text("Solid and dim")
-    colour = "(span) => getComputedStyle(span).color"
-    assert page.locator(".partial").evaluate(colour) != page.locator(".committed").evaluate(colour)
-    assert download(page, "Download text") == ("transcript.txt", "Solid\n")
-
-
-@pytest.mark.parametrize("key", ["plain-key", "with/other=characters"])
-def test_the_page_asks_for_a_key_until_it_is_right(page, tiny, clips, key):
-    with running_server(tiny, api_keys=(key,), stream_defaults={"language": "en"}) as server:
-        visit(page, server)
-        page.get_by_label("Play files").uncheck()
-        drop(page, "word.wav", clips["word"].path.read_bytes())
-        page.locator("#key").fill("wrong")
-        page.keyboard.press("Enter")
-        expect(page.get_by_role("dialog")).to_contain_text("That key was refused")
-        page.locator("#key").fill(key)
-        page.keyboard.press("Enter")
-        expect_solid(page, "hello")
-        assert "hello" in download(page, "SRT")[1].lower()
-        assert key not in page.url + page.evaluate("JSON.stringify(localStorage)")
-
-
-def test_a_full_server_gives_its_reason(page, tiny):
-    with running_server(tiny, limits=Limits(max_streams=1)) as server, server.stream():
-        visit(page, server)
-        page.keyboard.press("Space")
-        expect(page.get_by_role("alert")).to_contain_text(
-            "The server is full. The server is at its stream limit"
-        )
-
-
 def test_the_keyboard_reaches_everything(page, server):
-    script(page, [commit("First take", 0), commit(".", 0.5)], [commit("Second take.", 0)])
+    Script(page, [commit("First take", 0), commit(".", 0.5)], [commit("Second take.", 0)])
     visit(page, server)
     page.keyboard.press("Space")
     expect_solid(page, "First take.")
     page.keyboard.press("Escape")
     expect_status(page, "Ready")
     stops = []
-    for _ in range(11):
+    for _ in range(12):
         page.keyboard.press("Tab")
         stops.append(page.evaluate("document.activeElement.id || document.activeElement.dataset.format"))
-    assert stops == "record choose-file copy txt srt vtt clear text look-ahead language play".split()  # noqa: SIM905
+    assert (
+        " ".join(stops)
+        == "record choose-file language copy txt srt vtt clear text open-options look-ahead play"
+    )
 
     page.get_by_label("Look-ahead").press("ArrowRight")
     expect(page.locator("#look-ahead-value")).to_have_text("420 ms")
+    expect(page.locator("#record")).to_be_enabled()
     page.locator("#record").press("Space")  # one press starts it once, not once for the button and once more
     expect_solid(page, "Second take.")
     page.keyboard.press("Enter")
@@ -331,9 +139,9 @@ def test_the_keyboard_reaches_everything(page, server):
 
 def test_text_stays_text(page, server, clips):
     markup = "<b>R&D</b> --> {\\an8}"
-    script(
+    Script(
         page,
-        [commit(markup, 0), commit("\n\n<i>next", 1), {"type": "partial", "text": " <u>", "audio_time": 3}],
+        [commit(markup, 0), commit("\n\n<i>next", 1), partial(" <u>")],
     )
     visit(page, server)
     drop(page, "<s>name.wav", clips["word"].path.read_bytes())
@@ -347,17 +155,25 @@ def test_text_stays_text(page, server, clips):
     assert markup in srt.replace("\u2060", "")
 
 
-def test_nothing_overflows_and_the_theme_follows_the_system(page, server):
-    script(page, [commit("Donaudampfschifffahrt" * 12, 0)])
+def test_subtitles_of_a_video_whose_sound_starts_late_are_those_of_the_command(
+    page, server, tiny, sample, tmp_path
+):
+    video = encode(tmp_path / "late.mkv", sample.samples, "aac", picture=True, delay_seconds=5)
     visit(page, server)
-    page.keyboard.press("Space")
-    expect_solid(page, "Donau")
-    for width in (320, 780, 1440):
-        page.set_viewport_size({"width": width, "height": 640})
-        assert page.evaluate("document.documentElement.scrollWidth") <= width
-        expect(page.locator("#record")).to_be_in_viewport(ratio=0.9)
-    backgrounds = set()
-    for scheme in ("light", "dark"):
-        page.emulate_media(color_scheme=scheme)
-        backgrounds.add(page.evaluate("getComputedStyle(document.documentElement).backgroundColor"))
-    assert len(backgrounds) == 2
+    transcribe(page, video, "taken back")
+    command = [sys.executable, "-m", "ced", "transcribe", video, "--model", "tiny", "--language", "en"]
+    printed = subprocess.check_output([*command, "--look-ahead-ms", "400", "--format", "srt"], text=True)
+    assert download(page, "SRT") == ("late.srt", printed)
+    assert printed.startswith("1\n00:00:05,")
+
+
+def test_a_file_too_large_for_memory_starts_at_once(page, server, sample, tmp_path):
+    path = encode(tmp_path / "day.wav", sample.samples, "pcm_s16le")
+    with path.open("r+b") as file:
+        file.seek(path.read_bytes().index(b"data") + 4)
+        file.write(struct.pack("<I", 3_000_000_000))
+        file.truncate(3_000_001_000)  # sparse: it takes no room
+    visit(page, server)
+    open_file(page, path)
+    expect_solid(page, "taken back")
+    expect(page.locator("#clock")).to_contain_text("/ 26:02:30")

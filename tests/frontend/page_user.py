@@ -1,0 +1,149 @@
+"""What a user does with the page, and what they see."""
+
+import json
+import re
+
+from live_server import spoken, wait_until
+from playwright.sync_api import expect
+
+DROP = """([name, bytes]) => {
+  const dataTransfer = new DataTransfer();
+  dataTransfer.items.add(new File([Uint8Array.from(bytes, (c) => c.charCodeAt(0))], name));
+  document.body.dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true, cancelable: true }));
+}"""
+
+
+def visit(page, server, plays=False):
+    page.goto(server.http_url)
+    expect(page.locator("#model")).to_contain_text("tiny")
+    if not plays:
+        page.get_by_label("Play files").uncheck()
+        page.reload()  # which puts the focus back at the start
+        expect(page.locator("#model")).to_contain_text("tiny")
+
+
+def drop(page, name, data):
+    page.evaluate(DROP, [name, data.decode("latin-1")])
+
+
+def open_file(page, path):
+    page.locator("#file").set_input_files(path)
+
+
+def transcribe(page, path, last_word):
+    open_file(page, path)
+    expect_solid(page, last_word)
+    expect_status(page, "Ready")
+
+
+def choose(page, **options):
+    """Sets options by their ids, with underscores for hyphens."""
+    page.get_by_role("button", name="Options").click()
+    for name, value in options.items():
+        field = page.locator("#" + name.replace("_", "-"))
+        if isinstance(value, bool):
+            field.set_checked(value)
+        elif name == "keyterms":
+            field.fill(value)
+        else:
+            for each in value.split(","):
+                field.select_option(each)
+    page.get_by_role("button", name="Done").click()
+
+
+def expect_solid(page, word):
+    expect(page.locator(".committed", has_text=word).last).to_be_visible()
+
+
+def expect_more_than(page, text):
+    wait_until(lambda: len(solid_text(page)) > len(text) + 9)
+    assert solid_text(page).startswith(text)
+
+
+def expect_status(page, text):
+    expect(page.get_by_role("status")).to_have_text(text)
+
+
+def expect_message(page, text):
+    alert = page.get_by_role("alert")
+    expect(alert).to_contain_text(text)
+    assert not re.search(r"\b[a-z]+_[a-z]+\b|\w+Error\b|Errno|\b10\d\d\b|undefined", alert.inner_text())
+
+
+def solid_text(page):
+    return " ".join(text.strip() for text in page.locator(".committed").all_text_contents())
+
+
+def download(page, name):
+    with page.expect_download() as started:
+        page.get_by_role("button", name=name).click()
+    return started.value.suggested_filename, started.value.path().read_text(encoding="utf-8")
+
+
+def copied(page):
+    page.get_by_role("button", name="Copy", exact=True).click()
+    expect(page.locator("#copy")).to_have_text("Copied")
+    return page.evaluate("navigator.clipboard.readText()")
+
+
+def cue_lines(srt):
+    return [block.split("\n")[2:] for block in srt.strip().split("\n\n")]
+
+
+def cue_words(srt):
+    return spoken(" ".join(line for lines in cue_lines(srt) for line in lines))
+
+
+def traffic(page):
+    """The events and addresses of the page's streams as they pass, and the bytes of audio sent."""
+    seen = {"received": [], "urls": [], "audio_bytes": 0}
+
+    def count(frame):
+        seen["audio_bytes"] += len(frame) if isinstance(frame, bytes) else 0
+
+    def watch(socket):
+        if "/v1/stream" in socket.url:
+            seen["urls"].append(socket.url)
+            socket.on("framereceived", lambda frame: seen["received"].append(json.loads(frame)))
+            socket.on("framesent", count)
+
+    page.on("websocket", watch)
+    return seen
+
+
+class Script:
+    """Each stream is answered with the next list of events, and `end` with `done` unless it `hangs`."""
+
+    def __init__(self, page, *takes, hangs=False):
+        self.sockets, self._page, self._takes, self._hangs = [], page, list(takes), hangs
+        page.route_web_socket(re.compile("/v1/stream"), lambda socket: self._answer(socket))
+
+    def send(self, *events):
+        wait_until(lambda: self._page.wait_for_timeout(20) or self.sockets)
+        for event in events:
+            self.sockets[-1].send(json.dumps(event))
+
+    def _answer(self, socket):
+        def finish(message):
+            if message == '{"type":"end"}' and not self._hangs:
+                socket.send(json.dumps({"type": "done", "text": "", "audio_time": 9}))
+                socket.close()
+
+        socket.on_message(finish)
+        for event in [{"type": "ready", "model": "tiny", "look_ahead_ms": 240}, *self._takes.pop(0)]:
+            socket.send(json.dumps(event))
+        self.sockets.append(socket)
+
+
+def commit(text, start, kind="commit", speaker=None, **more):
+    voice = {} if speaker is None else {"speaker": speaker}
+    words = [
+        {"text": word, "start": start + i / 4, "end": start + (i + 1) / 4, "confidence": 1, **voice}
+        for i, word in enumerate(text.split())
+        if word not in ",."
+    ]
+    return {"type": kind, "text": text, "words": words, "audio_time": start + 1, **more}
+
+
+def partial(text):
+    return {"type": "partial", "text": text, "audio_time": 3}

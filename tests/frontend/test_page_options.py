@@ -1,0 +1,142 @@
+"""Key terms, languages, speakers, translation and the second pass, on screen and in exports."""
+
+import json
+import re
+
+import pytest
+from live_server import running_server, spoken
+from page_user import visit, open_file, transcribe, choose, expect_solid, expect_status, solid_text, download, copied, cue_lines, cue_words, traffic, Script, commit
+from playwright.sync_api import expect
+
+from ced.events import event_from_dict
+from ced.text.formats import render
+
+
+@pytest.fixture(scope="module")
+def server(tiny_with_speakers):
+    with running_server(tiny_with_speakers) as server:
+        yield server
+
+
+def test_key_terms_are_written_as_they_were_typed(page, server, clips):
+    visit(page, server)
+    transcribe(page, clips["kitchen"].path, "kitchen")
+    choose(page, keyterms=f"KitChen, 10,000\r\n\r\n{'x' * 101}")
+    expect(page.locator("#options-summary")).to_have_text("2 key terms")
+    expect(page.locator("#keyterms-fault")).to_contain_text("1 left out: the limit is 1,000 terms of 100")
+    page.get_by_role("button", name="Transcribe again").click()
+    expect_solid(page, re.compile("KitChen"))
+    assert spoken(solid_text(page)) == spoken(clips["kitchen"].text)
+
+
+def test_a_thousand_long_key_terms_reach_the_server(page, server, clips):
+    visit(page, server)
+    choose(page, keyterms="\n".join([*(f"{at} {'ü' * 90}" for at in range(999)), "KitChen"]))
+    transcribe(page, clips["kitchen"].path, re.compile("KitChen"))
+    expect(page.locator("#notice")).to_be_hidden()
+
+
+def test_the_language_found_is_shown_and_can_be_corrected(page, server, clips):
+    seen = traffic(page)
+    visit(page, server)
+    choose(page, expect="de,nl")
+    open_file(page, clips["kitchen"].path)
+    menu = page.get_by_label("Language", exact=True)
+    expect(menu.locator(":checked")).to_have_text(re.compile(r"(German|Dutch) \(detected\)"))
+    expect_status(page, "Ready")
+    assert "language=de%2Cnl" in seen["urls"][0]
+    menu.select_option("English")
+    page.get_by_role("button", name="Transcribe again").click()
+    expect(page.locator(".spoken")).to_have_attribute("lang", "en")
+    expect_status(page, "Ready")
+    assert spoken(solid_text(page)) == spoken(clips["kitchen"].text)
+
+
+def test_a_language_and_key_terms_change_while_someone_speaks(page, server):
+    seen = traffic(page)
+    visit(page, server)
+    page.keyboard.press("Space")
+    expect(page.locator("#language :checked")).to_have_text("English (detected)")
+    page.get_by_label("Language", exact=True).select_option("French")
+    choose(page, keyterms="Zebulon")
+    page.keyboard.press("Escape")
+    expect_status(page, "Ready")
+    last = [event for event in seen["received"] if event["type"] == "configured"][-1]
+    assert (last["language"], last["keyterms"], len(seen["urls"])) == ("fr", ["Zebulon"], 1)
+
+
+def test_a_real_voice_gets_a_speaker(page, server, clips):
+    visit(page, server)
+    choose(page, speakers=True, max_speakers="2")
+    transcribe(page, clips["kitchen"].path, "kitchen")
+    assert copied(page).startswith("Speaker 0: Please")
+
+
+def rename(page, old, new):
+    page.get_by_role("button", name=old).first.click()
+    page.get_by_label("Name", exact=True).fill(new)
+    page.keyboard.press("Enter")
+
+
+def test_speakers_have_colours_and_names_that_exports_follow(page, server, clips):
+    Script(page, [commit(text, 3 * at, speaker=at) for at, text in enumerate(["One.", " Two.", " Three."])])
+    visit(page, server)
+    choose(page, speakers=True)
+    transcribe(page, clips["word"].path, "Three")
+    colours = "(names) => names.map((name) => getComputedStyle(name).color)"
+    assert len(set(page.locator(".speaker").evaluate_all(colours))) == 3
+    rename(page, "Speaker 0", "<i>Chair")
+    rename(page, "Speaker 2", "<i>Chair")
+    page.reload()
+    assert len(set(page.locator(".speaker").evaluate_all(colours))) == 2
+    assert copied(page) == "<i>Chair: One.\n\nSpeaker 1: Two.\n\n<i>Chair: Three."
+    assert download(page, "VTT")[1].count("<v &lt;i&gt;Chair>") == 2
+    choose(page, speakers=False)
+    assert copied(page) == "One.\n\nTwo.\n\nThree."
+    assert cue_lines(download(page, "SRT")[1]) == [["One."], ["Two."], ["Three."]]
+
+
+def test_english_stands_beneath_the_original_or_alone(page, server, clips):
+    said = [commit("Guten Tag.", 0, language="de"), commit(" Danke.", 5, language="de")]
+    Script(page, [*said, commit("Good day.", 0, "translation"), commit(" Thanks.", 5, "translation")])
+    visit(page, server)
+    choose(page, english="beneath")
+    transcribe(page, clips["word"].path, "Danke")
+    expect(page.locator(".english")).to_have_text(["Good day.", "Thanks."])
+    assert copied(page) == "Guten Tag.\nGood day.\n\nDanke.\nThanks."
+    assert cue_lines(download(page, "SRT")[1]) == [["Guten Tag.", "Good day."], ["Danke.", "Thanks."]]
+    choose(page, english="only")
+    assert cue_lines(download(page, "SRT")[1]) == [["Good day."], ["Thanks."]]
+    choose(page, english="off")
+    assert copied(page) == "Guten Tag.\n\nDanke."
+
+
+def test_real_speech_is_translated(page, server, speech_dir):
+    rows = map(json.loads, (speech_dir / "test-translation.jsonl").read_text().splitlines())
+    seen = traffic(page)
+    visit(page, server)
+    choose(page, english="beneath", expect="es")
+    transcribe(page, speech_dir / next(row for row in rows if row["language"] == "es")["audio_filepath"], "e")
+    english = "".join(event["text"] for event in seen["received"] if event["type"] == "translation")
+    assert spoken(" ".join(page.locator(".english").all_text_contents())) == spoken(english) != []
+
+
+def test_a_revision_takes_the_place_of_the_live_text(page, server):
+    script = Script(page, [commit("Wreck a nice beach.", 0), commit(" Next", 1.5)])
+    visit(page, server)
+    choose(page, revise=True)
+    page.get_by_role("button", name="Start listening").click()
+    expect(page.get_by_role("log")).to_have_text("Wreck a nice beach. Next")
+    script.send(commit("Recognise speech.", 0, "revision") | {"start": 0, "end": 1.2})
+    expect(page.get_by_role("log")).to_have_text("Recognise speech. Next")
+    assert cue_words(download(page, "SRT")[1]) == ["recognise", "speech", "next"]
+
+
+def test_a_real_second_pass_is_exported_as_a_command_would(page, server, sample):
+    seen = traffic(page)
+    visit(page, server)
+    choose(page, revise=True)
+    transcribe(page, sample.path, "taken back")
+    assert any(event["type"] == "revision" for event in seen["received"])
+    events = list(filter(None, map(event_from_dict, seen["received"])))
+    assert download(page, "SRT")[1] == render(events, "srt")
