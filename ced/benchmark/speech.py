@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from ced.audio.io.files import read_audio
+from ced.audio.io.pcm import to_s16le
 from ced.audio.units import SAMPLE_RATE, Samples
-from ced.client.outgoing import to_s16le
 from ced.errors import AudioError
 from ced.support.resources import samples_dir
 

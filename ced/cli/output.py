@@ -118,10 +118,7 @@ class Output:
             self._original = (
                 self._original + event.text if isinstance(event, Commit) and event.language != "en" else ""
             )
-        for each in in_english(event) if self._english else [event]:
-            self._write(each)
-
-    def _write(self, event: Event) -> None:
+        event = in_english(event) if self._english else event
         if event.channel is not None:
             self._follow_channel(event, event.channel)
         elif isinstance(event, Partial | Commit | Segment | Done):

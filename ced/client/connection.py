@@ -15,11 +15,12 @@ from websockets.exceptions import ConnectionClosed
 
 from ced.audio.arrays import Input
 from ced.audio.downmix import mixer
+from ced.audio.io.pcm import to_s16le
 from ced.audio.units import SAMPLE_RATE
 from ced.client.dialing import dial, error_from_dict
 from ced.client.faults import ServingError
 from ced.client.feeding import feed
-from ced.client.outgoing import Outgoing, to_s16le
+from ced.client.outgoing import Outgoing
 from ced.client.splice import Splicer
 from ced.errors import StreamClosedError
 from ced.events import Done, Event, answers_command, event_from_dict, is_last

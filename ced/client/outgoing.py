@@ -6,13 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ced.audio.units import Samples
-
 SAMPLE_BYTES = 2
-
-
-def to_s16le(samples: Samples) -> bytes:
-    return np.clip(np.rint(samples * 32768), -32768, 32767).astype("<i2").tobytes()
 
 
 class Outgoing:

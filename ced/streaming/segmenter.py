@@ -123,9 +123,8 @@ class Segmenter:
             segment.past = segment.past.since(frame)
             segment.limit = segment.past.frames + _CUT_FRAMES if verdict.closed else segment.limit - frame
             segment.committed, segment.carried = 0, segment.committed - frame
-            segment.heard_out = (
-                segment.heard_out if verdict.pause_ms is not None or not self._judges_pauses else -1
-            )
+            if self._judges_pauses and verdict.pause_ms is None:
+                segment.heard_out = -1
         if verdict.pause_ms is not None:
             segment.closing_pause = verdict.pause_ms * SAMPLE_RATE // 1000
         self.awaits_verdict = False

@@ -12,6 +12,10 @@ from ced.errors import AudioError
 SAMPLE_BYTES = {"s16le": 2, "f32le": 4, "mulaw": 1, "alaw": 1}
 
 
+def to_s16le(samples: Samples) -> bytes:
+    return np.clip(np.rint(samples * 32768), -32768, 32767).astype("<i2").tobytes()
+
+
 def _mulaw_table() -> NDArray[np.int32]:
     code = np.arange(256, dtype=np.int32) ^ 0xFF
     size = ((((code & 0x0F) << 3) + 0x84) << ((code >> 4) & 7)) - 0x84

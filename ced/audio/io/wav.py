@@ -7,7 +7,7 @@ from typing import BinaryIO, Self
 
 import numpy as np
 
-from ced.audio.io.pcm import SAMPLE_BYTES
+from ced.audio.io.pcm import SAMPLE_BYTES, to_s16le
 from ced.audio.units import Samples
 from ced.errors import AudioError
 
@@ -62,7 +62,7 @@ class WavRecording:
             self._path.unlink(missing_ok=True)
 
     def write(self, samples: Samples) -> None:
-        data = np.rint(samples * 32768).clip(-32768, 32767).astype("<i2").tobytes()
+        data = to_s16le(samples)
         try:
             self._file.seek(_HEADER_BYTES + self._bytes)
             self._bytes += self._file.write(data)

@@ -5,7 +5,6 @@ import math
 import zlib
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace
-from itertools import chain
 from statistics import fmean
 from string import ascii_uppercase
 from typing import Any
@@ -30,7 +29,7 @@ KEPT_EVENTS = (Commit, Segment, Revision, Translation, Done)
 def translated_reply(events: Sequence[Event], fields: Fields) -> Response:
     english: list[Event] = []
     open_commits: list[Commit] = []
-    for event in chain.from_iterable(map(in_english, events)):
+    for event in map(in_english, events):
         if isinstance(event, Commit):
             open_commits.append(event)
         elif isinstance(event, Segment):
