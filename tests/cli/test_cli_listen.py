@@ -1,18 +1,13 @@
 """`ced listen` through real PortAudio, on a private PulseAudio server whose microphone plays a file."""
 
 import json
-import os
 import re
-import shutil
 import signal
 import subprocess
 import sys
-import tempfile
 import threading
-import time
 from contextlib import contextmanager, suppress
 from ctypes.util import find_library
-from pathlib import Path
 
 import numpy as np
 import pytest

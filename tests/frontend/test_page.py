@@ -11,7 +11,22 @@ import numpy as np
 import pytest
 from live_server import pcm, spoken, wait_until
 from media import encode
-from page_user import visit, drop, open_file, transcribe, expect_solid, expect_status, expect_message, solid_text, download, copied, traffic, Script, commit, partial
+from page_user import (
+    Script,
+    commit,
+    copied,
+    download,
+    drop,
+    expect_message,
+    expect_solid,
+    expect_status,
+    open_file,
+    partial,
+    solid_text,
+    traffic,
+    transcribe,
+    visit,
+)
 from playwright.sync_api import expect
 
 from ced.events import event_from_dict

@@ -2,7 +2,7 @@
 
 import pytest
 from live_server import running_server
-from page_user import visit, choose, Script, commit, partial
+from page_user import Script, choose, commit, partial, visit
 from playwright.sync_api import expect
 
 

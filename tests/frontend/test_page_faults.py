@@ -6,7 +6,21 @@ import numpy as np
 import pytest
 from live_server import running_server, server_process, spoken, stalled
 from media import encode
-from page_user import visit, drop, open_file, expect_solid, expect_more_than, expect_status, expect_message, solid_text, download, copied, cue_lines, Script, commit
+from page_user import (
+    Script,
+    commit,
+    copied,
+    cue_lines,
+    download,
+    drop,
+    expect_message,
+    expect_more_than,
+    expect_solid,
+    expect_status,
+    open_file,
+    solid_text,
+    visit,
+)
 from playwright.sync_api import expect
 
 from ced.serving.limits import Limits

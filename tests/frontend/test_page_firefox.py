@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 from live_server import PATIENCE_SECONDS, spoken
-from page_user import visit, transcribe, expect_solid, expect_status, solid_text, download, cue_words
+from page_user import cue_words, download, expect_solid, expect_status, solid_text, transcribe, visit
 from playwright.sync_api import expect, sync_playwright
 from sound import play
 
@@ -18,7 +18,10 @@ def page(sound_system):
             channel="moz-firefox",
             executable_path=firefox,
             env=sound_system,
-            firefox_user_prefs={"media.navigator.permission.disabled": True, "media.navigator.streams.fake": False},
+            firefox_user_prefs={
+                "media.navigator.permission.disabled": True,
+                "media.navigator.streams.fake": False,
+            },
         )
         page = browser.new_page()
         page.set_default_timeout(PATIENCE_SECONDS * 1000)

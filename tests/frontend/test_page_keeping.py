@@ -4,7 +4,23 @@ import numpy as np
 import pytest
 from live_server import running_server, server_process, spoken, stalled
 from media import encode
-from page_user import visit, open_file, transcribe, expect_solid, expect_more_than, expect_status, expect_message, solid_text, download, copied, cue_words, traffic, Script, commit, partial
+from page_user import (
+    Script,
+    commit,
+    copied,
+    cue_words,
+    download,
+    expect_message,
+    expect_more_than,
+    expect_solid,
+    expect_status,
+    open_file,
+    partial,
+    solid_text,
+    traffic,
+    transcribe,
+    visit,
+)
 from playwright.sync_api import expect
 from spoken import word_errors
 

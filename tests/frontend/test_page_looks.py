@@ -2,7 +2,7 @@
 
 import pytest
 from live_server import wait_until
-from page_user import visit, drop, transcribe, choose, expect_solid, expect_message, Script, commit, partial
+from page_user import Script, choose, commit, drop, expect_message, expect_solid, partial, transcribe, visit
 from playwright.sync_api import expect
 
 

@@ -5,7 +5,22 @@ import re
 
 import pytest
 from live_server import running_server, spoken
-from page_user import visit, open_file, transcribe, choose, expect_solid, expect_status, solid_text, download, copied, cue_lines, cue_words, traffic, Script, commit
+from page_user import (
+    Script,
+    choose,
+    commit,
+    copied,
+    cue_lines,
+    cue_words,
+    download,
+    expect_solid,
+    expect_status,
+    open_file,
+    solid_text,
+    traffic,
+    transcribe,
+    visit,
+)
 from playwright.sync_api import expect
 
 from ced.events import event_from_dict

@@ -4,7 +4,7 @@ import base64
 
 import pytest
 from browser import chromium, find_chromium
-from page_user import visit, choose, expect_solid, expect_status, expect_message, solid_text
+from page_user import choose, expect_message, expect_solid, expect_status, solid_text, visit
 from playwright.sync_api import expect
 
 
