@@ -15,7 +15,6 @@ QUIET_FLAGS = [
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-sync",
-    "--mute-audio",
 ]
 
 
@@ -24,7 +23,7 @@ def find_chromium():
 
 
 @contextmanager
-def chromium(microphone_wav, *flags):
+def chromium(microphone_wav, *flags, **options):
     """The microphone hears the file over and over, with silences in which a slow machine can catch up."""
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         padded = Path(folder) / "microphone.wav"
@@ -34,7 +33,7 @@ def chromium(microphone_wav, *flags):
             target.writeframes(second + source.readframes(source.getnframes()) + 10 * second)
         microphone = ["--use-fake-device-for-media-stream", f"--use-file-for-fake-audio-capture={padded}"]
         arguments = [*QUIET_FLAGS, *microphone, *flags]
-        browser = playwright.chromium.launch(executable_path=find_chromium(), args=arguments)
+        browser = playwright.chromium.launch(executable_path=find_chromium(), args=arguments, **options)
         try:
             yield browser
         finally:

@@ -8,6 +8,8 @@ from page_user import cue_words, download, expect_solid, expect_status, solid_te
 from playwright.sync_api import expect, sync_playwright
 from sound import play
 
+EMULATIONS = "color_scheme", "reduced_motion", "forced_colors", "contrast"  # which Firefox's driver lacks
+
 
 @pytest.fixture
 def page(sound_system):
@@ -23,7 +25,7 @@ def page(sound_system):
                 "media.navigator.streams.fake": False,
             },
         )
-        page = browser.new_page()
+        page = browser.new_page(**dict.fromkeys(EMULATIONS, "null"))
         page.set_default_timeout(PATIENCE_SECONDS * 1000)
         yield page
         browser.close()

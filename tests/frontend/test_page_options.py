@@ -62,7 +62,7 @@ def test_the_language_found_is_shown_and_can_be_corrected(page, server, clips):
     assert "language=de%2Cnl" in seen["urls"][0]
     menu.select_option("English")
     page.get_by_role("button", name="Transcribe again").click()
-    expect(page.locator(".spoken")).to_have_attribute("lang", "en")
+    expect(page.locator(".spoken[lang=en]")).to_be_visible()
     expect_status(page, "Ready")
     assert spoken(solid_text(page)) == spoken(clips["kitchen"].text)
 
@@ -70,14 +70,13 @@ def test_the_language_found_is_shown_and_can_be_corrected(page, server, clips):
 def test_a_language_and_key_terms_change_while_someone_speaks(page, server):
     seen = traffic(page)
     visit(page, server)
-    page.keyboard.press("Space")
-    expect(page.locator("#language :checked")).to_have_text("English (detected)")
     page.get_by_label("Language", exact=True).select_option("French")
-    choose(page, keyterms="Zebulon")
-    page.keyboard.press("Escape")
-    expect_status(page, "Ready")
-    last = [event for event in seen["received"] if event["type"] == "configured"][-1]
-    assert (last["language"], last["keyterms"], len(seen["urls"])) == ("fr", ["Zebulon"], 1)
+    page.get_by_role("button", name="Start listening").click()
+    expect(page.locator(".spoken[lang=fr]").first).to_be_visible()
+    page.get_by_label("Language", exact=True).select_option("English")
+    choose(page, keyterms="WinDy")
+    expect(page.locator(".spoken[lang=en]", has_text=re.compile("WinDy")).first).to_be_visible()
+    assert len(seen["urls"]) == 1
 
 
 def test_a_real_voice_gets_a_speaker(page, server, clips):

@@ -12,7 +12,9 @@ from playwright.sync_api import expect
 def browser(clips):
     if not find_chromium():
         pytest.skip("no chromium on PATH")
-    with chromium(clips["weather"].path, "--auto-select-tab-capture-source-by-title=A call") as browser:
+    # A muted tab shares silence, so the sound goes to a loudspeaker that is not there.
+    flags = "--auto-select-tab-capture-source-by-title=A call", "--disable-audio-output"
+    with chromium(clips["weather"].path, *flags, ignore_default_args=["--mute-audio"]) as browser:
         yield browser
 
 

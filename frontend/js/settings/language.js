@@ -5,6 +5,7 @@ import { byId, element } from "../view/dom.js";
 import { Field } from "./field.js";
 
 const names = new Intl.DisplayNames(["en"], { type: "language" });
+const nameOf = (code) => ({ ba: "Bashkir", bo: "Tibetan" })[code] ?? names.of(code); // Chromium lacks these two
 const language = new Field("language");
 let expected = [];
 let onExpected = () => {};
@@ -19,7 +20,7 @@ export function wireLanguage(onChange) {
 }
 
 export function adoptLanguages({ languages, settings }) {
-  const options = () => languages.map((code) => new Option(names.of(code), code)).sort((a, b) => a.text.localeCompare(b.text));
+  const options = () => languages.map((code) => new Option(nameOf(code), code)).sort((a, b) => a.text.localeCompare(b.text));
   const own = settings.language?.split(",") ?? [];
   language.element.replaceChildren(new Option("Detect", "auto"), ...options());
   language.restore(own.length === 1 ? own[0] : "auto");
@@ -35,12 +36,12 @@ export function languageSetting() {
 }
 
 export function expectedNames() {
-  return language.value === "auto" ? expected.map((code) => names.of(code)) : [];
+  return language.value === "auto" ? expected.map(nameOf) : [];
 }
 
 export function showFoundLanguage(code) {
   const [detect] = language.element.options;
-  const text = code && language.value === "auto" ? `${names.of(code)} (detected)` : "Detect";
+  const text = code && language.value === "auto" ? `${nameOf(code)} (detected)` : "Detect";
   if (detect.text !== text) detect.text = text;
 }
 
@@ -59,7 +60,7 @@ function drawExpected() {
       expect(expected.filter((each) => each !== code));
       byId("expect").focus();
     };
-    return element("button", { className: "chip", type: "button", ariaLabel: `Remove ${names.of(code)}`, onclick }, `${names.of(code)} ×`);
+    return element("button", { className: "chip", type: "button", ariaLabel: `Remove ${nameOf(code)}`, onclick }, `${nameOf(code)} ×`);
   };
   byId("expected").replaceChildren(...expected.map(chip));
 }
