@@ -1,53 +1,99 @@
-"""The main flow in the system's own Firefox, which Playwright drives by WebDriver BiDi."""
+"""The main flow in the system's own Firefox. Playwright needs commands that it lacks, so this speaks BiDi."""
 
+import json
 import shutil
+import subprocess
 
 import pytest
-from live_server import PATIENCE_SECONDS, spoken
-from page_user import cue_words, download, expect_solid, expect_status, solid_text, transcribe, visit
-from playwright.sync_api import expect, sync_playwright
+from live_server import PATIENCE_SECONDS, spoken, wait_until
+from page_user import cue_words
 from sound import play
+from websockets.sync.client import connect
 
-EMULATIONS = "color_scheme", "reduced_motion", "forced_colors", "contrast"  # which Firefox's driver lacks
+
+class Tab:
+    def __init__(self, socket):
+        self._socket = socket
+        self._ask("session.new", capabilities={})
+        self._context = self._ask("browsingContext.create", type="tab")["context"]
+
+    def _ask(self, method, **params):
+        self._socket.send(json.dumps({"id": 1, "method": method, "params": params}))
+        answer = json.loads(self._socket.recv(PATIENCE_SECONDS))
+        assert answer["type"] == "success", answer
+        return answer["result"]
+
+    def _of(self, selector, member=""):
+        script = f"document.querySelector({selector!r}){member}"
+        target = {"context": self._context}
+        return self._ask("script.evaluate", expression=script, target=target, awaitPromise=False)["result"]
+
+    def visit(self, url):
+        self._ask("browsingContext.navigate", context=self._context, url=url, wait="complete")
+        self.expect("#model", "tiny")
+
+    def text(self, selector):
+        return self._of(selector, ".innerText")["value"]
+
+    def expect(self, selector, text):
+        wait_until(lambda: text in self.text(selector))
+
+    def click(self, selector):
+        self._of(selector, ".scrollIntoView({ block: 'center' })")
+        origin = {"type": "element", "element": self._of(selector)}
+        move = {"type": "pointerMove", "x": 0, "y": 0, "origin": origin}
+        actions = [move, {"type": "pointerDown", "button": 0}, {"type": "pointerUp", "button": 0}]
+        mouse = {"type": "pointer", "id": "mouse", "actions": actions}
+        self._ask("input.performActions", context=self._context, actions=[mouse])
+
+    def open_file(self, path):
+        self._ask("input.setFiles", context=self._context, element=self._of("#file"), files=[str(path)])
 
 
 @pytest.fixture
-def page(sound_system):
+def tab(sound_system, tmp_path):
+    """Its downloads go to `tmp_path`."""
     if not (firefox := shutil.which("firefox-esr")):
         pytest.skip("no firefox-esr on PATH")
-    with sync_playwright() as playwright:
-        browser = playwright.firefox.launch(
-            channel="moz-firefox",
-            executable_path=firefox,
-            env=sound_system,
-            firefox_user_prefs={
-                "media.navigator.permission.disabled": True,
-                "media.navigator.streams.fake": False,
-            },
-        )
-        page = browser.new_page(**dict.fromkeys(EMULATIONS, "null"))
-        page.set_default_timeout(PATIENCE_SECONDS * 1000)
-        yield page
-        browser.close()
+    preferences = {
+        "media.navigator.permission.disabled": True,
+        "browser.download.folderList": 2,
+        "browser.download.dir": str(tmp_path),
+    }
+    lines = [f"user_pref({json.dumps(name)}, {json.dumps(value)});" for name, value in preferences.items()]
+    (tmp_path / "user.js").write_text("\n".join(lines))
+    command = [firefox, "--headless", "--no-remote", "--profile", tmp_path, "--remote-debugging-port", "0"]
+    with subprocess.Popen(command, env=sound_system) as process:
+        try:
+            announced = tmp_path / "WebDriverBiDiServer.json"
+            wait_until(lambda: announced.exists() and announced.stat().st_size)
+            port = json.loads(announced.read_text())["ws_port"]
+            with connect(f"ws://127.0.0.1:{port}/session", proxy=None, ping_interval=None) as socket:
+                yield Tab(socket)
+        finally:
+            process.terminate()
 
 
-def test_the_microphone_a_file_and_a_reload(page, server, sound_system, clips):
-    visit(page, server)
-    page.get_by_role("button", name="Start listening").click()
-    expect_status(page, "Listening")
+def test_the_microphone_a_file_and_a_reload(tab, server, sound_system, clips, tmp_path):
+    tab.visit(server.http_url)
+    tab.click("#record")
+    tab.expect("#status", "Listening")
     play(sound_system, clips["weather"])
-    expect_solid(page, "windy")
-    page.keyboard.press("Escape")
-    expect_status(page, "Ready")
+    tab.expect("#text", "windy")
+    tab.click("#record")
+    tab.expect("#status", "Ready")
 
-    transcribe(page, clips["kitchen"].path, "kitchen")
-    text = solid_text(page)
-    page.reload()
-    expect(page.locator("#notice")).to_be_hidden()
-    assert solid_text(page) == text
-    name, subtitles = download(page, "SRT")
-    assert name == "kitchen.srt"
-    assert cue_words(subtitles) == spoken(clips["kitchen"].text)
+    tab.open_file(clips["kitchen"].path)
+    tab.expect("#text", "kitchen.wav")
+    tab.expect("#status", "Ready")
+    text = tab.text("#text")
+    tab.visit(server.http_url)
+    assert tab.text("#text") == text
 
-    page.get_by_role("button", name="Options").click()
-    expect(page.locator("#source-hint")).to_be_visible()
+    tab.click("[data-format=srt]")
+    subtitles = tmp_path / "kitchen.srt"
+    wait_until(lambda: subtitles.exists() and subtitles.stat().st_size)
+    assert cue_words(subtitles.read_text()) == spoken(clips["kitchen"].text)
+
+    tab.click("#open-options")
+    tab.expect("#options", "This browser shares no other sound")
