@@ -13,6 +13,7 @@ from ced.text.tokenizer import Tokenizer
 
 _PATIENCE_SECONDS = 3.0  # of speech, after which the best guess stands
 _FIRST_EVIDENCE = ((0.95, 1.0), (0.97, 0.5))  # a share, and the seconds of speech from which it is enough
+PLAIN_SHARE = 0.9
 _KEEPING_SHARE = 0.3
 _SWITCHING_SHARE = 0.95
 _SWITCHING_SECONDS = 1.2
@@ -41,6 +42,11 @@ class StartTokenProbs:
     @property
     def language(self) -> str:
         return max(self.languages, key=self.languages.__getitem__)
+
+    def joined(self, other: "StartTokenProbs") -> "StartTokenProbs":
+        """With shares in proportion to the geometric mean of the two."""
+        means = {code: (share * other.languages[code]) ** 0.5 for code, share in self.languages.items()}
+        return replace(self, languages=means).among(",".join(means))
 
     def among(self, codes: str | None) -> "StartTokenProbs":
         """With the shares of these languages alone, which have commas between them."""
@@ -94,6 +100,10 @@ class LanguageTracker:
         ):
             return start.language, True
         return self._established, out_of_time
+
+    def is_guessing(self, start: StartTokenProbs) -> bool:
+        """Whether a first language that was chosen from this alone would be in doubt."""
+        return self._established is None and max(start.among(self._allowed).languages.values()) < PLAIN_SHARE
 
     def has_ended(self, language: str, start: StartTokenProbs, voiced_frames: int) -> bool:
         """`start` is of a later phrase. A word or two of any language may pass for English."""

@@ -5,17 +5,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from ced.audio.mel import Mel
-from ced.decoding.language import BINDING_FRAMES, LanguageTracker, StartTokenProbs, start_logits
+from ced.decoding.language import BINDING_FRAMES, PLAIN_SHARE, LanguageTracker, StartTokenProbs, start_logits
 from ced.decoding.recogniser import Recogniser
 from ced.decoding.records import AudioContext
 from ced.decoding.timing import frames_before
 from ced.engine.batching import Passes
 from ced.engine.protocol import Cache, ChunkRequest
 
-_PLAIN_SHARE = 0.9
 _GAP_FRAMES = 4  # what the voice detector leaves of a pause of 0.2 s
 _LEAD_IN_FRAMES = 8
 _CHECKED_FRAMES = 60
+_REHEARD_FRAMES = 250
 _FEWEST_VOICED_FRAMES = 10  # less is in no language
 
 
@@ -30,13 +30,21 @@ class LanguageChecks:
     _is_doubtful: bool = False  # for this step
 
     def judge(
-        self, language: str | None, heard: AudioContext, final: bool
+        self, language: str | None, heard: AudioContext, final: bool, mel: Mel | None = None
     ) -> Passes[tuple[StartTokenProbs | None, str, bool]]:
-        """The language, and whether words may be committed in it. One that has commits stands."""
+        """The language, and whether words may be committed in it. One that has commits stands.
+
+        With `mel`, a first language that cannot wait, and is still in doubt, is also heard alone.
+        """
         is_doubtful, self._is_doubtful = self._is_doubtful, False
         if not language:
             start = yield from self._start_token(self.audio, heard.frames, heard.first_frame)
-            return start, *self.tracker.judge(start, heard.voiced_frames, final)
+            best, is_sure = self.tracker.judge(start, heard.voiced_frames, final)
+            if is_sure and mel is not None and self.tracker.is_guessing(start):
+                first = max(heard.first_frame, heard.frames - _REHEARD_FRAMES)
+                alone = yield from self._heard_alone(mel[:, 2 * first :])
+                best, _ = self.tracker.judge(start.joined(alone), heard.voiced_frames, final)
+            return start, best, is_sure
         is_due = self._confirmed_segment != heard.first_frame and heard.voiced_frames >= BINDING_FRAMES
         if is_due and not self.tracker.trusts(language):
             start = yield from self._start_token(self.audio, heard.frames, heard.first_frame)
@@ -52,9 +60,9 @@ class LanguageChecks:
         if phrase <= self._cleared_phrase:
             return False
         start = yield from self._start_token(self.audio, heard.frames, phrase)
-        if start.languages[language] < _PLAIN_SHARE:
+        if start.languages[language] < PLAIN_SHARE:
             start = yield from self._heard_alone(mel[:, 2 * phrase :])
-        if start.languages[language] >= _PLAIN_SHARE:
+        if start.languages[language] >= PLAIN_SHARE:
             self._cleared_phrase = phrase
         self._is_doubtful = self.tracker.doubts(language, start)
         return self.tracker.has_ended(language, start, int(heard.voiced[phrase:].sum()))

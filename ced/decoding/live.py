@@ -154,10 +154,11 @@ class SegmentDecoder:
         return end if end < heard.frames else None
 
     def step(
-        self, heard: AudioContext, *, final: bool, cutting: bool = False
+        self, heard: AudioContext, *, final: bool, cutting: bool = False, mel: Mel | None = None
     ) -> Passes[list[CommittedPiece]]:
         """What this step commits. A `final` one ends the segment; after a `cutting` one speech goes on."""
-        fresh = yield from self._step(heard, final, cutting)
+        # Sound that has given no guess yet is not worth hearing twice.
+        fresh = yield from self._step(heard, final, cutting, mel if final or self.partial else None)
         if self.committed and not self.pending:
             # Text that has gone astray keeps the decoder from the speech that follows, so it is forgotten.
             read = max(self.committed[-1].last_frame + 1, heard.first_frame)
@@ -188,8 +189,10 @@ class SegmentDecoder:
             piece.text for piece in proposal.pieces if any(piece.start < word.stop for word in proposal.words)
         )
 
-    def _step(self, heard: AudioContext, final: bool, cutting: bool) -> Passes[list[CommittedPiece]]:
-        start, language, is_sure = yield from self.checks.judge(self.language, heard, final)
+    def _step(
+        self, heard: AudioContext, final: bool, cutting: bool, mel: Mel | None = None
+    ) -> Passes[list[CommittedPiece]]:
+        start, language, is_sure = yield from self.checks.judge(self.language, heard, final, mel)
         if start and is_vetoed(start, heard):
             self.partial, self._draft, self.pending, self._read_frames = "", [], [], heard.frames
             return []

@@ -106,7 +106,7 @@ class Transcriber:
         )
         if cutting and not chunk.is_full and not chunk.heard.first_frame:
             chunk = replace(chunk, closes="length")
-        pieces = yield from decoder.step(chunk.heard, final=final, cutting=cutting)
+        pieces = yield from decoder.step(chunk.heard, final=final, cutting=cutting, mel=chunk.mel)
 
         restart = self._cut(chunk, decoder) if cutting and not final else None
         said = self._writer.commit(chunk, pieces, decoder.language, has_partial=bool(decoder.partial))

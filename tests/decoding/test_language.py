@@ -7,7 +7,7 @@ import pytest
 from scripted import TOKEN, TOKENIZER, heard, logits_of
 
 from ced.decoding.language import LanguageTracker, StartTokenProbs
-from ced.decoding.language_checks import new_phrase
+from ced.decoding.language_checks import LanguageChecks, new_phrase
 
 
 def german(share):
@@ -122,3 +122,31 @@ def test_a_brief_phrase_ends_no_language():
 def test_a_phrase_is_checked_in_its_first_second_after_a_pause(gap, spoken, phrase):
     voiced = np.repeat([True, False, True], [50, gap, spoken])
     assert new_phrase(replace(heard(len(voiced)), voiced=voiced)) == phrase
+
+
+class TwoHearings(LanguageChecks):
+    def _start_token(self, *_):
+        yield from ()
+        return self.live
+
+    def _heard_alone(self, mel):
+        yield from ()
+        return german(0.01)
+
+
+@pytest.mark.parametrize(
+    ("tracker", "share", "final", "language"),
+    [
+        (LanguageTracker(None), 0.89, True, "nl"),
+        (LanguageTracker(None), 0.89, False, "de"),
+        (LanguageTracker(None), 0.91, True, "de"),
+        (LanguageTracker("de"), 0.5, True, "de"),
+    ],
+    ids=["in doubt", "it can wait", "plain", "given"],
+)
+def test_a_doubtful_first_language_is_heard_alone_too(tracker, share, final, language):
+    checks = TwoHearings(None, None, None, tracker)
+    checks.live = german(share)
+    with pytest.raises(StopIteration) as end:
+        next(checks.judge(None, heard(40), final, np.zeros((80, 81))))
+    assert end.value.value[:2] == (checks.live, language)
