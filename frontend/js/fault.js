@@ -12,13 +12,13 @@ const SERVER_TITLES = {
   bad_settings: "The server refused a setting.",
   busy: "The server is full.",
   forbidden_origin: "The server does not trust this address.",
-  idle_timeout: "The server stopped waiting.",
   internal: "The server had a fault.",
   shutting_down: "The server is shutting down.",
   unauthorized: "The API key was refused.",
 };
 
 export function serverFault({ code, message }) {
+  if (code === "idle_timeout") return lost("The connection stood still for too long.");
   return new Fault(SERVER_TITLES[code] ?? "The server ended the stream.", sentence(message), code);
 }
 

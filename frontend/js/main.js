@@ -9,6 +9,7 @@ import { Recorder } from "./recorder.js";
 import { fetchServerInfo } from "./server/requests.js";
 import { adoptServerInfo, shownParts, wireSettings } from "./settings/all.js";
 import { showFoundLanguage } from "./settings/language.js";
+import { guessOf } from "./text/paragraphs.js";
 import { Transcript } from "./text/transcript.js";
 import { byId, setText } from "./view/dom.js";
 import { Follower } from "./view/follower.js";
@@ -43,7 +44,7 @@ function draw() {
   const last = transcript.recordings.at(-1);
   follower.around(() => {
     const paragraphs = view.draw(transcript.recordings, shownParts());
-    if (recorder.take) shareCaptions(last.isEmpty ? [] : paragraphs, last.partial);
+    if (recorder.take) shareCaptions(last, last.isEmpty ? [] : paragraphs, guessOf(last, shownParts()));
   });
   showFoundLanguage(transcript.worded.at(-1)?.words.at(-1).language);
   enableExports(transcript);

@@ -54,10 +54,11 @@ export class Recorder {
     else this.#begin(source, { resumedAt, again });
   }
 
-  /** Waits for the last words. */
+  /** Live sound waits for its last words. A file would have one cut in half, and can go on later. */
   stop() {
-    if (this.take) this.take.finish();
-    else this.abandon();
+    if (!this.take) this.abandon();
+    else if (!this.file) this.take.finish();
+    else if (this.take.state !== "finishing") this.abandon(new Fault(`${this.file.name} was stopped.`, "Its text so far is kept.", "stopped"));
   }
 
   abandon(fault = null) {
@@ -101,8 +102,8 @@ export class Recorder {
     const { file } = this;
     const { heardSeconds } = this.take;
     this.take = null;
-    const hasWords = this.#transcript.endTake(heardSeconds, fault !== null && !["bad_file", "abandoned"].includes(fault.code));
-    this.#rest(fault, () => this.start(file, again && !hasWords));
+    const hasWords = this.#transcript.endTake(heardSeconds, fault !== null && fault.code !== "bad_file");
+    this.#rest(fault, () => this.start(file, again && this.#transcript.resumePoint(file) === null));
     if (fault || hasWords) return;
     if (file) showFault(new Fault("No speech was found", `in ${file.name}.`));
     else if (heardSeconds > LONG_ENOUGH_TO_SPEAK_SECONDS) {
@@ -114,6 +115,7 @@ export class Recorder {
     this.#watchdog.stop();
     showState("idle", IDLE_STATUS[fault?.code] ?? "Ready");
     if (fault?.code === "unauthorized") askForKey({ refused: apiKey !== "", onKey: retry });
+    else if (fault?.code === "stopped") showNotice(fault, { label: "Go on", run: retry }, true);
     else if (fault && fault.code !== "abandoned") showFault(fault, fault.code === "bad_file" ? null : retry);
   }
 

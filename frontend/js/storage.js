@@ -10,6 +10,10 @@ export function recall(area, name) {
   }
 }
 
+export function onOtherTab(names, handler) {
+  addEventListener("storage", ({ key }) => names.some((name) => key === PREFIX + name) && handler());
+}
+
 /** Gives whether it was stored. */
 export function remember(area, name, value) {
   try {

@@ -22,6 +22,11 @@ def visit(page, server, plays=False):
         expect(page.locator("#model")).to_contain_text("tiny")
 
 
+def hold_time(page):
+    """After `page.clock.install()`, so that no timer of the page's fires on a slow machine."""
+    page.clock.pause_at(page.evaluate("Date.now()") / 1000 + 2)
+
+
 def drop(page, name, data):
     page.evaluate(DROP, [name, data.decode("latin-1")])
 

@@ -2,7 +2,7 @@
 
 import pytest
 from live_server import running_server
-from page_user import Script, choose, commit, partial, visit
+from page_user import Script, choose, commit, hold_time, partial, visit
 from playwright.sync_api import expect
 
 
@@ -35,12 +35,14 @@ def test_speech_reaches_a_view_that_has_no_key_and_outlasts_a_restart(page, view
 
 def test_the_last_two_lines_show_on_a_clear_ground_and_then_leave(page, view, server):
     script = Script(page, [])
+    page.clock.install()
     visit(page, server)
     choose(page, share_captions=True, captions_ground="transparent")
     view.clock.install()
     view.goto(link(page))
     view.clock.pause_at(view.evaluate("Date.now()") / 1000 + 3600)
     page.get_by_role("button", name="Start listening").click()
+    hold_time(page)
     script.send(commit("So many words, " * 30, 0), partial(" <b>newest"))
     expect(view.locator(".partial")).to_have_text("<b>newest")
     expect(view.locator(".partial")).to_be_in_viewport(ratio=0.9)
@@ -51,6 +53,24 @@ def test_the_last_two_lines_show_on_a_clear_ground_and_then_leave(page, view, se
     view.clock.run_for(7000)
     expect(view.locator("#lines")).to_be_empty()
 
+    page.clock.run_for(7000)
+    view.reload()
+    expect(view.get_by_role("status")).to_have_text("Captions will show here.")
+    script.send(partial(" Hello"))
+    expect(view.locator("#lines")).to_have_text("Hello")
+
+
+def test_english_alone_has_no_foreign_guess_and_a_name_sets_no_direction(page, view, server):
+    script = Script(page, [])
+    visit(page, server)
+    choose(page, english="only", speakers=True, share_captions=True)
+    view.goto(link(page))
+    page.get_by_role("button", name="Start listening").click()
+    script.send(commit("شكرا", 0, speaker=0, language="ar"), partial(" جزيلا"))
+    expect(view.locator("#lines p")).to_have_css("direction", "rtl")
+    script.send(commit("Thanks.", 0, "translation", 0))
+    expect(view.locator("#lines")).to_have_text("Speaker 0: Thanks.")
+
 
 def test_a_view_can_show_the_english_and_a_new_link_ends_it(page, view, server):
     script = Script(page, [])
@@ -60,6 +80,9 @@ def test_a_view_can_show_the_english_and_a_new_link_ends_it(page, view, server):
     page.get_by_role("button", name="Start listening").click()
     script.send(commit("Danke.", 0, language="de"), commit("Thanks.", 0, "translation"))
     expect(view.locator("#lines")).to_have_text("Thanks.")
+    other_tab = page.context.new_page()
+    other_tab.goto(server.http_url)
+    assert link(other_tab) == old
     page.get_by_role("button", name="Options").click()
     page.get_by_role("button", name="New link").click()
     expect(view.get_by_role("status")).to_contain_text("Waiting for the page")

@@ -14,6 +14,7 @@ from page_user import (
     expect_more_than,
     expect_solid,
     expect_status,
+    hold_time,
     open_file,
     partial,
     solid_text,
@@ -106,6 +107,54 @@ def test_a_file_that_a_reload_cut_short_goes_on_when_it_is_opened_again(page, se
     assert_whole(page, tiny, talk)
 
 
+def test_a_stopped_file_goes_on(page, server, tiny, talk):
+    visit(page, server, plays=True)
+    open_file(page, talk)
+    expect_solid(page, "windy")
+    page.keyboard.press("Escape")
+    expect_message(page, "talk.wav was stopped")
+    page.get_by_label("Play files").uncheck()
+    page.get_by_role("button", name="Go on").click()
+    assert_whole(page, tiny, talk)
+
+
+def lose_connection(page, server, talk, second_take):
+    script = Script(page, [commit("We like ice cream", 0)], second_take, hangs=True)
+    visit(page, server)
+    open_file(page, talk)
+    expect_solid(page, "cream")
+    script.sockets[0].close(code=1011)
+    expect_message(page, "The connection was lost")
+
+
+def test_words_that_are_heard_again_are_dropped_however_they_are_spelled(page, server, talk):
+    lose_connection(page, server, talk, [commit("We liked icecream", 0.25), commit(" very much.", 2)])
+    page.get_by_role("button", name="Reconnect").click()
+    expect(page.locator(".committed")).to_have_text("We like ice cream very much.")
+
+
+def test_undo_does_not_double_a_file_that_has_started_again(page, server, talk):
+    lose_connection(page, server, talk, [commit("We like ice cream too", 0)])
+    page.get_by_role("button", name="Clear").click()
+    page.get_by_role("button", name="Reconnect").click()
+    expect_solid(page, "too")
+    page.get_by_role("button", name="Undo").click()
+    assert copied(page) == "We like ice cream too"
+
+
+@pytest.mark.parametrize("how", ["stop", "reload"])
+def test_a_second_hearing_that_ends_early_leaves_the_first(page, server, talk, how):
+    lose_connection(page, server, talk, [commit("Again", 0)])
+    page.get_by_label("Language", exact=True).select_option("French")
+    page.get_by_role("button", name="Transcribe again").click()
+    expect(page.locator(".committed")).to_have_text(["Again"])
+    if how == "reload":
+        page.reload()
+    else:
+        page.keyboard.press("Escape")
+    expect(page.locator(".committed")).to_have_text(["We like ice cream"])
+
+
 @pytest.mark.parametrize("press", ["double click", "two clicks", "two spaces"])
 def test_stopping_twice_keeps_the_last_words_and_leaves_the_microphone_off(page, server, press):
     seen = traffic(page)
@@ -135,6 +184,19 @@ def test_the_second_click_does_not_start_again_when_the_end_comes_at_once(page, 
     page.mouse.down(), page.mouse.up()
     expect_status(page, "Ready")
     page.mouse.down(click_count=2), page.mouse.up(click_count=2)
+    assert page.get_by_role("status").inner_text() == "Ready" and len(script.sockets) == 1
+
+
+def test_nor_does_a_second_space(page, server):
+    script = Script(page, [commit("Only this", 0)])
+    page.clock.install()
+    visit(page, server)
+    page.keyboard.press("Space")
+    expect_solid(page, "Only this")
+    hold_time(page)
+    page.keyboard.press("Space")
+    expect_status(page, "Ready")
+    page.keyboard.press("Space")
     assert page.get_by_role("status").inner_text() == "Ready" and len(script.sockets) == 1
 
 
@@ -173,6 +235,18 @@ def test_clear_and_undo_in_mid_speech_keep_the_order(page, server):
     expect(page.get_by_role("log")).to_have_text("after")
     page.get_by_role("button", name="Undo").click()
     assert copied(page) == "Before after"
+
+
+def test_a_revision_does_not_bring_back_cleared_words(page, server):
+    script = Script(page, [commit("Before", 0)])
+    visit(page, server)
+    page.keyboard.press("Space")
+    expect_solid(page, "Before")
+    page.get_by_role("button", name="Clear").click()
+    script.send(commit(" after", 0.25), commit("Before later", 0, "revision") | {"start": 0, "end": 1})
+    expect(page.get_by_role("log")).to_have_text("later")
+    page.get_by_role("button", name="Undo").click()
+    assert copied(page) == "Before later"
 
 
 def test_speaking_after_a_file_leaves_its_subtitles(page, server, clips):

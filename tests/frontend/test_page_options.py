@@ -125,6 +125,35 @@ def test_english_stands_beneath_the_original_or_alone(page, server, clips):
     assert copied(page) == "Guten Tag.\n\nDanke."
 
 
+def test_english_alone_keeps_a_take_that_was_never_translated(page, server):
+    second = [commit("Danke.", 0, language="de"), commit("Thanks.", 0, "translation")]
+    Script(page, [commit("Guten Tag.", 0, language="de")], second)
+    visit(page, server)
+    page.keyboard.press("Space")
+    expect_solid(page, "Guten")
+    page.keyboard.press("Escape")
+    choose(page, english="only")
+    page.get_by_role("button", name="Start listening").click()
+    expect_solid(page, "Thanks")
+    assert copied(page) == "Guten Tag.\n\nThanks."
+
+
+@pytest.mark.parametrize(("served", "chosen"), [("zh-CN", "Chinese"), ("en", "Chinese, simplified")])
+def test_chinese_has_the_script_of_the_server_or_the_menu(page, tiny, speech_dir, served, chosen):
+    rows = map(json.loads, (speech_dir / "test-multilingual.jsonl").read_text().splitlines())
+    paths = (speech_dir / row["audio_filepath"] for row in rows if row["language"].startswith("zh"))
+    path = next(
+        path
+        for path in paths
+        if tiny.transcribe(path, language="zh").text != tiny.transcribe(path, language="zh-CN").text
+    )
+    with running_server(tiny, stream_defaults={"language": served}) as server:
+        visit(page, server)
+        page.get_by_label("Language", exact=True).select_option(label=chosen)
+        transcribe(page, path, re.compile(r"\S"))
+    assert solid_text(page) == tiny.transcribe(path, language="zh-CN").text.strip()
+
+
 def test_real_speech_is_translated(page, server, speech_dir):
     rows = map(json.loads, (speech_dir / "test-translation.jsonl").read_text().splitlines())
     seen = traffic(page)

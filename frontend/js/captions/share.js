@@ -5,10 +5,11 @@ import { serverFault } from "../fault.js";
 import { openSocket } from "../server/address.js";
 import { LastingSocket } from "../server/lasting-socket.js";
 import { Field } from "../settings/field.js";
-import { recall, remember } from "../storage.js";
-import { joined } from "../text/words.js";
+import { onOtherTab, recall, remember } from "../storage.js";
+import { joined, middle } from "../text/words.js";
 import { byId, copyAndSay, SPEAKER_COLOURS } from "../view/dom.js";
 import { showFault } from "../view/notice.js";
+import { LINGER_MS } from "./linger.js";
 
 const JOINED_PAUSE_SECONDS = 4; // after a longer one, the earlier words have left the screen
 const MAX_CHARACTERS = 2000;
@@ -17,32 +18,50 @@ const [sharing, ground, inEnglish] = ["share-captions", "captions-ground", "capt
 let socket = null;
 let room = null;
 let sent = "{}";
+let timer = null;
+let gone = {}; // { recording, until }: words that have left the screen, and must not come back
 
 export function wireCaptions() {
   sharing.onChange(connect);
   byId("options").addEventListener("change", showLink);
   byId("copy-link").onclick = () => copyAndSay(byId("captions-link").href, "copy-link");
   byId("new-link").onclick = () => {
-    remember("localStorage", "captions-secret", "");
+    remember("localStorage", "captions-secret", newSecret());
     connect();
   };
+  // Every tab shares under one link, so all must leave it together.
+  onOtherTab(["captions-secret", "share-captions"], () => {
+    sharing.restore(false);
+    connect();
+  });
   connect();
 }
 
-/** `paragraphs` are the running take's recording as it is shown. */
-export function shareCaptions(paragraphs, partial) {
+/** `shown` are the paragraphs of the running take's `recording`. */
+export function shareCaptions(recording, shown, partial) {
   if (!sharing.value) return;
+  const fresh = (words) => words.filter((word) => gone.recording !== recording || middle(word) > gone.until);
+  const paragraphs = shown
+    .slice(-3)
+    .map((each) => ({ ...each, words: fresh(each.words), beneath: fresh(each.beneath) }))
+    .filter((each) => each.words.length);
   const [before, last] = [paragraphs.at(-2), paragraphs.at(-1)];
   const isJoined = before && last.words[0].start - before.words.at(-1).end < JOINED_PAUSE_SECONDS;
   const recent = paragraphs.slice(isJoined ? -2 : -1);
   const line = ({ name, person }, words) => ({ name, colour: person % SPEAKER_COLOURS, text: joined(words).slice(-MAX_CHARACTERS) });
-  const translated = paragraphs.slice(-3).filter((each) => each.beneath.length || each.language === "en").slice(-recent.length);
+  const translated = paragraphs.filter((each) => each.beneath.length || each.language === "en").slice(-recent.length);
   const lines = JSON.stringify({
     spoken: recent.map((each) => line(each, each.words)),
     english: translated.map((each) => line(each, each.beneath.length ? each.beneath : each.words)),
     partial: partial.slice(0, MAX_CHARACTERS),
   });
-  if (lines !== sent) socket?.send((sent = lines));
+  if (lines === sent) return;
+  socket?.send((sent = lines));
+  clearTimeout(timer);
+  timer = setTimeout(() => {
+    gone = { recording, until: Math.max(recording.reach, recording.english.at(-1)?.end ?? 0) };
+    socket?.send((sent = "{}"));
+  }, LINGER_MS);
 }
 
 function connect() {
@@ -67,10 +86,13 @@ function onMessage(message) {
 
 /** It is kept, so that a link in a broadcaster's scene goes on working. */
 function secret() {
-  const fresh = () => Array.from(crypto.getRandomValues(new Uint8Array(16)), (byte) => byte.toString(16).padStart(2, "0")).join("");
-  const value = recall("localStorage", "captions-secret") || fresh();
+  const value = recall("localStorage", "captions-secret") || newSecret();
   remember("localStorage", "captions-secret", value);
   return value;
+}
+
+function newSecret() {
+  return Array.from(crypto.getRandomValues(new Uint8Array(16)), (byte) => byte.toString(16).padStart(2, "0")).join("");
 }
 
 function showLink() {

@@ -3,8 +3,7 @@
 import { openSocket } from "../server/address.js";
 import { LastingSocket } from "../server/lasting-socket.js";
 import { byId, element, setText } from "../view/dom.js";
-
-const LINGER_MS = 6000;
+import { LINGER_MS } from "./linger.js";
 
 const query = new URLSearchParams(location.search);
 const room = location.hash.slice(1);
@@ -30,7 +29,7 @@ function show({ spoken = [], english = [], partial = "" }) {
   const inEnglish = query.get("text") === "english";
   const lines = (inEnglish ? english : spoken).map(({ name, colour, text }, at, all) => {
     const isNamed = name !== undefined && name !== all[at - 1]?.name;
-    const line = element("p", { dir: "auto" }, isNamed ? element("b", {}, `${name}: `) : "", text);
+    const line = element("p", { dir: "auto" }, isNamed ? element("b", {}, element("bdi", {}, name), ": ") : "", text);
     line.dataset.colour = colour ?? "";
     return element("div", {}, line);
   });

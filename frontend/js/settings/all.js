@@ -56,7 +56,9 @@ export function adoptServerInfo(info) {
 /** Until the server has said what it offers, it chooses the language and the look-ahead for itself. */
 export function streamSettings() {
   return {
-    ...(server && { language: languageSetting(), look_ahead_ms: Number(lookAhead.value) }),
+    ...(server && { look_ahead_ms: Number(lookAhead.value) }),
+    // The server's own language may come with a script, which naming it again would lose.
+    ...(server && languageSetting() !== server.settings.language && { language: languageSetting() }),
     ...(speakers.value && maxSpeakers.value && { max_speakers: maxSpeakers.value }),
     keyterms: keyterms(),
     speakers: speakers.value,

@@ -5,7 +5,9 @@ import { byId, element } from "../view/dom.js";
 import { Field } from "./field.js";
 
 const names = new Intl.DisplayNames(["en"], { type: "language" });
-const nameOf = (code) => ({ ba: "Bashkir", bo: "Tibetan" })[code] ?? names.of(code); // Chromium lacks these two
+// Chromium lacks the first two, and the others would sort away from Chinese.
+const OWN_NAMES = { ba: "Bashkir", bo: "Tibetan", "zh-Hans": "Chinese, simplified", "zh-Hant": "Chinese, traditional" };
+const nameOf = (code) => OWN_NAMES[code] ?? names.of(code);
 const language = new Field("language");
 let expected = [];
 let onExpected = () => {};
@@ -20,11 +22,12 @@ export function wireLanguage(onChange) {
 }
 
 export function adoptLanguages({ languages, settings }) {
-  const options = () => languages.map((code) => new Option(nameOf(code), code)).sort((a, b) => a.text.localeCompare(b.text));
+  const options = (codes) => codes.map((code) => new Option(nameOf(code), code)).sort((a, b) => a.text.localeCompare(b.text));
   const own = settings.language?.split(",") ?? [];
-  language.element.replaceChildren(new Option("Detect", "auto"), ...options());
+  const scripts = languages.includes("zh") ? ["zh-Hans", "zh-Hant"] : [];
+  language.element.replaceChildren(new Option("Detect", "auto"), ...options([...languages, ...scripts]));
   language.restore(own.length === 1 ? own[0] : "auto");
-  byId("expect").replaceChildren(new Option("Add a language", ""), ...options());
+  byId("expect").replaceChildren(new Option("Add a language", ""), ...options(languages));
   byId("expect-row").hidden = languages.length < 2;
   const wanted = recall("localStorage", "expected")?.split(",") ?? (own.length > 1 ? own : []);
   expected = wanted.filter((code) => languages.includes(code));

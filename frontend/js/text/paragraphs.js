@@ -27,11 +27,17 @@ export function paragraphsOf(recording, shown) {
     paragraphs[at].beneath.push(...sentence);
   }
   if (!english.length) return paragraphs;
+  const translatedTakes = new Set(english.map((word) => word.take));
   return paragraphs.flatMap((paragraph) => {
     if (paragraph.words.every((word) => word.language === "en")) return { ...paragraph, beneath: [] };
-    if (shown.english === "beneath") return paragraph;
+    if (shown.english === "beneath" || !translatedTakes.has(paragraph.words[0].take)) return paragraph;
     return paragraph.beneath.length ? { ...paragraph, words: paragraph.beneath, beneath: [], language: "en" } : [];
   });
+}
+
+/** A guess in another language has no place after English. */
+export function guessOf(recording, shown) {
+  return shown.english === "only" && recording.english.length ? "" : recording.partial;
 }
 
 /** A speaker is named where the voice changes. */
@@ -56,7 +62,7 @@ export function subtitleSource(recording, shown) {
     paragraphs.flatMap((paragraph) =>
       paragraph[part].map(({ text, start, end, closes }) => ({ text, start, end, closes, speaker: paragraph.person })),
     );
-  const seconds = Math.max(recording.seconds, recording.words.at(-1)?.end ?? 0);
+  const seconds = Math.max(recording.seconds, recording.reach);
   return { words: listed("words"), beneath: listed("beneath"), names: { ...recording.names }, seconds };
 }
 

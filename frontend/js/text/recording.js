@@ -1,7 +1,5 @@
 // The text of one file, or of a run of live takes, timed from its start.
 
-import { middle } from "./words.js";
-
 export class Recording {
   id = Math.random();
   words = [];
@@ -10,8 +8,10 @@ export class Recording {
   seconds = 0;
   /** By speaker's number. Speakers who are given one name are one person. */
   names = [];
-  /** Whether its file was cut off by a fault or a reload, and so can go on. */
+  /** Whether its file was stopped, or cut off by a fault or a reload, and so can go on. */
   unfinished = false;
+  /** Words before this time were cleared, and no revision may bring them back. */
+  clearedUntil = 0;
   /** Rises at each change of anything but the partial. */
   version = 0;
 
@@ -28,6 +28,10 @@ export class Recording {
     return !this.words.length && !this.partial;
   }
 
+  get reach() {
+    return this.words.at(-1)?.end ?? 0;
+  }
+
   isOf(file) {
     return this.file?.name === file.name && this.file.size === file.size;
   }
@@ -35,17 +39,16 @@ export class Recording {
   /** Gives a copy that has the words so far, and goes on without them. */
   takeWords() {
     const part = Object.assign(new Recording(null), structuredClone({ ...this, partial: "" }));
+    this.clearedUntil = Math.max(this.clearedUntil, this.reach);
     this.words.length = this.english.length = 0;
     this.version += 1;
     return part;
   }
 
-  /** Undoes `takeWords`. A revision may have brought some of the words back already. */
+  /** Undoes `takeWords`. */
   prepend(part) {
-    for (const list of ["words", "english"]) {
-      const from = this[list][0]?.start ?? Infinity;
-      this[list] = [...part[list].filter((word) => middle(word) <= from), ...this[list]];
-    }
+    for (const list of ["words", "english"]) this[list] = [...part[list], ...this[list]];
+    this.clearedUntil = part.clearedUntil;
     this.version += 1;
   }
 

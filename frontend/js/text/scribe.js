@@ -18,7 +18,7 @@ export class Scribe {
     this.#take = words.at(-1)?.take ?? 0;
     if (resumedAt === null) {
       this.#take += 1;
-      this.#offsetSeconds = Math.max(recording.seconds, words.at(-1)?.end ?? 0);
+      this.#offsetSeconds = Math.max(recording.seconds, recording.reach);
     } else {
       const kept = words.slice(words.findLastIndex((word) => word.start < resumedAt) + 1);
       this.#overlap = { kept, heard: [], waiting: [] };
@@ -55,6 +55,7 @@ export class Scribe {
       recording.partial = "";
     } else if (event.type === "revision") {
       applyRevision(words, this.#renumbered(event), this.#take);
+      words.splice(0, words.findLastIndex((word) => middle(word) < recording.clearedUntil) + 1);
     } else if (event.type === "translation") {
       this.#translate(this.#renumbered(event));
     } else {

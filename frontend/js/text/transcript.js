@@ -32,7 +32,7 @@ export class Transcript extends EventTarget {
     return recording ? resumeSeconds(recording.words) : null;
   }
 
-  /** `file` is null for live sound. A file that is heard `again` takes the place of its earlier text. */
+  /** `file` is null for live sound. A file that is heard `again` takes the place of its earlier text, if it gets as far. */
   beginTake(file, { resumedAt, again }) {
     const last = this.recordings.at(-1);
     const goesOn = file ? resumedAt !== null && this.#unfinished(file) : last?.file === null && last;
@@ -48,8 +48,8 @@ export class Transcript extends EventTarget {
     const { version, partial } = recording;
     scribe.apply(event);
     if (replaces && scribe.hasWritten) {
-      this.#writing.replaces = undefined;
       this.recordings = this.recordings.filter((each) => each !== replaces);
+      if (recording.reach >= replaces.reach) this.#writing.replaces = undefined;
     }
     if (recording.version !== version || recording.partial !== partial) this.changed();
   }
@@ -57,6 +57,7 @@ export class Transcript extends EventTarget {
   /** Gives whether the take's recording has words of its own. */
   endTake(heardSeconds, brokenOff) {
     const { recording, scribe } = this.#writing;
+    if (brokenOff) this.recordings = this.#keptAtBreak();
     this.#writing = null;
     scribe.close(heardSeconds);
     recording.unfinished &&= brokenOff;
@@ -71,13 +72,16 @@ export class Transcript extends EventTarget {
     const taken = this.recordings.map((each) => (each === open ? each.takeWords() : each));
     this.cleared = taken.filter((each) => !each.isEmpty);
     this.recordings = open ? [open] : [];
+    if (open) this.#writing.replaces = undefined;
     this.changed();
   }
 
   undoClear() {
     const rest = (part) => this.recordings.find((each) => each.id === part.id);
     for (const part of this.cleared.filter(rest)) rest(part).prepend(part);
-    this.recordings = [...this.cleared.filter((part) => !rest(part)), ...this.recordings];
+    const isOvertaken = (part) =>
+      part.unfinished && this.recordings.some((each) => each.isOf(part.file) && (each === this.#writing?.recording || each.reach >= part.reach));
+    this.recordings = [...this.cleared.filter((part) => !rest(part) && !isOvertaken(part)), ...this.recordings];
     this.cleared = [];
     this.changed();
   }
@@ -91,11 +95,18 @@ export class Transcript extends EventTarget {
     return this.worded.findLast((recording) => recording.unfinished && recording.isOf(file));
   }
 
+  /** A second hearing that ends early gives way to the first. */
+  #keptAtBreak() {
+    const { recording, replaces } = this.#writing ?? {};
+    return [...new Set(this.recordings.map((each) => (replaces && each === recording ? replaces : each)))];
+  }
+
   #save() {
     clearTimeout(this.#saveTimer);
     this.#saveTimer = null;
     const wasSaved = this.#isSaved;
-    this.#isSaved = save(this) || save({ recordings: this.recordings, cleared: [] }) || !this.worded.length;
+    const recordings = this.#keptAtBreak();
+    this.#isSaved = save({ recordings, cleared: this.cleared }) || save({ recordings, cleared: [] }) || !this.worded.length;
     if (wasSaved && !this.#isSaved) this.dispatchEvent(new Event("unsaved"));
     return this.#isSaved;
   }

@@ -1,6 +1,6 @@
 // The recordings as paragraphs in the document. Only what has changed is touched.
 
-import { namesSpeaker, paragraphsOf } from "../text/paragraphs.js";
+import { guessOf, namesSpeaker, paragraphsOf } from "../text/paragraphs.js";
 import { joined } from "../text/words.js";
 import { element, SPEAKER_COLOURS } from "./dom.js";
 
@@ -45,13 +45,13 @@ export class TextView {
       });
     }
     const { paragraphs } = section;
-    const hasGuess = recording.partial && !(shown.english === "only" && recording.english.length);
-    const opensTake = hasGuess && (!paragraphs.length || paragraphs.at(-1).words.at(-1).closes?.[0] === "end");
+    const guess = guessOf(recording, shown);
+    const opensTake = guess && (!paragraphs.length || paragraphs.at(-1).words.at(-1).closes?.[0] === "end");
     while (body.children.length > paragraphs.length) body.lastChild.remove();
     if (opensTake) body.append(newParagraph());
     section.guess?.replaceChildren();
     section.guess = body.lastChild?.querySelector(".partial");
-    if (hasGuess) section.guess.textContent = recording.partial;
+    if (guess) section.guess.textContent = guess;
   }
 
   #drawParagraph(node, { words, beneath, language, person, name }, isNamed, recording) {

@@ -1,0 +1,2 @@
+/** How long captions stay after their last change. */
+export const LINGER_MS = 6000;
