@@ -55,7 +55,7 @@ def test_the_last_two_lines_show_on_a_clear_ground_and_then_leave(page, view, se
 
     page.clock.run_for(7000)
     view.reload()
-    expect(view.get_by_role("status")).to_have_text("Captions will show here.")
+    expect(view.locator("#state")).to_have_text("Captions will show here.")
     script.send(partial(" Hello"))
     expect(view.locator("#lines")).to_have_text("Hello")
 

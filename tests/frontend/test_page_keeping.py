@@ -53,7 +53,7 @@ def test_an_abrupt_close_keeps_solid_and_dim_text(page, server):
     expect_message(page, "The connection was lost")
     expect(page.get_by_role("log")).to_have_text("Solid and dim")
     colour = "(span) => getComputedStyle(span).color"
-    assert page.locator(".partial").last.evaluate(colour) != page.locator(".committed").evaluate(colour)
+    assert page.locator(".partial").last.evaluate(colour) != page.locator(".committed").first.evaluate(colour)
     assert download(page, "Download text") == ("transcript.txt", "Solid\n")
 
 
