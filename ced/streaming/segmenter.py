@@ -143,9 +143,12 @@ class Segmenter:
         buffer.forget_before(origin)
         if due:
             is_stale = onset - self._free_from > _KEPT_PAUSE_SAMPLES
-            if is_stale or self._past.frames > min(_CUT_FRAMES, self._safe_frames) - _LEAST_ROOM_FRAMES:
+            carried = opening_frames((onset - origin) // FRAME_SAMPLES, self._chunk)
+            # Only the first step need be safe: the decoder says how much room is left once it is asked.
+            most = min(_CUT_FRAMES - _LEAST_ROOM_FRAMES, self._safe_frames - carried - self._chunk)
+            if is_stale or self._past.frames > most:
                 self._forget_past()
-            carried, first = opening_frames((onset - origin) // FRAME_SAMPLES, self._chunk), self._past.frames
+            first = self._past.frames
             self._segment = OpenSegment(
                 origin, onset, self._past, StreamingMel(self._mels), first + _CUT_FRAMES, first, carried
             )

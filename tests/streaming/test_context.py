@@ -39,6 +39,13 @@ def test_a_short_pause_ends_a_segment_and_keeps_its_states(tiny, clips, chunks, 
     assert chunks[closing + 1].start == (chunks[closing].stop if is_kept else 0)
 
 
+def test_states_are_kept_until_less_than_five_seconds_are_left(tiny, clips, chunks):
+    turn = np.append(trimmed(clips["word"].samples), silence(1))
+    list(tiny.events(np.tile(turn, 14), language="en"))
+    pasts = [chunk.start for chunk in chunks if chunk.opens]
+    assert 9 * 50 < max(pasts) <= 11 * 50 and 0 in pasts[1:]
+
+
 def test_training_rehearses_the_steps_that_a_stream_takes(tiny, clips, chunks, monkeypatch):
     """But for the early step at a pause, which is like a closing one."""
     monkeypatch.setattr("ced.streaming.segmenter.Segmenter._has_early_step", lambda *given: False)
