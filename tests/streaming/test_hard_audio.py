@@ -225,13 +225,19 @@ def hundred(tiny, clips):
     return SimpleNamespace(events=events, sizes=sizes, period=period / rate, length=len(word) / rate)
 
 
+def drift(values):
+    """Of the least and the greatest, which recur as the kept context fills with copies and is dropped."""
+    first, last = values[:20], values[-20:]
+    return max(abs(min(last) - min(first)), abs(max(last) - max(first)))
+
+
 def test_word_times_do_not_drift_over_a_hundred_repeats(hundred):
     assert len(timed_words(hundred.events)) == 100
     assert words(committed(hundred.events)).count("hello") >= 90
     middles = np.array([(word.start + word.end) / 2 for word in timed_words(hundred.events)])
     errors = middles - (np.arange(100) * hundred.period + 0.5 + hundred.length / 2)
     assert np.abs(errors).max() < 0.4
-    assert abs(np.median(errors[-20:]) - np.median(errors[:20])) < 0.04
+    assert drift(errors) < 0.04
 
 
 def test_state_and_delay_stay_as_they_were_at_the_start(hundred):
@@ -239,7 +245,7 @@ def test_state_and_delay_stay_as_they_were_at_the_start(hundred):
     # The kept past rises and falls by 35 kB a word, so the peaks differ by a few of its frames.
     assert max(hundred.sizes[-20:]) - max(hundred.sizes[:20]) < 8000
     delays = [commit.audio_time % hundred.period for commit in only(Commit, hundred.events) if commit.words]
-    assert np.median(delays[-20:]) < np.median(delays[:20]) + 0.1
+    assert drift(delays) < 0.1
 
 
 def test_stray_bytes_give_no_replacement_character_and_output_goes_on(tmp_path, monkeypatch, clips):
