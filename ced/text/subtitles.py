@@ -142,8 +142,7 @@ class CueCutter:
         elif not self._live:
             count = _best_break(pieces, range(1, len(pieces))) if len(pieces) > _MAX_HELD_WORDS else 0
         elif not _fits(pieces):
-            fresh = [at for at in range(1, len(pieces)) if self._age(pieces[at - 1]) <= MAX_DELAY_SECONDS]
-            count = _best_break(pieces, fresh or [len(head)])
+            count = _best_break(pieces, self._places(pieces))
         elif _CLAUSE_END.search(last.text) and columns(_text(head)) > MAX_LINE_COLUMNS:
             count = len(head)  # the sentence is unlikely to fit, and this place would be past by then
         return self._cut(count, pieces[count].start)
@@ -151,10 +150,29 @@ class CueCutter:
     def _age(self, piece: _Piece) -> float:
         return self._audio_time - piece.committed_at
 
+    def _places(self, run: Sequence[_Piece]) -> Sequence[int]:
+        """Where the run may break. Live, that is only where the first part would not be late."""
+        places = range(1, len(run))
+        if not self._live:
+            return places
+        return [at for at in places if self._age(run[at - 1]) <= MAX_DELAY_SECONDS] or places[-1:]
+
+    def _split(self, run: Sequence[_Piece]) -> Iterator[Sequence[_Piece]]:
+        """Halve at the most natural place until each part makes a cue, which leaves no stray last word."""
+        pauses = [
+            at for at in range(1, len(run)) if run[at].start - run[at - 1].end >= CUE_BREAK_PAUSE_SECONDS
+        ]
+        if len(run) == 1 or (not pauses and _fits(run)):
+            yield run
+            return
+        at = _best_break(run, pauses or self._places(run))
+        yield from self._split(run[:at])
+        yield from self._split(run[at:])
+
     def _cut(self, count: int, latest_end: float) -> list[Cue]:
         whole, self._pieces = self._pieces[:count], self._pieces[count:]
         pieces = [part for piece in whole for part in _within_line(piece) if part.text.strip()]
-        runs = list(_split(pieces)) if pieces else []
+        runs = list(self._split(pieces)) if pieces else []
         limits = [run[0].start for run in runs[1:]] + [latest_end]
         return [self._cue(run, limit) for run, limit in zip(runs, limits, strict=False)]
 
@@ -206,17 +224,6 @@ def _within_line(piece: _Piece) -> Iterator[_Piece]:
 
 def _text(run: Sequence[_Piece]) -> str:
     return " ".join("".join(piece.text for piece in run).split())
-
-
-def _split(run: Sequence[_Piece]) -> Iterator[Sequence[_Piece]]:
-    """Halve at the most natural place until each part makes a cue, which leaves no stray last word."""
-    pauses = [at for at in range(1, len(run)) if run[at].start - run[at - 1].end >= CUE_BREAK_PAUSE_SECONDS]
-    if len(run) == 1 or (not pauses and _fits(run)):
-        yield run
-        return
-    at = _best_break(run, pauses or range(1, len(run)))
-    yield from _split(run[:at])
-    yield from _split(run[at:])
 
 
 def _fits(run: Sequence[_Piece]) -> bool:

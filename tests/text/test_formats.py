@@ -112,6 +112,13 @@ def test_a_live_cue_is_written_soon_after_its_last_word(seconds_each):
     assert max(delay for _, delay in written) <= 1.5
 
 
+def test_a_last_mark_that_overfills_a_live_cue_makes_no_late_one():
+    text = "And I don't know that have you been having any other symptoms at all besides the pain"
+    written = delays(spoken([*(f" {word}" for word in text.split()), "?"]))
+    assert " ".join(text for text, _ in written) == text + "?"
+    assert max(delay for _, delay in written) <= 1.5
+
+
 @pytest.mark.parametrize("live", [True, False])
 def test_a_cut_for_length_is_no_break_and_a_sentence_is(live):
     events = sentence("We walked to the old station. It was closed that day.")
