@@ -43,9 +43,10 @@ from ced.text.words import split_pieces
 
 _RECOMPUTED_TOKENS = 4  # their cache entries were made with less audio than there is now
 _LIKELY_LANGUAGE = 0.7
+_LIKELY_WORD = 0.5
 _SENTENCE_PAUSE_MS = 600
 _MUTE_FRAMES = 45  # of speech, which must give some text
-# Of voice past the last word, with no guess at it: in mid-segment, and at a segment's end.
+# Of voice past the last word, with no guess at it or a text astray: in mid-segment, and at a segment's end.
 _STUCK_FRAMES, _STUCK_FRAMES_AT_END = 70, 25
 
 
@@ -121,6 +122,13 @@ class SegmentDecoder:
         """Of the segment, as the last step read it."""
         return self._last_word if self.language or self.partial else None
 
+    @property
+    def _is_astray(self) -> bool:
+        """The last two words are doubtful, and so is every guess after them."""
+        written = [piece.confidence for piece in self.committed if piece.confidence is not None]
+        odds = [*written[-2:], *(word.probability for word in self.pending)]
+        return all(each < _LIKELY_WORD for each in odds)
+
     def carry_on(self, cut: "SegmentDecoder", carried: list[CommittedPiece]) -> None:
         self.committed, self._text_language = carried, cut._text_language
         self.language = cut.language if self.checks.tracker.trusts(cut.language) else None
@@ -159,7 +167,7 @@ class SegmentDecoder:
         """What this step commits. A `final` one ends the segment; after a `cutting` one speech goes on."""
         # Sound that has given no guess yet is not worth hearing twice.
         fresh = yield from self._step(heard, final, cutting, mel if final or self.partial else None)
-        if self.committed and not self.pending:
+        if self.committed and (not self.pending or self._is_astray):
             # Text that has gone astray keeps the decoder from the speech that follows, so it is forgotten.
             read = max(self.committed[-1].last_frame + 1, heard.first_frame)
             unread = heard.voiced_between(read + TOKEN_FRAMES)
