@@ -80,6 +80,7 @@ def test_a_view_can_show_the_english_and_a_new_link_ends_it(page, view, server):
     page.get_by_role("button", name="Start listening").click()
     script.send(commit("Danke.", 0, language="de"), commit("Thanks.", 0, "translation"))
     expect(view.locator("#lines")).to_have_text("Thanks.")
+    page.get_by_role("button", name="Stop").click()  # or the script's silence would count as a frozen server
     other_tab = page.context.new_page()
     other_tab.goto(server.http_url)
     assert link(other_tab) == old

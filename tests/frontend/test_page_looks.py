@@ -2,7 +2,18 @@
 
 import pytest
 from live_server import wait_until
-from page_user import Script, choose, commit, drop, expect_message, expect_solid, partial, transcribe, visit
+from page_user import (
+    Script,
+    choose,
+    commit,
+    drop,
+    expect_message,
+    expect_solid,
+    hold_time,
+    partial,
+    transcribe,
+    visit,
+)
 from playwright.sync_api import expect
 
 
@@ -107,11 +118,13 @@ def test_all_text_has_the_contrast_of_wcag_aa(page, server, scheme):
     voices = [commit(" Hallo.", 3 * at, kind, at) for at in range(6) for kind in ("commit", "translation")]
     script = Script(page, [*voices, partial(" guess")])
     page.emulate_media(color_scheme=scheme)
+    page.clock.install()
     visit(page, server)
     seen = page.evaluate(CONTRASTS)
     choose(page, speakers=True, english="beneath", expect="de", share_captions=True)
     page.get_by_role("button", name="Start listening").click()
     expect(page.locator(".partial").last).to_have_text("guess")
+    hold_time(page)
     script.send({"type": "error", "code": "bad_settings", "message": "a fault", "fatal": False})
     expect_message(page, "A fault")
     seen += page.evaluate(CONTRASTS)
