@@ -1,6 +1,7 @@
 # From the repository's root:
 #   docker build -f server/Dockerfile -t ced .
 #   docker run -p 8000:8000 -e CED_API_KEY=... --stop-timeout 30 ced
+# It listens on every address, so it does not start without a key, unless you pass -e CED_REQUIRE_KEY=false.
 FROM python:3.11-slim
 
 # The default build of torch brings several GB of CUDA libraries. For a GPU, pass an index with a CUDA build.
@@ -16,7 +17,7 @@ RUN pip install --no-cache-dir --constraint /tmp/constraints.txt /tmp/ced && use
 # The weights and graphs are part of the image, so that a container starts soon and without a network.
 USER 1000
 WORKDIR /home/ced
-ENV HOME=/home/ced CED_MODEL=$MODEL CED_HOST=0.0.0.0 CED_PORT=8000
+ENV HOME=/home/ced CED_MODEL=$MODEL CED_HOST=0.0.0.0 CED_PORT=8000 CED_REQUIRE_KEY=true
 # Graphs are keyed by the weights' times, of which an image keeps whole seconds only.
 RUN python -c "import os; from ced.whisper.checkpoint import Checkpoint; Checkpoint.open(os.environ['CED_MODEL'])" \
     && find .cache/huggingface -type f -exec touch --date=@0 {} + \

@@ -3,7 +3,7 @@
 proxy_location: EveryNode
 
 http_options:
-  host: 127.0.0.1 # 0.0.0.0 behind a load balancer, with CED_API_KEY set on every node
+  host: 127.0.0.1 # 0.0.0.0 behind a load balancer, which needs CED_API_KEY on every node
   port: 8000
 
 logging_config:

@@ -17,6 +17,7 @@ class ServerConfig:
     allowed_origins: tuple[str, ...] = ()
     workers: int = 1  # pairs of threads
     stream_defaults: Mapping[str, Any] = field(default_factory=dict)  # keywords of `Model.stream`
+    require_key: bool = False  # without keys, other machines are refused
 
     @property
     def step_threads(self) -> int:

@@ -16,13 +16,16 @@ _STREAM_ARGS = tuple(
     name for name, setting in SETTINGS.items() if setting.has_flag and name != "multichannel"
 )
 _LIMIT_ARGS = tuple(field.name for field in fields(Limits))
-_ARGS = ("model", "workers", "allow_origin", "api_key_file", *_MODEL_ARGS, *_STREAM_ARGS, *_LIMIT_ARGS)
+_ACCESS_ARGS = ("allow_origin", "api_key_file", "require_key")
+_ARGS = ("model", "workers", *_ACCESS_ARGS, *_MODEL_ARGS, *_STREAM_ARGS, *_LIMIT_ARGS)
 
 
 def build(args: Mapping[str, Any]) -> Any:
     """`args` are the flags of `ced serve`, with underscores. Keys come from CED_API_KEY or `api_key_file`."""
     if unknown := [name for name in args if name not in _ARGS]:
         raise SettingsError(f"unknown argument {unknown[0]!r}: choose from {', '.join(_ARGS)}")
+    if not isinstance(args.get("require_key", True), bool):
+        raise SettingsError(f"require_key must be true or false, not {args['require_key']!r}")
     try:
         from ray import serve
     except ImportError:
@@ -50,6 +53,8 @@ def _make_app(args: Mapping[str, Any]) -> Any:
         allowed_origins=split_list([origins] if isinstance(origins, str) else origins),
         workers=args.get("workers", 1),
         stream_defaults=_pick(args, _STREAM_ARGS),
+        # A replica cannot know where Ray's proxy listens, and one node of many may lack the variable.
+        require_key=args.get("require_key", True),
     )
     model = load(args.get("model", "base"), **{"threads": 1, **_pick(args, _MODEL_ARGS)})
     return create_app(Service(model, config))

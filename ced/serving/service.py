@@ -87,7 +87,7 @@ class Service:
     def authorize(self, connection: HTTPConnection) -> None:
         with self.reporting():
             auth.check_origin(connection, self.config.allowed_origins, bool(self.config.api_keys))
-            auth.check_key(connection, self.config.api_keys)
+            auth.check_key(connection, self.config.api_keys, self.config.require_key)
 
     async def prepare(self, settings: dict[str, Any]) -> None:
         """Fetch the speaker model if these settings need it, which `open` would do on the event loop."""

@@ -1,6 +1,7 @@
 """`ced serve`: the websocket server and its page."""
 
 import logging
+import os
 from dataclasses import Field, fields
 from functools import partial
 from importlib.util import find_spec
@@ -28,6 +29,14 @@ Keys = Annotated[
     list[str] | None, plain("A key that clients must give. Repeatable.", "KEY", rich_help_panel="Access")
 ]
 KeyFile = Annotated[Path | None, option("--api-key-file", "A file with one key a line.", "Access", "PATH")]
+RequireKey = Annotated[
+    bool | None,
+    option(
+        "--require-key/--no-require-key",
+        "Do not start without a key, unless on loopback. Default: on only in the Docker image.",
+        "Access",
+    ),
+]
 Origins = Annotated[
     list[str] | None,
     option("--allow-origin", "A site whose pages may connect, or *. Repeatable.", "Access", "URL"),
@@ -42,7 +51,10 @@ WyomingPort = Annotated[
         "--wyoming-port", "Serve Home Assistant here, with no key. Default: off.", "Access", "N", **_PORTS
     ),
 ]
-WyomingHost = Annotated[str | None, option("--wyoming-host", "Default: that of --host.", "Access", "ADDRESS")]
+WyomingHost = Annotated[
+    str | None,
+    option("--wyoming-host", "Default: loopback if there are keys, else --host.", "Access", "ADDRESS"),
+]
 
 
 def _limit_flag(limit: Field) -> Any:
@@ -62,6 +74,7 @@ def command(
     port: Port = DEFAULT_PORT,
     api_key: Keys = None,
     api_key_file: KeyFile = None,
+    require_key: RequireKey = None,
     allow_origin: Origins = None,
     tls_cert: TlsCert = None,
     tls_key: TlsKey = None,
@@ -85,11 +98,13 @@ def command(
     if wrong := [origin for origin in origins if origin != "*" and "://" not in origin]:
         raise SettingsError(f"--allow-origin takes a scheme and a host, such as https://{wrong[0]}")
     address = bind(host, port, tls_cert, tls_key)
-    listeners = [] if wyoming_port is None else [_wyoming_listener(wyoming_host or host, wyoming_port)]
-    if not is_loopback(address.host) and not keys:
-        log.warning("warning: %s is open to other machines and there is no API key: set --api-key", host)
-    elif not is_loopback(address.host) and not tls_cert:
-        log.warning("warning: keys and audio travel unencrypted: set --tls-cert, or put a TLS proxy in front")
+    if require_key is None:  # typer reads an empty variable as unset, but it must not open a server
+        require_key = "CED_REQUIRE_KEY" in os.environ
+    if not is_loopback(address.host):
+        _check_exposure(host, bool(keys), require_key, bool(tls_cert))
+    # Wyoming takes no key, so following --host would be a way around the keys.
+    wyoming_host = wyoming_host or (DEFAULT_HOST if keys and not is_loopback(address.host) else host)
+    listeners = [] if wyoming_port is None else [_wyoming_listener(wyoming_host, wyoming_port)]
 
     from ced.serving.runner import serve
     from ced.serving.service import Service
@@ -99,6 +114,18 @@ def command(
     config = ServerConfig(limits, keys, origins, workers, defaults)
     log.info("serving %s on %s in %s", loaded.name, loaded.device, loaded.precision)
     serve(Service(loaded, config), address, listeners)
+
+
+def _check_exposure(host: str, has_keys: bool, require_key: bool, has_tls: bool) -> None:
+    if require_key and not has_keys:
+        raise SettingsError(
+            f"{host} is open to other machines and there is no API key:"
+            " set CED_API_KEY, or CED_REQUIRE_KEY=false to let anyone in"
+        )
+    if not has_keys:
+        log.warning("warning: %s is open to other machines and there is no API key: set --api-key", host)
+    elif not has_tls:
+        log.warning("warning: keys and audio travel unencrypted: set --tls-cert, or put a TLS proxy in front")
 
 
 def _wyoming_listener(host: str, port: int) -> Any:

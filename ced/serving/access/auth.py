@@ -1,6 +1,7 @@
 """Who may use the server: a browser's Origin, and API keys."""
 
 import hmac
+import ipaddress
 from collections.abc import Iterator, Sequence
 from urllib.parse import urlsplit
 
@@ -31,13 +32,25 @@ def _is_own_page(connection: HTTPConnection, origin: str, has_keys: bool) -> boo
         return False
     if not page.hostname or page.netloc != connection.headers.get("host", "").lower():
         return False
-    # A site can point its own name at 127.0.0.1, so an open server there trusts only its loopback names.
-    bound_to, _ = connection.scope.get("server") or ("", None)
-    return has_keys or not is_loopback(bound_to) or is_loopback(page.hostname)
+    # Any site can point its own name at this server (DNS rebinding), and then only a key keeps it out.
+    return has_keys or is_loopback(page.hostname) or _is_ip_literal(page.hostname)
 
 
-def check_key(connection: HTTPConnection, keys: Sequence[str]) -> None:
+def _is_ip_literal(host: str) -> bool:
+    try:
+        ipaddress.ip_address(host)
+    except ValueError:
+        return False
+    return True
+
+
+def check_key(connection: HTTPConnection, keys: Sequence[str], require_key: bool) -> None:
+    """With `require_key`, a server that has no keys answers only at a loopback address."""
     if not keys:
+        reached_at, _ = connection.scope.get("server") or ("", None)
+        if require_key and not is_loopback(reached_at):
+            message = "this server has no API key, so it serves only its own machine: set CED_API_KEY there"
+            raise ServingError("unauthorized", message)
         return
     offered = [key.encode(errors="replace") for key in _offered_keys(connection)]
     if not any(hmac.compare_digest(offer, key.encode()) for offer in offered for key in keys):
