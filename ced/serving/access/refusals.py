@@ -14,7 +14,7 @@ _STOCK_REASONS = {
 }
 _SETTING_NAMES = re.compile(
     rf"\b({'|'.join(SETTINGS)}|encoding|progress"
-    r"|model|file|form|path|response_format|translation|diarisation|diarize|redact|callback)\b"
+    r"|model|file|form|path|response_format|translation|diarisation|diarize|redact|profanity_filter|callback)\b"
 )
 
 log = logging.getLogger("ced.serving")

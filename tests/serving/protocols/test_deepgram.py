@@ -145,10 +145,10 @@ def test_finalize_gives_the_words_so_far_and_the_stream_goes_on(server, clips):
     "query",
     [
         "filler_words=true&profanity_filter=false&numerals=false&no_delay=true&vad_events=true&endpointing=25",
-        "profanity_filter=true&smart_format=true&model=nova-3-general",
+        "profanity_filter=0&redact=False&smart_format=true&model=nova-3-general",
         "numerals=true&measurements=true&dictation=true",
     ],
-    ids=["livekit", "older pipecat", "others"],
+    ids=["livekit", "turned off", "others"],
 )
 def test_options_that_only_change_wording_are_taken(server, clips, query):
     with plain_socket(server, query) as socket:
@@ -171,6 +171,23 @@ def test_configure_replaces_the_terms_and_turns_numerals_on(server, clips):
     failure, success = (each for each in messages if each.type.startswith("Configure"))
     assert (failure.code, success.keyterms) == ("CONFIGURE_KEYTERM_LIMIT_EXCEEDED", ["LIGHTS"])
     assert re.findall(r"[A-Z\d]{2,}", transcript(messages)) == ["KITCHEN", "LIGHTS", "471935"]
+
+
+def test_masking_is_refused_in_mid_stream_and_for_an_upload(server, clips):
+    asked = [
+        {"features": {"profanity_filter": True, "numerals": True}},
+        {"keyterms": ["Ada"], "redact": ["pci"]},
+        {"features": {"profanity_filter": False, "numerals": True}, "redact": None},
+    ]
+    with plain_socket(server, "encoding=linear16&sample_rate=16000") as socket:
+        for message in [*({"type": "Configure"} | each for each in asked), {"type": "CloseStream"}]:
+            socket.send(json.dumps(message))
+        answers = [each for each in read_all(socket) if each["type"].startswith("Configure")]
+    assert [each["type"] for each in answers] == ["ConfigureFailure", "ConfigureFailure", "ConfigureSuccess"]
+    assert [each["description"].split()[0] for each in answers[:2]] == ["profanity_filter", "redact"]
+    url = f"{server.http_url}/v1/listen?profanity_filter=true&api_key={KEY}"
+    reply = httpx.post(url, content=clips["word"].path.read_bytes(), trust_env=False, timeout=None)
+    assert reply.status_code == 400 and "profanity_filter" in reply.json()["err_msg"]
 
 
 def test_each_channel_has_its_own_results(server, clips):
@@ -251,6 +268,9 @@ def test_a_wrong_key_is_refused_and_a_browsers_key_is_taken(server):
     ("query", "cause"),
     [
         ("redact=pci", "redact is not supported"),
+        ("profanity_filter=true", "profanity_filter is not supported"),
+        ("profanity_filter=1&profanity_filter=false", "profanity_filter is not supported"),
+        ("search=no", "search is not supported"),
         ("multichannel=true&channels=9", "channels must be"),
         ("encoding=g729&sample_rate=8000", "'g729' is not supported"),
         ("encoding=linear16", "needs a sample_rate"),

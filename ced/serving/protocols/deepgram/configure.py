@@ -5,6 +5,8 @@ from typing import Any
 from pydantic import BaseModel, StrictBool, ValidationError
 
 from ced.client.faults import ServingError
+from ced.errors import SettingsError
+from ced.serving.protocols.deepgram.options import refuse_unsupported
 from ced.serving.protocols.deepgram.records import Message
 from ced.serving.sessions.session import Session
 
@@ -19,7 +21,7 @@ class _Configure(BaseModel, extra="ignore"):
 
 
 async def configure(session: Session, message: dict[str, Any], request_id: str) -> Message:
-    """Features other than `numerals` are ignored, as the options that only change wording are."""
+    """What a query may not ask for is refused here too. Other features than `numerals` are ignored."""
     try:
         asked = _Configure.model_validate(message)
     except ValidationError as error:
@@ -27,14 +29,13 @@ async def configure(session: Session, message: dict[str, Any], request_id: str) 
         raise ServingError("bad_message", f"Configure's {first['loc'][0]} is wrong: {first['msg']}") from None
     changes = asked.model_dump(exclude={"features"}) | {"numerals": (asked.features or {}).get("numerals")}
     try:
+        refuse_unsupported([*message.items(), *(asked.features or {}).items()])
         if all(value is None for value in changes.values()):
-            raise ServingError("bad_settings", f"Configure changes none of {', '.join(changes)}")
+            raise SettingsError(f"Configure changes none of {', '.join(changes)}")
         settings = await session.put_configure(**changes)
-    except ServingError as error:
-        code = (
-            "KEYTERM_LIMIT_EXCEEDED" if asked.keyterms and "keyterms" in error.message else "INTERNAL_ERROR"
-        )
-        failure = {"code": f"CONFIGURE_{code}", "description": error.message}
+    except (SettingsError, ServingError) as error:
+        code = "KEYTERM_LIMIT_EXCEEDED" if asked.keyterms and "keyterms" in str(error) else "INTERNAL_ERROR"
+        failure = {"code": f"CONFIGURE_{code}", "description": str(error)}
         return {"type": "ConfigureFailure", "request_id": request_id, **failure}
     terms = {} if asked.keyterms is None else {"keyterms": list(settings.keyterms)}
     return {"type": "ConfigureSuccess", "request_id": request_id, **terms}

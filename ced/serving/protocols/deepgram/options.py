@@ -1,6 +1,7 @@
 """Deepgram's query parameters, as a stream's settings."""
 
 import re
+from collections.abc import Iterable
 from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, ValidationError
@@ -15,9 +16,11 @@ CONTAINED_ENCODINGS = ("flac", "opus", "ogg-opus")
 # Ignoring one of these would mislead: the client would trust that text was removed, that nothing was found,
 # or that results went elsewhere. Turned off, each is welcome. Options that only change wording, such as
 # filler_words, are not here, since agent frameworks send them by default.
-UNSUPPORTED = ("callback", "detect_entities", "redact", "replace", "search")
+UNSUPPORTED = ("callback", "detect_entities", "profanity_filter", "redact", "replace", "search")
 UNASKED_UTTERANCE_END_MS = 1000
 _SWITCHES = ("", "true", "false", "1", "0", "yes", "no", "on", "off")
+_OFF = ("", "false", "0", "no", "off")
+_TAKE_WORDS = ("replace", "search")  # for which "no" is a word, and no switch
 _LISTS = ("keyterm", "keywords", "language_hint")
 
 Milliseconds = Annotated[int, Field(ge=0, le=3_600_000)]
@@ -47,9 +50,7 @@ class Options(BaseModel, extra="ignore"):
 
     @classmethod
     def from_query(cls, query: QueryParams) -> "Options":
-        for name in UNSUPPORTED:
-            if any(value.lower() not in ("", "false") for value in query.getlist(name)):
-                raise SettingsError(f"{name} is not supported by this server: leave it out")
+        refuse_unsupported(query.multi_items())
         given = {
             name: query.getlist(name) if name in _LISTS else value for name, value in query.items() if value
         }
@@ -105,6 +106,14 @@ class Options(BaseModel, extra="ignore"):
             raise SettingsError(f"encoding {self.encoding} needs a sample_rate")
         encoding = RAW_ENCODINGS[self.encoding]
         return {"encoding": encoding, "sample_rate": self.sample_rate, "channels": self.channels or 1}
+
+
+def refuse_unsupported(options: Iterable[tuple[str, Any]]) -> None:
+    """`options` are names and values, from a query or from JSON."""
+    for name, value in options:
+        off = ("", "false") if name in _TAKE_WORDS else _OFF
+        if name in UNSUPPORTED and str(value or "").lower() not in off:
+            raise SettingsError(f"{name} is not supported by this server: leave it out")
 
 
 def _by_boost(keywords: list[str]) -> list[str]:
