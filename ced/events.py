@@ -10,13 +10,13 @@ from typing import Any, ClassVar, Literal, get_args
 
 SegmentReason = Literal["pause", "length", "flush", "end"]
 
-MAX_DONE_CHARACTERS = 100_000
-# Only in the JSON of a stream that asked for them.
-_OPTIONAL = ("revised_text", "translated_text", "channel", "speaker")
+MAX_DONE_CHARACTERS = 100_000  # of each text that a server repeats, so that its streams' memory is bounded
+# The JSON form leaves out these fields while they have these values.
+_UNSET = {"revised_text": None, "translated_text": None, "channel": None, "speaker": None, "truncated": False}
 
 
 def _asked_for(items: list[tuple[str, Any]]) -> dict[str, Any]:
-    return {name: value for name, value in items if value is not None or name not in _OPTIONAL}
+    return {name: value for name, value in items if value is not _UNSET.get(name, MISSING)}
 
 
 @dataclass(frozen=True)
@@ -149,7 +149,7 @@ class Configured(_Record):
 
 @dataclass(frozen=True)
 class Done(_Record):
-    """The last event. `text` is the transcript, or its last `MAX_DONE_CHARACTERS` characters."""
+    """The last event. `text` is the transcript."""
 
     type: ClassVar[str] = "done"
     text: str
@@ -157,6 +157,7 @@ class Done(_Record):
     revised_text: str | None = None  # the same of the revisions, if they were asked for
     channel: int | None = None
     translated_text: str | None = None  # and of the translations
+    truncated: bool = False  # a server kept only the last `MAX_DONE_CHARACTERS` of one of these texts
 
 
 Event = (

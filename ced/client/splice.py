@@ -1,4 +1,4 @@
-"""One sequence of events out of several connections, with no word lost or doubled.
+"""One sequence of events out of several connections.
 
 A word's times are too rough to cut the audio at, and a model needs the start of a sentence. So a client that
 reconnects sends the open segment again, and drops what is heard again up to the last committed word.
@@ -10,7 +10,6 @@ from itertools import accumulate
 
 from ced.client.translations import TranslationSplicer
 from ced.events import (
-    MAX_DONE_CHARACTERS,
     Commit,
     Done,
     Event,
@@ -23,8 +22,9 @@ from ced.events import (
     TurnEnd,
     Word,
 )
+from ced.text.done import DoneTexts
 from ced.text.revisions import RevisionApplier
-from ced.text.scripts import is_unspaced, spaced_after
+from ced.text.scripts import end_of, is_unspaced, spaced_after
 from ced.text.turn_text import TurnText
 
 LEAD_IN_SECONDS = 2.0  # speech may turn out to have started this long before the server said so
@@ -41,7 +41,9 @@ class Splicer:
         self._offset = 0.0  # where the current connection's audio starts
         self._spliced = False
         self._audio_time = 0.0
-        self._text = ""
+        self._text = ""  # its end
+        self._texts = DoneTexts()  # a server's `Done` has only its own connection's text, and may be cut
+        self._revised_texts: list[str] = []  # the revisions, and the commits that none replaced
         self._segment_text = ""
         self._turn = TurnText()
         self._speech_start: float | None = None
@@ -74,9 +76,10 @@ class Splicer:
         event = _shifted(event, self._offset) if self._spliced else event
         event = self._renumbered(event)
         if self._translations and isinstance(event, Translation):
-            return self._translations.take(replace(event, audio_time=max(event.audio_time, self._audio_time)))
+            event = replace(event, audio_time=max(event.audio_time, self._audio_time))
+            return self._texts.follow(self._translations.take(event))
         if self._translations and isinstance(event, Done):
-            event = replace(event, translated_text=self._translations.text)
+            event = replace(event, translated_text="")
         if isinstance(event, Revision):
             # One that reaches back over words sent again would double them, so their commits stand.
             events: list[Event] = [event] if event.start >= self._revisable_from else []
@@ -84,7 +87,7 @@ class Splicer:
             events = self._drop_repeats(event) if self._spliced else [event]
             events = [self._record(each) for each in events if not self._is_second_start(each)]
             events = [each for each in events if not isinstance(each, TurnEnd) or each.text]
-        return [self._follow_revisions(each) for each in events]
+        return [self._follow_revisions(each) for each in self._texts.follow(events)]
 
     def _renumbered(self, event: Event) -> Event:
         if not isinstance(event, Commit | Revision | Translation) or event.channel is not None:
@@ -105,8 +108,8 @@ class Splicer:
             self._closed_seconds = max(self._closed_seconds, event.end)
         if isinstance(event, Revision):
             event = replace(event, text=spaced_after(revisions.text, event.text))
-        revisions.feed(event)
-        return replace(event, revised_text=revisions.text) if isinstance(event, Done) else event
+        self._revised_texts += [each.text for each in revisions.feed(event) if isinstance(each, Commit)]
+        return replace(event, revised_text="".join(self._revised_texts)) if isinstance(event, Done) else event
 
     def _is_second_start(self, event: Event) -> bool:
         return self._spliced and isinstance(event, SpeechStart) and self._speech_start is not None
@@ -151,7 +154,7 @@ class Splicer:
                 self._speech_start = event.start
                 self._turn.take()  # what was said before `turns` were asked for
             case Commit():
-                self._text = (self._text + event.text)[-MAX_DONE_CHARACTERS:]
+                self._text = end_of(self._text + event.text)
                 self._segment_text += event.text
                 self._words += event.words
                 self._turn.add(event)
@@ -175,7 +178,7 @@ class Splicer:
         if isinstance(event, Segment):
             start = event.start if self._speech_start is None else min(event.start, self._speech_start)
             return replace(event, text=self._segment_text.strip(), start=start)
-        return replace(event, text=self._text) if isinstance(event, Done) else event
+        return event
 
     def _close_segment(self, segment: Segment) -> None:
         self._speech_start, self._segment_text = None, ""

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from ced.events import MAX_DONE_CHARACTERS, Event, Translation, Word
-from ced.text.scripts import spaced_after
+from ced.events import Event, Translation, Word
+from ced.text.scripts import end_of, spaced_after
 
 
 class TranslationSplicer:
@@ -24,7 +24,7 @@ class TranslationSplicer:
                 return []
             event = replace(event, text=spaced_after(self.text, text), words=tuple(words))
             self._is_repeating = not words
-        self.text = (self.text + event.text)[-MAX_DONE_CHARACTERS:]
+        self.text = end_of(self.text + event.text)
         self.until = event.words[-1].end if event.words else self.until
         return [event]
 

@@ -15,10 +15,11 @@ from ced.decoding.offline.window import Windows
 from ced.decoding.speakers.labeller import Sound, SpeakerLabeller, with_speakers
 from ced.engine.protocol import Engine
 from ced.engine.speaker_model import SpeakerModel
-from ced.events import MAX_DONE_CHARACTERS, Commit, Done, Event, Segment, SegmentReason, Translation
+from ced.events import Commit, Done, Event, Segment, SegmentReason, Translation
 from ced.settings import BEAM_SIZE, StreamSettings
 from ced.support.faults import UntilFault
-from ced.text.scripts import spaced_after
+from ced.text.done import DoneTexts
+from ced.text.scripts import end_of, spaced_after
 from ced.text.tokenizer import Tokenizer
 
 _PAUSE_SECONDS = 1.0  # room enough for a subtitle to linger
@@ -44,7 +45,8 @@ def baseline_events(
     speakers = None
     if settings.speakers and speaker_model:
         speakers = SpeakerLabeller(speaker_model.embed, settings.max_speakers)
-    return _Telling(_Input(blocks, settings.sample_rate), speakers).events(reader, translator)
+    events = _Telling(_Input(blocks, settings.sample_rate), speakers).events(reader, translator)
+    return map(DoneTexts().take, events)
 
 
 class _Input:
@@ -78,7 +80,7 @@ class _Telling:
     def __init__(self, audio: _Input, speakers: SpeakerLabeller | None) -> None:
         self._audio, self._speakers = audio, speakers
         self._recent, self._heard_samples = np.zeros(0, np.float32), 0
-        self._transcript = self._translation = ""
+        self._transcript = self._translation = ""  # their ends
         self._last: Phrase | None = None  # its segment waits for the next phrase, which tells why it closed
         self._english: deque[Phrase] = deque()  # they wait for the transcript, which has their speakers
         self._audio_time = 0.0
@@ -98,9 +100,7 @@ class _Telling:
         if self._last:
             yield _segment(self._last, "end", self._audio_time)
         self._audio.pieces.raise_fault()
-        yield Done(
-            self._transcript, self._audio_time, translated_text=self._translation if translator else None
-        )
+        yield Done("", self._audio_time, translated_text="" if translator else None)
 
     def _tell(self, phrases: Iterable[Phrase]) -> Iterator[Event]:
         for phrase in phrases:
@@ -109,14 +109,14 @@ class _Telling:
                 paused = round(phrase.words[0].start - last.words[-1].end, 3) >= _PAUSE_SECONDS
                 yield _segment(last, "pause" if paused else "length", time)
             commit = Commit(spaced_after(self._transcript, phrase.text), phrase.words, time, phrase.language)
-            self._transcript, self._last = (self._transcript + commit.text)[-MAX_DONE_CHARACTERS:], phrase
+            self._transcript, self._last = end_of(self._transcript + commit.text), phrase
             yield self._speakers.label(commit, self._sound()) if self._speakers else commit
 
     def _translate(self, until: float) -> Iterator[Event]:
         while self._english and self._english[0].words[-1].start <= until:
             phrase = self._english.popleft()
             text = spaced_after(self._translation, phrase.text)
-            self._translation = (self._translation + text)[-MAX_DONE_CHARACTERS:]
+            self._translation = end_of(self._translation + text)
             words = (
                 with_speakers(phrase.words, list(self._speakers.changes)) if self._speakers else phrase.words
             )

@@ -10,6 +10,7 @@ from ced.events import Event
 from ced.streaming.channels import AnyState
 from ced.streaming.lanes import Lane, Update
 from ced.streaming.scheduler import Scheduler
+from ced.text.done import DoneTexts
 
 MAX_AHEAD_SECONDS = 30  # `send` waits beyond this
 _THREADS = 2  # so that one stream's encoder and decoder overlap
@@ -22,6 +23,7 @@ class LocalStream:
         self._state, self._wake = state, wake
         self._events: asyncio.Queue[Event | Exception | None] = asyncio.Queue()
         self._stepped = asyncio.Event()
+        self._texts = DoneTexts()
         self._is_over = self._is_ended = False
 
     async def send(self, samples: Any) -> None:
@@ -58,7 +60,7 @@ class LocalStream:
             yield item
 
     def _take(self, update: Update) -> None:
-        for item in filter(None, [*update.events, update.fault]):
+        for item in filter(None, [*self._texts.follow(update.events), update.fault]):
             self._events.put_nowait(item)
         self._stepped.set()
         if update.is_last:

@@ -9,12 +9,12 @@ from ced.audio.units import FRAMES_PER_SECOND
 from ced.decoding import cuts
 from ced.decoding.revision import Passage, SecondPass
 from ced.decoding.speakers.labeller import SpeakerChange, with_speakers
-from ced.events import MAX_DONE_CHARACTERS, Commit, Done, Event, Revision, Word
+from ced.events import Commit, Done, Event, Revision, Word
 from ced.settings import StreamSettings
 from ced.streaming.segmenter import KEPT_PAUSE_SECONDS
 from ced.streaming.steps import Change, Chunk, Step
 from ced.streaming.writer import timed_words
-from ced.text.scripts import spaced_after
+from ced.text.scripts import end_of, spaced_after
 from ced.text.transcript import spelled_words
 
 _LONGEST_FRAMES = 22 * FRAMES_PER_SECOND  # with its context and a step more, it fits Whisper's 30 s
@@ -46,7 +46,7 @@ class Reviser:
         self._context = Passage.empty()
         self._context_language: str | None = None
         self._revised_until = self._last_end = 0.0  # of the last stretch's audio, and of its words
-        self._text = ""
+        self._text = ""  # its end
         self.has_ended = False
 
     @property
@@ -95,7 +95,7 @@ class Reviser:
     def revise(self) -> list[Event]:
         """The event for the oldest of `waiting`."""
         oldest = self.waiting[0]
-        event = replace(oldest, revised_text=self._text) if isinstance(oldest, Done) else self._revise(oldest)
+        event = replace(oldest, revised_text="") if isinstance(oldest, Done) else self._revise(oldest)
         self.waiting.popleft()
         return [event]
 
@@ -127,7 +127,7 @@ class Reviser:
         self._context_language, self._revised_until = language, stretch.end
         words = words if stretch.speakers is None else with_speakers(words, stretch.speakers)
         text = spaced_after(self._text, text)
-        self._text = (self._text + text)[-MAX_DONE_CHARACTERS:]
+        self._text = end_of(self._text + text)
         start = max(min(live_words[0].start, words[0].start), self._last_end)
         self._last_end = max(live_words[-1].end, words[-1].end)
         return Revision(text, words, start, self._last_end, stretch.audio_time, language)

@@ -12,13 +12,14 @@ from ced.decoding.revision import SecondPass
 from ced.engine.batching import Job, Passes
 from ced.engine.protocol import Cache, ChunkRequest, States
 from ced.errors import StreamClosedError
-from ced.events import Event
+from ced.events import MAX_DONE_CHARACTERS, Event
 from ced.settings import StreamSettings, check_changes
 from ced.streaming.inbox import Configure, Flush, Inbox
 from ced.streaming.reviser import Reviser
 from ced.streaming.segmenter import MAX_SEGMENT_FRAMES, Segmenter
 from ced.streaming.steps import Chunk, Preview, Step, Verdict
 from ced.streaming.transcriber import Transcriber, first_safe_frames
+from ced.text.done import DoneTexts
 from ced.text.languages import chinese_script
 
 MAX_STEPS_AHEAD = 4  # of the encoder stage
@@ -41,6 +42,7 @@ class StreamState:
         self.why_closed: str | None = None
         self._reviser = Reviser(second_pass, settings) if second_pass else None
         self._transcriber = Transcriber(recogniser, settings)
+        self._texts = DoneTexts(MAX_DONE_CHARACTERS)
         self._inbox = Inbox(settings.sample_rate, settings.channels)
         self._segmenter = Segmenter(
             settings, self.engine.dimensions.mels, self._transcriber.verdict.safe_frames
@@ -173,10 +175,12 @@ class StreamState:
         if isinstance(encoded.step, Chunk) and encoded.step.awaits_verdict:
             self._verdicts.append(self._transcriber.verdict)
         self._encoded.popleft()
-        if not self._reviser:
-            return events
-        speakers = self._transcriber.speakers
-        return self._reviser.observe(encoded.step, events, tuple(speakers.changes) if speakers else None)
+        if self._reviser:
+            labeller = self._transcriber.speakers
+            events = self._reviser.observe(
+                encoded.step, events, tuple(labeller.changes) if labeller else None
+            )
+        return self._texts.follow(events)
 
     @property
     def can_revise(self) -> bool:
@@ -193,4 +197,4 @@ class StreamState:
     def revise(self) -> list[Event]:
         """The second pass over the oldest stretch. Its steps are too large to gain from a batch."""
         assert self._reviser
-        return self._reviser.revise()
+        return self._texts.follow(self._reviser.revise())

@@ -12,13 +12,14 @@ from ced.settings import StreamSettings
 from ced.streaming.channels import AnyState
 from ced.streaming.scheduler import run_until_idle
 from ced.support.faults import UntilFault
+from ced.text.done import DoneTexts
 
 
 class Stream:
-    """Made by `Model.stream`."""
+    """Made by `Model.stream`. The state's memory is bounded, so the whole transcript is kept here."""
 
     def __init__(self, state: AnyState) -> None:
-        self._state = state
+        self._state, self._texts = state, DoneTexts()
 
     @property
     def settings(self) -> StreamSettings:
@@ -27,29 +28,32 @@ class Stream:
     def feed(self, samples: Any) -> list[Event]:
         """Take float or int16 [samples] or [samples, channels], or PCM bytes. Bad ones change nothing."""
         self._state.put_audio(samples)
-        return list(run_until_idle([self._state])) if self._state.can_encode else []
+        return self._run() if self._state.can_encode else []
 
     def flush(self) -> list[Event]:
         """Close the segment now, and carry on."""
         self._state.put_flush()
-        return list(run_until_idle([self._state]))
+        return self._run()
 
     def configure(
         self, look_ahead_ms: int | None = None, chunk_ms: int | None = None, **others: Any
     ) -> list[Event]:
         """Change any of `ced.settings.CHANGEABLE` from this point in the audio on."""
         self._state.put_configure(look_ahead_ms=look_ahead_ms, chunk_ms=chunk_ms, **others)
-        return list(run_until_idle([self._state]))
+        return self._run()
 
     def finish(self) -> list[Event]:
         """Commit the last words, and end with `Done`."""
         self._state.put_end()
-        return list(run_until_idle([self._state]))
+        return self._run()
+
+    def _run(self) -> list[Event]:
+        return self._texts.follow(run_until_idle([self._state]))
 
 
 def live_events(state: AnyState, blocks: Iterable[np.ndarray]) -> Iterator[Event]:
     """The events of a whole source. If it breaks off, its error takes the place of `Done`."""
-    step = LARGE_BLOCK_SECONDS * state.settings.sample_rate
+    step, texts = LARGE_BLOCK_SECONDS * state.settings.sample_rate, DoneTexts()
 
     def play() -> Iterator[Event]:
         for block in blocks:
@@ -61,9 +65,9 @@ def live_events(state: AnyState, blocks: Iterable[np.ndarray]) -> Iterator[Event
                 state.put_audio(block[start : start + step])
                 yield from run_until_idle([state])
 
-    yield from (played := UntilFault(play()))
+    yield from map(texts.take, played := UntilFault(play()))
     state.put_end()
     for event in run_until_idle([state]):
         if isinstance(event, Done):
             played.raise_fault()
-        yield event
+        yield texts.take(event)

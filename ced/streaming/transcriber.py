@@ -13,7 +13,7 @@ from ced.decoding.speakers.labeller import SpeakerLabeller
 from ced.decoding.translation import Translator
 from ced.engine.batching import Passes
 from ced.engine.protocol import Cache, States
-from ced.events import Commit, Configured, Event, SpeechStart
+from ced.events import Commit, Configured, Done, Event, SpeechStart
 from ced.settings import StreamSettings
 from ced.streaming.segmenter import MAX_SEGMENT_FRAMES
 from ced.streaming.steps import Change, Chunk, End, Preview, Step, Verdict
@@ -67,8 +67,7 @@ class Transcriber:
                 self._adopt(step.settings)
                 return [Configured(step.settings.chunk_ms, step.settings.look_ahead_ms, step.audio_time)]
             case End():
-                translated = self._translating.text if self._translating else None
-                return [replace(self._writer.done(step.audio_time), translated_text=translated)]
+                return [Done("", step.audio_time, translated_text="" if self._settings.translate else None)]
         return [step]
 
     def _adopt(self, settings: StreamSettings) -> None:

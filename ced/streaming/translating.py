@@ -6,16 +6,16 @@ from ced.decoding.records import CommittedPiece
 from ced.decoding.speakers.labeller import SpeakerChange, with_speakers
 from ced.decoding.translation import Translator
 from ced.engine.batching import Passes
-from ced.events import MAX_DONE_CHARACTERS, Commit, Event, Translation, Word
+from ced.events import Commit, Event, Translation, Word
 from ced.streaming.steps import Chunk
 from ced.streaming.writer import timed_words
-from ced.text.scripts import spaced_after
+from ced.text.scripts import end_of, spaced_after
 
 
 class Translating:
     def __init__(self, translator: Translator) -> None:
         self.translator = translator
-        self.text = ""  # its end
+        self._text = ""  # its end
         self._last_word_end = 0.0
         self._opens = True
 
@@ -53,8 +53,8 @@ class Translating:
         return self.translator.step(chunk.heard, language)
 
     def _write(self, text: str, words: tuple[Word, ...], chunk: Chunk) -> list[Event]:
-        if not (text := spaced_after(self.text, text) if self._opens else text):
+        if not (text := spaced_after(self._text, text) if self._opens else text):
             return []
-        self.text, self._opens = (self.text + text)[-MAX_DONE_CHARACTERS:], False
+        self._text, self._opens = end_of(self._text + text), False
         self._last_word_end = words[-1].end if words else self._last_word_end
         return [Translation(text, chunk.audio_time, words)]

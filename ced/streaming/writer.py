@@ -5,19 +5,9 @@ from dataclasses import replace
 
 from ced.audio.units import FRAMES_PER_SECOND
 from ced.decoding.records import CommittedPiece
-from ced.events import (
-    MAX_DONE_CHARACTERS,
-    Commit,
-    Done,
-    Event,
-    Partial,
-    Segment,
-    SegmentReason,
-    SpeechStart,
-    Word,
-)
+from ced.events import Commit, Event, Partial, Segment, SegmentReason, SpeechStart, Word
 from ced.streaming.steps import Chunk, Preview
-from ced.text.scripts import spaced_after
+from ced.text.scripts import end_of, spaced_after
 
 _ONSET_FRAMES = 3  # attention reaches a word a little after it begins
 _JOINED_WORDS_FRAMES = 8  # a shorter gap between two words' attention is no pause
@@ -71,16 +61,13 @@ class EventWriter:
         self._awaits_close = True
         return []
 
-    def done(self, audio_time: float) -> Done:
-        return Done(self._transcript, audio_time)
-
     def _commit(self, chunk: Chunk, pieces: list[CommittedPiece]) -> list[Event]:
         text = self._spaced("".join(piece.text for piece in pieces))
         if not text:
             return []
         self._partial = ""
         self._segment_text += text
-        self._transcript = (self._transcript + text)[-MAX_DONE_CHARACTERS:]
+        self._transcript = end_of(self._transcript + text)
         words = timed_words(pieces, chunk.seconds, self._last_word_end)
         if words:
             self._last_word_end = words[-1].end

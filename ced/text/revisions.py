@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from ced.events import MAX_DONE_CHARACTERS, Commit, Done, Event, Revision, Segment, Word
-from ced.text.scripts import spaced_after
+from ced.events import Commit, Done, Event, Revision, Segment, Word
+from ced.text.scripts import end_of, spaced_after
 
 
 class ChannelRevisions:
@@ -75,7 +75,7 @@ class RevisionApplier:
 
     def _release(self, events: list[Commit | Segment]) -> list[Event]:
         added = "".join(event.text for event in events if isinstance(event, Commit))
-        self.text = (self.text + added)[-MAX_DONE_CHARACTERS:]
+        self.text = end_of(self.text + added)
         return list(events)
 
 

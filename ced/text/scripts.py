@@ -8,6 +8,7 @@ _UNSPACED = regex.compile(
     r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}ー]"
 )
 _SENTENCE_END = regex.compile(r"(?<!\b(?:Mr|Mrs|Ms|Dr|St))[.!?…。！？؟।][\"'”’»」』)）]*$")
+_END_CHARACTERS = 100
 
 
 def ends_sentence(text: str) -> bool:
@@ -33,6 +34,11 @@ def continues_word(before: str, after: str) -> bool:
 
 def _in_word(character: str) -> bool:
     return unicodedata.category(character)[0] in "LMN"
+
+
+def end_of(text: str) -> str:
+    """As much of a transcript as is needed to join more text to it."""
+    return text[-_END_CHARACTERS:]
 
 
 def spaced_after(transcript: str, text: str) -> str:

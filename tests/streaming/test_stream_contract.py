@@ -148,12 +148,6 @@ def test_offline_is_reached_through_the_model(tiny, clips):
     assert (transcript.language, len(transcript.words)) == ("en", 9)
 
 
-def test_done_repeats_only_the_end_of_a_long_transcript(tiny, clips, monkeypatch):
-    monkeypatch.setattr("ced.streaming.writer.MAX_DONE_CHARACTERS", 12)
-    events = list(tiny.events(clips["kitchen"].samples, language="en"))
-    assert committed(events)[-12:] == events[-1].text != committed(events)
-
-
 @pytest.mark.parametrize("fault", [MemoryError, KeyboardInterrupt])
 def test_a_stream_whose_step_raised_is_closed(tiny, sample, monkeypatch, fault):
     stream = tiny.stream(language="en")
