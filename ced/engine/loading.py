@@ -15,11 +15,12 @@ from ced.engine.fused.engine import FusedEngine
 from ced.engine.fused.runtime import has_exact_products, session_options
 from ced.engine.fused.store import stored_bundle
 from ced.engine.protocol import Engine
+from ced.errors import ModelError
 from ced.support.machine import usable_cores
 from ced.support.resources import models_dir
 from ced.whisper.checkpoint import Checkpoint
 from ced.whisper.dimensions import AlignmentHeads
-from ced.whisper.hub import weight_files
+from ced.whisper.hub import pinned_name, weight_files
 
 if TYPE_CHECKING:
     from ced.whisper.adapted import Adapted
@@ -59,7 +60,7 @@ def load_live(checkpoint: Checkpoint, adapter: str | Path | None, hardware: Hard
         bundle.facts["names"] = adapted.names(hardware.precision)
         return bundle
 
-    adapters = (adapter is None, [(path.stem, _digest(path)) for path in _adapter_paths(adapter)])
+    adapters = (adapter is None, [(path.stem, _digest(path)) for path in _adapter_paths(checkpoint, adapter)])
     fused = load_fused(checkpoint, heads, hardware, adapters, build)
     arrays = fused.bundle.arrays
     head = {name.removeprefix(_HEAD): arrays[name] for name in arrays if name.startswith(_HEAD)}
@@ -74,7 +75,12 @@ def prepare_live(checkpoint: Checkpoint, adapter: str | Path | None, hardware: H
 
     if hardware.precision != "int8":
         torch.set_num_threads(_threads(checkpoint, hardware))
-    adapted = adapt(checkpoint, _adapter_paths(adapter), adapter is not None, hardware.device)
+    adapted = adapt(checkpoint, _adapter_paths(checkpoint, adapter), adapter is not None, hardware.device)
+    if adapter is None and not adapted.adapter_path and (name := pinned_name(checkpoint.folder)):
+        raise ModelError(
+            f"the weights of {name} are not those that its adapter was trained for: delete"
+            f" {checkpoint.folder.parents[1]} to download them again, or give the adapter as 'none'"
+        )
     adapted.network.to(hardware.device, torch.float16 if hardware.precision == "fp16" else torch.float32)
     return adapted
 
@@ -120,9 +126,9 @@ def _threads(checkpoint: Checkpoint, hardware: Hardware) -> int:
     return hardware.threads or (1 if is_small else min(usable_cores(), _MAX_DEFAULT_THREADS))
 
 
-def _adapter_paths(adapter: str | Path | None) -> list[Path]:
+def _adapter_paths(checkpoint: Checkpoint, adapter: str | Path | None) -> list[Path]:
     if adapter is None:
-        return sorted(models_dir().glob("*.safetensors"))
+        return sorted(models_dir().glob(f"{pinned_name(checkpoint.folder) or '*'}.safetensors"))
     return [] if isinstance(adapter, str) and adapter.lower() == "none" else [Path(adapter).expanduser()]
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import kaldi_native_fbank
 import numpy as np
 import onnxruntime
-from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
 
 from ced.audio.units import SAMPLE_RATE, Samples
@@ -16,6 +16,8 @@ from ced.whisper.hub import first_line
 
 REPOSITORY = "csukuangfj/speaker-embedding-models"
 FILE = "3dspeaker_speech_campplus_sv_zh_en_16k-common_advanced.onnx"
+REVISION = "0743f301363dec56491a490f6d6cbc9d67f9a3bf"
+SHA256 = "aa3cfc16963a10586a9393f5035d6d6b57e98d358b347f80c2a30bf4f00ceba2"
 
 _BANKS = 80
 _USUAL_LEVEL = 0.05
@@ -34,7 +36,7 @@ class SpeakerModel:
         with self._lock:
             if self._session is None:
                 path = Path(self._path).expanduser() if self._path else _fetch()
-                self._session, self.fingerprint = _open(path), hashlib.sha256(path.read_bytes()).hexdigest()
+                self._session, self.fingerprint = _open(path), _digest(path)
             return self._session
 
     def embed(self, samples: Samples) -> NDArray[np.float32]:
@@ -43,16 +45,24 @@ class SpeakerModel:
 
 
 def _fetch() -> Path:
-    if isinstance(cached := try_to_load_from_cache(REPOSITORY, FILE), str):
-        return Path(cached)
     try:
-        return Path(hf_hub_download(REPOSITORY, FILE))
+        path = Path(hf_hub_download(REPOSITORY, FILE, revision=REVISION))  # once cached, it asks nothing
     except Exception as error:  # the hub's client lets its HTTP library's own errors through
         raise ModelError(
             f"the speaker model could not be downloaded: get {FILE} from huggingface.co/{REPOSITORY}, and "
             "give its path as --speaker-model, CED_SPEAKER_MODEL or ced.load(speaker_model=...) "
             f"({first_line(error)})"
         ) from error
+    if _digest(path) != SHA256:
+        raise ModelError(
+            f"the speaker model's download has the wrong checksum: delete {path.resolve()} to fetch it again"
+        )
+    return path
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _open(path: Path) -> onnxruntime.InferenceSession:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from huggingface_hub import hf_hub_download, snapshot_download, try_to_load_from_cache
+from huggingface_hub import hf_hub_download, snapshot_download
 from huggingface_hub.errors import HFValidationError, RepositoryNotFoundError
 
 from ced.errors import ModelError
@@ -13,6 +13,13 @@ NAMES = (
 )
 # To Whisper "large" is the newest, while the hub's repository of that name holds the first.
 _HUB_NAMES = {"large": "large-v3", "large-v1": "large", "turbo": "large-v3-turbo"}
+# The revisions that the shipped adapters were trained for.
+PINNED_REVISIONS = {
+    "openai/whisper-tiny": "169d4a4341b33bc18d8881c4b69c2e104e1cc0af",
+    "openai/whisper-base": "e37978b90ca9030d5170a5c07aadb050351a65bb",
+    "openai/whisper-small": "973afd24965f72e36ca33b3055d56a652f456b4d",
+    "openai/whisper-small.en": "e8727524f962ee844a7319d92be39ac1bd25655a",
+}
 # The stock checkpoints that share each vocabulary, by its size.
 _STOCK_VOCABULARIES = {
     51_864: ("tiny.en", "base.en", "small.en", "medium.en"),
@@ -51,16 +58,23 @@ def find_checkpoint(name: str | Path) -> Path:
     return _fetch(name)
 
 
+def pinned_name(folder: Path) -> str | None:
+    """Such as "whisper-base", if the folder is the hub's copy of a pinned revision."""
+    pinned = (repository for repository, revision in PINNED_REVISIONS.items() if revision == folder.name)
+    return next((repository.partition("/")[2] for repository in pinned), None)
+
+
 def stock_tokenizer_file(vocabulary_size: int) -> Path:
     """For a checkpoint that was published without one. Only that file is downloaded."""
     if vocabulary_size not in _STOCK_VOCABULARIES:
         raise ModelError(f"no stock vocabulary has its {vocabulary_size} tokens")
     repositories = [_repository(name) for name in _STOCK_VOCABULARIES[vocabulary_size]]
     for repository in repositories:
-        if isinstance(cached := try_to_load_from_cache(repository, "tokenizer.json"), str):
-            return Path(cached)
+        if (folder := _cached(repository, ["tokenizer.json"])) and (folder / "tokenizer.json").exists():
+            return folder / "tokenizer.json"
     try:
-        return Path(hf_hub_download(repositories[0], "tokenizer.json"))
+        revision = PINNED_REVISIONS.get(repositories[0])
+        return Path(hf_hub_download(repositories[0], "tokenizer.json", revision=revision))
     except Exception as error:  # the hub's client lets its HTTP library's own errors through
         raise ModelError(
             f"that of '{repositories[0]}' could not be downloaded: {first_line(error)}"
@@ -72,21 +86,37 @@ def _repository(name: str) -> str:
 
 
 def _fetch(repository: str) -> Path:
-    cached = _cached(repository)
-    if cached and ((cached / "tokenizer.json").exists() or (cached / "vocab.json").exists()):
-        return cached
+    """A download may have stopped at any file, so the cache is trusted only if it lacks none."""
+    folder = _cached(repository, ["config.json"])
+    if folder and not _missing(folder):
+        return folder
     try:
-        return _download(repository)
-    except ModelError:
-        if cached:  # only the hub could say whether it has a vocabulary, and many have none
-            return cached
-        raise
+        folder, cause = _download(repository), "the hub did not give it"
+    except ModelError as error:
+        if not (folder and weight_files(folder)):
+            raise
+        cause = first_line(error.__cause__ or error)
+    # Many fine-tunes are published without these files. The cache may know whether this one was.
+    missing = _missing(folder)
+    if missing and (repository in map(_repository, NAMES) or not _cached(repository, missing)):
+        raise ModelError(f"the download of '{repository}' is incomplete: it lacks {missing[0]} ({cause})")
+    return folder
+
+
+def _missing(folder: Path) -> list[str]:
+    """Of the files that a model reads."""
+    has_older_vocabulary = all((folder / name).exists() for name in ("vocab.json", "added_tokens.json"))
+    needed = ["config.json", "generation_config.json", *([] if has_older_vocabulary else ["tokenizer.json"])]
+    missing = [name for name in needed if not (folder / name).exists()]
+    return missing if weight_files(folder) else [*missing, _WEIGHT_PATTERNS[0]]
 
 
 def _download(repository: str) -> Path:
+    revision = PINNED_REVISIONS.get(repository)
     try:
-        for pattern in _WEIGHT_PATTERNS:
-            folder = Path(snapshot_download(repository, allow_patterns=[*_SETTINGS_FILES, pattern]))
+        # The weights come last, so a download that has them has the rest.
+        for patterns in (_SETTINGS_FILES, *_WEIGHT_PATTERNS):
+            folder = Path(snapshot_download(repository, revision=revision, allow_patterns=patterns))
             if weight_files(folder):
                 break
     except (RepositoryNotFoundError, HFValidationError) as error:
@@ -98,13 +128,16 @@ def _download(repository: str) -> Path:
     return folder
 
 
-def _cached(repository: str) -> Path | None:
+def _cached(repository: str, names: list[str]) -> Path | None:
+    """Its folder. None if it has none, or if its listing has one of `names` that is not there."""
+    revision = PINNED_REVISIONS.get(repository)
     try:
-        folder = Path(snapshot_download(repository, allow_patterns="config.json", local_files_only=True))
+        return Path(
+            snapshot_download(repository, revision=revision, allow_patterns=names, local_files_only=True)
+        )
     except (OSError, ValueError):
         return None
-    return folder if weight_files(folder) else None
 
 
-def first_line(error: Exception) -> str:
+def first_line(error: BaseException) -> str:
     return next(iter(str(error).strip().splitlines()), type(error).__name__)
