@@ -1,10 +1,9 @@
 """Choosing a device, and the number format that suits it."""
 
-import ctypes
-import os
 from dataclasses import dataclass
 
 from ced.errors import ModelError, SettingsError
+from ced.whisper.hub import first_line
 
 # The default first.
 _PRECISIONS = {"cpu": ("int8", "fp32"), "cuda": ("fp16", "fp32"), "mps": ("fp32", "fp16")}
@@ -31,33 +30,24 @@ class Hardware:
 
 
 def choose_device(name: str | None) -> str:
-    """PyTorch takes seconds to import, so it is asked only where there may be a GPU."""
-    if name in (None, "auto"):
-        # MPS is not chosen unasked: the CPU's int8 path is the tested one on a Mac.
-        return "cuda" if _has_gpu_driver() and _count("cuda") else "cpu"
-    kind, _, index = str(name).lower().partition(":")
+    """The CPU, unless another is named."""
+    kind, _, index = str(name or "cpu").lower().partition(":")
     if kind not in _PRECISIONS or (index and not index.isdecimal()):
         raise ModelError(f"unknown device {name!r}: choose cpu, cuda, cuda:N or mps")
-    if int(index or 0) >= (count := _count(kind)):
-        import torch
-
-        raise ModelError(
-            f"device {name!r} is not available: PyTorch {torch.__version__} sees {count} of that kind"
-        )
-    return f"cuda:{int(index)}" if index and kind == "cuda" else kind
+    device = f"cuda:{int(index)}" if index and kind == "cuda" else kind
+    if kind != "cpu":
+        _try_gpu(device)
+    return device
 
 
-def _count(kind: str) -> int:
-    if kind == "cpu":
-        return 1
+def _try_gpu(device: str) -> None:
+    """PyTorch lists a GPU whose driver or card is too old for it, and fails only at the first operation."""
     import torch
 
-    return torch.cuda.device_count() if kind == "cuda" else int(torch.backends.mps.is_available())
-
-
-def _has_gpu_driver() -> bool:
     try:
-        ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
-    except OSError:
-        return os.access("/dev/kfd", os.F_OK)  # AMD's, which PyTorch also calls CUDA
-    return True
+        values = torch.ones(8, 8, device=device)
+        (values @ values).sum().item()
+    except (RuntimeError, AssertionError) as error:  # the second comes from a build without CUDA
+        raise ModelError(
+            f"device {device!r} is not available to PyTorch {torch.__version__}: {first_line(error)}"
+        ) from error

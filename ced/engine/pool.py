@@ -11,6 +11,7 @@ from ced.whisper.silence import Memory
 
 SPARE_PLACE = 0  # for what pads a batch, as a place's last slot is for what pads its rows
 _FIRST_PLACES = 2
+_MOST_NEW_PLACES = 4  # at a time, since one place of a large checkpoint takes over 100 MB
 _WINDOW_SLOTS = 256
 
 
@@ -27,7 +28,7 @@ class Place:
 
 
 class Pool:
-    """Each place is [memory slots | positions | a spare slot]. The pool doubles when all are taken."""
+    """Each place is [memory slots | positions | a spare slot]. The pool grows when all are taken."""
 
     def __init__(self, stack: TransformerConfig, capacity: int, like: Tensor, memory: Memory | None) -> None:
         self._memory = memory
@@ -44,8 +45,9 @@ class Pool:
     def take(self) -> Place:
         if not self._free:
             count = self.keys_values.shape[2]
-            self.keys_values = torch.cat([self.keys_values, torch.zeros_like(self.keys_values)], dim=2)
-            self._free += range(count, 2 * count)
+            more = torch.zeros_like(self.keys_values[:, :, : min(count - 1, _MOST_NEW_PLACES)])
+            self.keys_values = torch.cat([self.keys_values, more], dim=2)
+            self._free += range(count, self.keys_values.shape[2])
         place = Place(self, self._free.pop())
         weakref.finalize(place, self._free.append, place.index)
         place.positions.zero_()  # a hidden slot has a weight of 0, which would not cancel an overflow

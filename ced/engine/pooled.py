@@ -128,6 +128,8 @@ class PooledEngine:
         return ChunkRequest(place, request.mel, request.start, request.commit, request.stop)
 
     def _take(self, kind: str, stack: TransformerConfig, capacity: int, memory: Memory | None) -> Place:
+        """Capacities are rounded up, since the second pass asks for any length and a pool is never freed."""
+        capacity = min(_power_of_two(capacity), max(capacity, self.dimensions.encoder.positions))
         with self._lock, torch.inference_mode():
             if (kind, capacity) not in self._pools:
                 self._pools[kind, capacity] = Pool(stack, capacity, self.network.encoder.positions, memory)

@@ -70,4 +70,19 @@ def test_a_pool_grows_only_for_caches_that_are_kept(parts):
     for _ in range(20):
         place = engine.text_cache(8).index
         assert place not in [cache.index for cache in kept]
-    assert kept[0].pool.keys_values.shape[2] == 8
+    assert kept[0].pool.keys_values.shape[2] == 1 + 4
+
+
+def test_a_pool_has_few_more_places_than_streams(parts):
+    engine, kept = PooledEngine(*parts), []
+    for count in range(1, 40):
+        kept.append(engine.text_cache(8))
+        assert kept[0].pool.keys_values.shape[2] <= count + 4
+    assert len({place.index for place in kept}) == len(kept)
+
+
+def test_caches_of_every_length_share_a_few_pools(parts):
+    engine = PooledEngine(*parts)
+    places = {frames: engine.audio_cache(frames).pool for frames in range(20, 1501, 37)}
+    assert len(set(places.values())) == 7
+    assert all(pool.spare_slot - pool.origin >= frames for frames, pool in places.items())
