@@ -1,6 +1,8 @@
 """What the routes that take a whole file share: a place, a reader, and a session that it feeds."""
 
 import asyncio
+import logging
+import os
 from collections.abc import Iterator
 from contextlib import AsyncExitStack, suppress
 from typing import IO, Any, BinaryIO, cast
@@ -20,6 +22,8 @@ from ced.serving.service import Service
 from ced.serving.sessions.session import Session
 from ced.support.faults import UntilFault
 
+log = logging.getLogger("ced.serving")
+
 
 class UploadRoute:
     """A bare ASGI app, since the file and the session must stay open until a streamed reply is over."""
@@ -38,13 +42,31 @@ class UploadRoute:
         with suppress(ClientDisconnect):
             async with AsyncExitStack() as held:
                 try:
-                    self.service.authorize(request)
-                    held.enter_context(self.service.upload_place())
-                    response = await self.respond(request, held)
+                    response = await self._admit_and_respond(request, held)
                 except ServingError as error:
-                    await held.aclose()
                     response = error_response(self.refusal(error), error)
                 await response(scope, receive, send)
+
+    async def _admit_and_respond(self, request: Request, held: AsyncExitStack) -> Response:
+        """Every failure becomes a counted `ServingError`, and by then the place and the file are freed."""
+        try:
+            # A file that could not be written fails again as it closes, so it closes inside the `try`.
+            async with AsyncExitStack() as opened:
+                self.service.authorize(request)
+                opened.enter_context(self.service.upload_place())
+                response = await self.respond(request, opened)
+                held.push_async_exit(opened.pop_all())
+                return response
+        except (ServingError, ClientDisconnect):
+            raise
+        except OSError as error:  # its own message may name the server's paths
+            cause = os.strerror(error.errno or 0)
+            message = f"the server cannot store the upload in its temporary folder: {cause}"
+            raise self.service.refusal("busy", message) from None
+        except Exception:
+            log.exception("an upload failed")
+            message = "this upload failed inside the server, whose log has the cause"
+            raise self.service.refusal("internal", message) from None
 
     async def open_audio(
         self, file: IO[bytes], held: AsyncExitStack, multichannel: bool = False
