@@ -14,6 +14,7 @@ from ced.errors import SettingsError
 from ced.settings import SETTINGS, Setting
 
 DEFAULT_MODEL = "base"
+MAX_KEYTERMS_FILE_BYTES = 1 << 20  # over twice what the most and longest terms take
 
 Flags = dict[str, tuple[Any, Any]]  # by keyword: an annotation for typer, and the default
 Values = dict[str, Any]  # what a group of flags was given, by keyword
@@ -158,7 +159,7 @@ def imply_speakers(settings: Values, format: str) -> None:
 def _read_lines(path: Path) -> list[str]:
     from ced.data.textfiles import read_text
 
-    return read_text(path).split("\n")
+    return read_text(path, MAX_KEYTERMS_FILE_BYTES).split("\n")
 
 
 def _recognition_flag(setting: Setting, remote: bool) -> tuple[Any, Any]:

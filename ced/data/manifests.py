@@ -12,7 +12,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from ced.data.clips import Clip, CorpusError, TimedWord
-from ced.data.textfiles import Record, errors_at, read_json_lines, read_text
+from ced.data.textfiles import Record, errors_at, parse_json_lines, read_text
 from ced.support.storage import write_atomically
 
 # For each field, the names that it goes by, in order of preference.
@@ -32,6 +32,7 @@ FIELD_NAMES = {
 MISSING_NUMBERS = ("", "nan", "na", "n/a", "null", "none")
 DELIMITERS = "\t,;|"
 MAX_LINES_ABOVE_HEADER = 20
+_LIKE_A_PATH = re.compile(r"\.\d?[a-z]\w*$|[/\\]", re.IGNORECASE)
 
 Rows = Iterable[tuple[int, Mapping[str, Any]]]  # each with its line number
 
@@ -69,9 +70,10 @@ class _Row(Record, coerce_numbers_to_str=True):
 
 
 def read_manifest(path: Path) -> list[Clip]:
-    is_json = path.suffix.lower() in (".json", ".jsonl", ".ndjson") or read_text(path).lstrip()[:1] == "{"
+    text = read_text(path)  # only once, since it may be a pipe
+    is_json = path.suffix.lower() in (".json", ".jsonl", ".ndjson") or re.match(r"\s*\{", text)
     clips = []
-    for line, row in read_json_lines(path) if is_json else _table_rows(path):
+    for line, row in parse_json_lines(path, text) if is_json else _table_rows(path, text.split("\n")):
         with errors_at(path, line):
             clips.append(_clip(row, path.parent))
     return clips
@@ -95,21 +97,34 @@ def manifest_text(clips: Iterable[Clip], folder: Path) -> str:
     return "".join(lines)
 
 
-def _table_rows(path: Path) -> Rows:
-    lines = read_text(path).split("\n")
+def _table_rows(path: Path, lines: list[str]) -> Rows:
     header_line, delimiter, header = _find_header(path, lines)
+    columns, rows = _columns(header), []
     for line, cells in _split_rows(path, lines, header_line, delimiter):
-        if not any(cell.strip() for cell in cells) or cells == header:
-            continue
         if any(cell.strip() for cell in cells[len(header) :]):
             raise CorpusError(
                 f"{path}, line {line}: {len(cells)} fields where the header has {len(header)}; "
                 f"put quotes around a text that holds {delimiter!r}"
             )
-        row = dict(zip(header, cells, strict=False))
-        if "text" in _columns(header) and "text" not in _columns(row):
+        if any(cell.strip() for cell in cells) and cells != header:
+            rows.append((line, dict(zip(header, cells, strict=False))))
+    names = [row.get(columns["audio"], "").strip() for _, row in rows]
+    lists_paths = any(map(_LIKE_A_PATH.search, names))
+    for (line, row), name in zip(rows, names, strict=True):
+        # A total's label may stand in another column. Higher up, a row without a name is a slip.
+        may_be_remark = lists_paths and (name or line == rows[-1][0])
+        if may_be_remark and _is_remark(name, row.get(columns.get("text", ""), ""), path.parent):
+            continue
+        if "text" in columns and "text" not in _columns(row):
             raise CorpusError(f"{path}, line {line}: the row ends before its text")
         yield line, row
+
+
+def _is_remark(name: str, text: str, folder: Path) -> bool:
+    """A total, units or a note, in any language: it names no file, and its text is at most a count."""
+    if _LIKE_A_PATH.search(name) or any(map(str.isalpha, text)):
+        return False
+    return not (name and os.path.exists(_locate(name, folder)))  # noqa: PTH110 (never raises)
 
 
 def _find_header(path: Path, lines: list[str]) -> tuple[int, str, list[str]]:

@@ -1,6 +1,8 @@
 """Text files as editors and spreadsheets save them, and the records in them."""
 
 import json
+import os
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +13,7 @@ from pydantic import BaseModel, ValidationError
 from ced.data.clips import CorpusError
 
 MAX_TEXT_FILE_BYTES = 2 << 30
+MAX_PIPED_BYTES = 256 << 20  # less, since a pipe or a device shows its size only by filling the memory
 
 
 class Record(BaseModel):
@@ -36,12 +39,10 @@ def errors_at(path: Path, line: int) -> Iterator[None]:
         raise CorpusError(f"{path}, line {line}: {error}") from None
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, max_bytes: int = MAX_TEXT_FILE_BYTES) -> str:
     """Unicode text, with plain line ends. A code page is refused, since a wrong guess changes letters."""
     try:
-        if path.stat().st_size > MAX_TEXT_FILE_BYTES:
-            raise CorpusError(f"{path}: a text file may be at most {MAX_TEXT_FILE_BYTES >> 30} GiB")
-        data = path.read_bytes()
+        data = _read_bytes(path, max_bytes)
         text = data.decode(json.detect_encoding(data))
     except OSError as error:
         raise CorpusError(f"{path}: {error.strerror}") from error
@@ -52,9 +53,23 @@ def read_text(path: Path) -> str:
     return text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
 
 
+def _read_bytes(path: Path, max_bytes: int) -> bytes:
+    with path.open("rb") as file:
+        status = os.fstat(file.fileno())
+        is_piped = not stat.S_ISREG(status.st_mode)
+        limit = min(max_bytes, MAX_PIPED_BYTES) if is_piped else max_bytes
+        if status.st_size <= limit and len(data := file.read(limit + 1 if is_piped else -1)) <= limit:
+            return data
+    source = " from a pipe" if limit < max_bytes else ""
+    raise CorpusError(f"{path}: this text may have at most {limit >> 20} MiB{source}")
+
+
 def read_json_lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
+    return parse_json_lines(path, read_text(path))
+
+
+def parse_json_lines(path: Path, text: str) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each object with its line number. Objects may span lines, or stand in one JSON array."""
-    text = read_text(path)
     decoder = json.JSONDecoder()
     position, line = 0, 1
     while position < len(text):

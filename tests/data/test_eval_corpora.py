@@ -57,6 +57,35 @@ def test_every_form_gives_the_same_clips(tmp_path, name, save):
     assert clips[1].audio == tmp_path / "b c.wav"
 
 
+@pytest.mark.parametrize(
+    "table",
+    [
+        "path,text,duration\na.wav,Yes,1.5\nb.wav,,2\nTotal,,3.5\n",
+        "path;duration;text\nGesamt;0:03,5;2\na.wav;1,5;Yes\nZwischensumme;1,5;1\nb.wav;2;\n",
+        "speaker,path,text,duration\n7,a.wav,Yes,1.5\n8,b.wav,,2\nTotal,,,3.5\n",
+        "path,text,duration\n-,,seconds\na.wav,Yes,1.5\nb.wav,,2\n\nExported on 3.1.2026\n",
+    ],
+)
+def test_totals_and_notes_in_a_table_are_no_clips(tmp_path, table):
+    clips = load_corpus(write(tmp_path / "a.csv", table)).clips
+    assert [(clip.id, clip.text, clip.duration) for clip in clips] == [
+        ("a.wav", "Yes", 1.5),
+        ("b.wav", "", 2),
+    ]
+
+
+def test_a_clip_without_a_suffix_is_not_taken_for_a_total(tmp_path):
+    write(tmp_path / "noise")
+    table = write(tmp_path / "a.csv", "path,text\na.wav,Yes\nnoise,\nlost,No\nlost.3gp,12\nsub/lost,\n")
+    assert [clip.id for clip in load_corpus(table).clips] == [
+        "a.wav",
+        "noise",
+        "lost",
+        "lost.3gp",
+        "sub/lost",
+    ]
+
+
 def test_common_voice_has_stray_quotes_and_a_folder_of_clips(tmp_path):
     audio = write(tmp_path / "clips" / "a.mp3")
     table = write(tmp_path / "test.tsv", 'path\tsentence\na.mp3\t"Go, he said\nb.mp3\t"No," said I\n')
@@ -80,6 +109,7 @@ def test_common_voice_has_stray_quotes_and_a_folder_of_clips(tmp_path):
         ("a.csv", 'path,text\na,"x\ny"\nb,yes, no\n', "line 4: 3 fields where the header has 2"),
         ("a.csv", 'path,text\na,"x\nb,y\n', "line 2: not valid CSV"),
         ("a.csv", "path,text\n\na\n", "line 3: the row ends before its text"),
+        ("a.csv", "path,text\n,12\na.wav,x\n", "line 2: no audio file"),
         ("a.csv", "a.wav,hello\n", "no header with an audio column"),
         ("a.csv", "path,text\na,schön".encode("cp1252"), "line 2: not UTF-8"),
         ("a.jsonl", "\n", "no clips"),
