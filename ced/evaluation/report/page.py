@@ -6,6 +6,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ced.evaluation.metrics.figures import Figures
 from ced.evaluation.metrics.scoring import ClipScore, WordTiming
+from ced.evaluation.report.names import legible
 from ced.evaluation.report.tables import Table, build_tables
 from ced.evaluation.results import ScoredRun
 
@@ -22,7 +23,7 @@ _TEMPLATES = Environment(
 def report_html(results: Figures, runs: Sequence[ScoredRun], plot: str) -> str:
     timed = _timeline_clip(runs)
     timelines = {name: score.timings[:MAX_TIMELINE_WORDS] for name, score in timed.items()}
-    return _TEMPLATES.get_template("report.html").render(
+    page = _TEMPLATES.get_template("report.html").render(
         results,
         plot=plot[plot.index("<svg") :],
         tables=[*build_tables(results), _failures(results)],
@@ -31,6 +32,7 @@ def report_html(results: Figures, runs: Sequence[ScoredRun], plot: str) -> str:
         timeline_seconds=max([1, *(_end(timing) for timings in timelines.values() for timing in timings)]),
         worst_clips={run.system.name: _worst_clips(run) for run in runs},
     )
+    return legible(page)
 
 
 def _failures(results: Figures) -> Table:

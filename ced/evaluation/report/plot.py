@@ -12,6 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ced.evaluation.metrics.figures import Figures
+from ced.evaluation.report.names import legible
 from ced.evaluation.report.tables import error_rate_name
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
@@ -37,6 +38,7 @@ STYLE: Any = {
 
 
 def plot_svg(results: Figures) -> str:
+    results = legible(results)
     systems = [system for system in results["systems"] if system["wer"] is not None]
     live = [system for system in systems if not system["offline"]]
     by_commit = any("latency_p50_ms" in system for system in live) or not live

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ced.evaluation.metrics.figures import Figures
+from ced.evaluation.report.names import legible
 
 Column = tuple[str, Callable[[Figures], str]]
 
@@ -148,4 +149,4 @@ def to_markdown(tables: Sequence[Table]) -> str:
 
 
 def _escape(name: str) -> str:
-    return re.sub(r"[\\|<>\[\]*_`&]", r"\\\g<0>", " ".join(name.split()))
+    return re.sub(r"[\\|<>\[\]*_`&]", r"\\\g<0>", legible(" ".join(name.split())))
