@@ -1,11 +1,38 @@
-"""Ctrl-C as a request to stop, so that the last words can still be committed."""
+"""Ctrl-C: without a traceback, and as a request to stop where the last words can still be committed."""
 
+import os
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import FrameType
+from typing import NoReturn
 
 INTERRUPTED_EXIT_CODE = 130
+
+
+def interrupt(number: int, frame: FrameType | None) -> None:
+    """Raise KeyboardInterrupt, but only once any import that is under way has ended.
+
+    An extension module that is interrupted while it loads raises ImportError, or aborts the process.
+    """
+    importer = None
+    while frame:
+        if frame.f_code.co_filename.startswith("<frozen importlib"):
+            importer = frame.f_back
+        frame = frame.f_back
+    if importer is None:
+        raise KeyboardInterrupt
+    if importer.f_trace is _raise_interrupt:  # the user has asked twice
+        os._exit(INTERRUPTED_EXIT_CODE)
+    # Python calls a frame's trace function at its next line, provided that the thread has one too.
+    importer.f_trace = _raise_interrupt
+    sys.settrace(lambda *_: None)
+
+
+def _raise_interrupt(*_: object) -> NoReturn:
+    raise KeyboardInterrupt
 
 
 @contextmanager
@@ -13,9 +40,9 @@ def stop_request() -> Iterator[threading.Event]:
     """The first SIGINT or SIGTERM sets the event. A second raises KeyboardInterrupt."""
     requested = threading.Event()
 
-    def request(*_: object) -> None:
+    def request(number: int, frame: FrameType | None) -> None:
         if requested.is_set():
-            raise KeyboardInterrupt
+            interrupt(number, frame)
         requested.set()
 
     previous = {number: signal.signal(number, request) for number in (signal.SIGINT, signal.SIGTERM)}

@@ -1,61 +1,13 @@
-"""The `ced` command. Each subcommand is the function `command` in the module of its name."""
+"""The start and the end of the `ced` command. It imports little, so that Ctrl-C is handled from the start."""
 
 import os
+import signal
 import sys
-from importlib import import_module
-from typing import Annotated, Any
 
-import typer
-from typer.core import TyperCommand, TyperGroup
-
-import ced
+from ced.cli.interrupt import INTERRUPTED_EXIT_CODE, interrupt
 from ced.cli.messages import print_error
 from ced.errors import CedError
 from ced.support.notices import show_warnings_plainly
-
-COMMANDS = ("transcribe", "listen", "serve", "send", "eval", "align", "train", "bench")
-
-
-class _Command(TyperCommand):
-    def get_params(self, ctx: Any) -> list[Any]:
-        """In the help, `<bool>` beside a switch would suggest that it takes a value."""
-        parameters = super().get_params(ctx)
-        for switch in (each for each in parameters if getattr(each, "is_flag", False)):
-            switch.metavar = ""
-        return parameters
-
-
-class _Group(TyperGroup, _Command):
-    pass
-
-
-def _print_version(asked: bool) -> None:
-    if asked:
-        print(f"ced {ced.__version__}")
-        raise typer.Exit
-
-
-def _root(
-    version: Annotated[
-        bool,
-        typer.Option("--version", help="Show the version and exit.", callback=_print_version, is_eager=True),
-    ] = False,
-) -> None:
-    """Live speech recognition with a causal Whisper."""
-
-
-def build_app(names: tuple[str, ...] = COMMANDS) -> typer.Typer:
-    app = typer.Typer(
-        cls=_Group,
-        no_args_is_help=True,
-        add_completion=False,
-        pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["-h", "--help"]},
-    )
-    app.callback()(_root)
-    for name in names:
-        app.command(name, cls=_Command)(import_module(f"ced.cli.commands.{name}").command)
-    return app
 
 
 def _forget_service_links() -> None:
@@ -70,7 +22,23 @@ def _forget_service_links() -> None:
 
 
 def main(arguments: list[str] | None = None) -> None:
-    arguments = sys.argv[1:] if arguments is None else arguments
+    """Without `arguments`, it is the whole program: it reads the command line and takes over Ctrl-C."""
+    # A shell starts its background jobs with Ctrl-C ignored, and that must stay.
+    handles_ctrl_c = arguments is None and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    try:
+        if handles_ctrl_c:
+            signal.signal(signal.SIGINT, interrupt)
+        _run(sys.argv[1:] if arguments is None else arguments)
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED_EXIT_CODE)
+    finally:
+        if handles_ctrl_c:  # while Python shuts down, nothing is left to catch an exception
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
+def _run(arguments: list[str]) -> None:
+    from ced.cli.app import COMMANDS, build_app
+
     _forget_service_links()
     show_warnings_plainly()
     # Only the command that was asked for is imported.

@@ -7,7 +7,7 @@ import numpy as np
 from typer.testing import CliRunner
 
 import ced
-from ced.cli.main import build_app
+from ced.cli.app import build_app
 
 SAMPLES = Path(ced.__file__).parent / "samples"
 

@@ -7,7 +7,7 @@ from unittest.mock import patch
 import typer
 from as_a_user import EVERY_SETTING, SETTINGS, raised
 
-from ced.cli.main import build_app
+from ced.cli.app import build_app
 from ced.serving.ray_app import build
 
 _DOCUMENTED = {"--" + name.replace("_", "-"): values for name, values in SETTINGS.items()} | {

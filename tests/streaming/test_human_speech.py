@@ -8,7 +8,7 @@ from live_server import pcm
 from typer.testing import CliRunner
 
 from ced.audio.io.files import read_audio
-from ced.cli.main import build_app
+from ced.cli.app import build_app
 
 RATE = 16_000
 WINDOW_SECONDS = 26

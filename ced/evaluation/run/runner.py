@@ -4,9 +4,10 @@ import multiprocessing
 import os
 import signal
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
@@ -50,8 +51,11 @@ def run_job(job: Job, clips: Sequence[Clip], workers: int, on_clip: Callable[[],
     others = set(multiprocessing.active_children())
     pool = ProcessPoolExecutor(min(workers, len(clips)), context, _start_worker, (job,))
     try:
-        model = pool.submit(_describe_model).result()  # one worker alone downloads it, or finds it wrong
-        futures = [pool.submit(_record, clip) for clip in clips]
+        with _ctrl_c_held():
+            described = pool.submit(_describe_model)
+        model = described.result()  # one worker alone downloads it, or finds it wrong
+        with _ctrl_c_held():
+            futures = [pool.submit(_record, clip) for clip in clips]
         for future in as_completed(futures):
             future.result()
             on_clip()
@@ -65,6 +69,19 @@ def run_job(job: Job, clips: Sequence[Clip], workers: int, on_clip: Callable[[],
         pool.shutdown(cancel_futures=True)
     by_clip = [future.result() for future in futures]
     return [Run(system, [row[index] for row in by_clip], model) for index, system in enumerate(job.systems)]
+
+
+@contextmanager
+def _ctrl_c_held() -> Iterator[None]:
+    """A worker that starts in this block inherits the hold, so Ctrl-C cannot break into its imports."""
+    if os.name != "posix":
+        yield
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 # The rest runs in the workers.

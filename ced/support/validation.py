@@ -1,0 +1,36 @@
+"""Why pydantic refused a value, in words for users. Typer and the server's protocols check values with it."""
+
+_WANTED = {
+    "int": "a whole number",
+    "float": "a number",
+    "finite": "a finite number",
+    "bool": "true or false",
+    "string": "text",
+    "list": "a list",
+    "dict": "an object",
+    "model": "an object",
+}
+_BOUNDS = {
+    "ge": "at least {}",
+    "le": "at most {}",
+    "gt": "more than {}",
+    "lt": "less than {}",
+    "min_length": "at least {} long",
+    "max_length": "at most {} long",
+    "expected": "{}",
+}
+
+
+def plain_cause(error: BaseException | None) -> str | None:
+    """The first fault of a `ValidationError`, as a clause to follow the value's name. None for any other."""
+    if not hasattr(error, "errors"):
+        return None
+    fault = error.errors()[0]  # type: ignore[union-attr]
+    context, given = fault.get("ctx", {}), f"{fault['input']!r:.40}"
+    if fault["type"] == "missing":
+        return "it is missing"
+    if fault["type"] == "value_error":
+        return str(context["error"])
+    bounds = (form.format(context[name]) for name, form in _BOUNDS.items() if name in context)
+    wanted = next(bounds, _WANTED.get(fault["type"].partition("_")[0]))
+    return f"it must be {wanted}, not {given}" if wanted else f"it cannot be {given}"
