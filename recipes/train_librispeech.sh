@@ -12,4 +12,4 @@ data=(librispeech:train-clean-100 librispeech:train-clean-360 librispeech:train-
 python -c 'import sys; from ced.data.corpora import load_corpus; [*map(load_corpus, sys.argv[1:])]' \
     "${data[@]}" librispeech:dev-other
 torchrun --standalone --nproc-per-node gpu -m ced train "${data[@]}" --dev librispeech:dev-other \
-    --model "$model" --out "runs/${model##*/}" --minutes 360 --calibration-minutes 120 "$@"
+    --device cuda --model "$model" --out "runs/${model##*/}" --minutes 360 --calibration-minutes 120 "$@"

@@ -79,9 +79,7 @@ Reviser = Annotated[
 SpeakerModel = Annotated[
     str | None, option("--speaker-model", "An ONNX file for --speakers. Default: the hub's.", "Model", "PATH")
 ]
-Device = Annotated[
-    str | None, option("--device", "cpu, cuda, cuda:N or mps. Default: CUDA if present.", "Model", "NAME")
-]
+Device = Annotated[str | None, option("--device", "cpu, cuda, cuda:N or mps. Default: cpu.", "Model", "NAME")]
 Precision = Annotated[
     str | None,
     option("--precision", "int8, fp16 or fp32. Default: int8 on CPU, fp16 on CUDA.", "Model", "TYPE"),

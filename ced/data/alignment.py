@@ -9,6 +9,7 @@ import torch
 
 from ced.audio.units import FRAME_SAMPLES, FRAMES_PER_SECOND, SAMPLE_RATE, Samples
 from ced.data.clips import Clip, CorpusError, TimedWord
+from ced.engine.devices import choose_device
 from ced.errors import AudioError, CedError, ModelError
 from ced.text.languages import language_code
 
@@ -37,10 +38,8 @@ class Aligner:
         self._forced_align, self._merge_tokens = forced_align, merge_tokens
         self.english_only = model == ENGLISH_MODEL
         transformers.logging.set_verbosity_error()
+        self.device = torch.device(choose_device(device))
         try:
-            self.device = torch.device(
-                ("cuda" if torch.cuda.is_available() else "cpu") if device in (None, "auto") else str(device)
-            )
             self.network: Any = transformers.AutoModelForCTC.from_pretrained(model).to(self.device).eval()
             self.features = transformers.AutoFeatureExtractor.from_pretrained(model)
             tokenizer = transformers.AutoTokenizer.from_pretrained(model)

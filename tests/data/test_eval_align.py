@@ -3,6 +3,7 @@
 import json
 import sys
 from statistics import median
+from unittest.mock import MagicMock
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from ced.cli.main import main
 from ced.data import alignment
 from ced.data.clips import TimedWord
 from ced.data.corpora import Clip, load_corpus
-from ced.errors import CedError
+from ced.errors import CedError, ModelError
 
 
 def run(*arguments):
@@ -39,6 +40,18 @@ def test_without_the_extra_it_says_what_to_install(tmp_path, sample, capsys, mon
     (line,) = capsys.readouterr().err.splitlines()
     assert 'pip install ".[align]"' in line
     assert not list(tmp_path.iterdir())
+
+
+def test_it_runs_on_the_cpu_unless_asked(monkeypatch):
+    transformers = MagicMock()
+    network = transformers.AutoModelForCTC.from_pretrained().to().eval()
+    network.config.inputs_to_logits_ratio = alignment.FRAME_SAMPLES
+    monkeypatch.setitem(sys.modules, "transformers", transformers)
+    monkeypatch.setitem(sys.modules, "torchaudio.functional", MagicMock())
+    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
+    assert alignment.Aligner().device.type == "cpu"
+    with pytest.raises(ModelError, match="device 'cuda:99' is not available"):
+        alignment.Aligner(device="cuda:99")
 
 
 def test_clips_that_have_times_keep_them(tmp_path):
