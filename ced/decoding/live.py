@@ -10,7 +10,7 @@ import numpy as np
 from ced.audio.mel import Mel
 from ced.decoding import cuts
 from ced.decoding.claims import OutOfVoice
-from ced.decoding.commit.candidates import Candidate, Proposal
+from ced.decoding.commit.candidates import Candidate, Proposal, splits_word
 from ced.decoding.commit.rule import CommitRule
 from ced.decoding.filters import (
     TOKEN_FRAMES,
@@ -150,6 +150,9 @@ class SegmentDecoder:
         self.committed, self._earlier_pieces, self._draft, self.pending = [], 0, [], []
         self.read_from, self._cached, self._false_starts = frame, None, {}
 
+    def _unread_from(self, heard: AudioContext) -> int:
+        return max(self.committed[-1].last_frame + 1, heard.first_frame)
+
     def language_end(self, heard: AudioContext, phrase: int, mel: Mel) -> Passes[int | None]:
         """The frame at which the text's language ends, if the phrase from that frame on is not in it."""
         language = self._text_language
@@ -169,7 +172,7 @@ class SegmentDecoder:
         fresh = yield from self._step(heard, final, cutting, mel if final or self.partial else None)
         if self.committed and (not self.pending or self._is_astray):
             # Text that has gone astray keeps the decoder from the speech that follows, so it is forgotten.
-            read = max(self.committed[-1].last_frame + 1, heard.first_frame)
+            read = self._unread_from(heard)
             unread = heard.voiced_between(read + TOKEN_FRAMES)
             if (final and not self.language) or unread >= (_STUCK_FRAMES_AT_END if final else _STUCK_FRAMES):
                 self._start_afresh(read)
@@ -207,6 +210,9 @@ class SegmentDecoder:
         if self._earlier_pieces and language != self._text_language and is_sure:
             self._start_afresh(heard.first_frame)
         proposal = yield from self._propose(language, start, heard, final)
+        if not proposal.committed and splits_word(self.committed, proposal.pieces):
+            self._start_afresh(min(self._unread_from(heard), heard.frames - 1))
+            proposal = yield from self._propose(language, start, heard, final)
         if not _is_speech(proposal, start, heard):
             self.partial, self._draft, self.pending = "", proposal.hypothesis.draft(0), []
             return []

@@ -10,7 +10,7 @@ from itertools import takewhile
 from math import inf
 from statistics import median
 
-from ced.decoding.commit.candidates import Candidate, Proposal
+from ced.decoding.commit.candidates import Candidate, Proposal, splits_word
 from ced.decoding.filters import Logits, NoLoops, NoSymbols, Row, TextOnly
 from ced.decoding.greedy import Prefix, Rules, Stop, greedy
 from ced.decoding.records import AudioContext, CommittedPiece, TokenStep, tokens_and_frames
@@ -112,7 +112,11 @@ class Translator:
         if (count := _before_repeat(tokens, frames, found.steps)) < len(found.steps):
             found = replace(found, steps=found.steps[:count], ending=found.steps[count])
         self._language, self._read_frames, self._is_cached = language, heard.frames, True
-        return Proposal(tokenizer, found, own, self._pending, heard.first_frame)
+        proposal = Proposal(tokenizer, found, own, self._pending, heard.first_frame)
+        if not own and splits_word(self._committed, proposal.pieces):
+            self.start_afresh(heard.first_frame)
+            return (yield from self._propose(heard, language, stops))
+        return proposal
 
     def _commit(self, proposal: Proposal, count: int, final: bool = False) -> list[CommittedPiece]:
         """Punctuation waits until a word follows it, since Whisper ends cut-off audio with a full stop."""

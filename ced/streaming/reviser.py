@@ -3,22 +3,24 @@
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby, pairwise
+from itertools import pairwise
 
 from ced.audio.units import FRAMES_PER_SECOND
 from ced.decoding import cuts
+from ced.decoding.commit.candidates import splits_word
+from ced.decoding.records import CommittedPiece
 from ced.decoding.revision import Passage, SecondPass
 from ced.decoding.speakers.labeller import SpeakerChange, with_speakers
-from ced.events import Commit, Done, Event, Revision, Word
+from ced.events import Commit, Done, Event, Revision
 from ced.settings import StreamSettings
 from ced.streaming.segmenter import KEPT_PAUSE_SECONDS
 from ced.streaming.steps import Change, Chunk, Step
 from ced.streaming.writer import timed_words
+from ced.text.omissions import with_omissions
 from ced.text.scripts import end_of, spaced_after
 from ced.text.transcript import spelled_words
 
 _LONGEST_FRAMES = 22 * FRAMES_PER_SECOND  # with its context and a step more, it fits Whisper's 30 s
-_SKIPPED_WORDS, _NEAR_SECONDS = 4, 0.3
 MAX_WAITING_SECONDS = 60  # of speech. Beyond this, live decoding waits for the second pass
 
 
@@ -105,13 +107,16 @@ class Reviser:
         is_stale = (
             stretch.start - self._revised_until > KEPT_PAUSE_SECONDS or language != self._context_language
         )
-        context = Passage.empty() if is_stale else self._context
-        passage = context + stretch.audio
-        pieces = None
-        if language and language in self._second_pass.tokenizer.languages:
-            pieces = self._second_pass.read(
-                passage, context.frames, language, stretch.settings, spaced_after("a", live_text)
-            )
+
+        def read(context: Passage) -> list[CommittedPiece] | None:
+            if not language or language not in self._second_pass.tokenizer.languages:
+                return None
+            passage, draft = context + stretch.audio, spaced_after("a", live_text)
+            return self._second_pass.read(passage, context.frames, language, stretch.settings, draft)
+
+        pieces = read(context := Passage.empty() if is_stale else self._context)
+        if pieces and splits_word(context.pieces, pieces):
+            pieces = read(context := Passage.empty())
 
         def seconds(frame: int) -> float:
             at = stretch.start + max(frame - context.frames, 0) / FRAMES_PER_SECOND
@@ -120,10 +125,13 @@ class Reviser:
         text, words = live_text, live_words
         self._context = Passage.empty()
         revised = timed_words(pieces, seconds, 0.0) if pieces else ()
-        if pieces and revised and not _skips_speech(revised, live_words):
+        if pieces and revised:
             text = "".join(piece.text for piece in pieces)
             words = spelled_words([Commit(text, revised, 0.0)])
-            self._context = _ending(replace(passage, pieces=[*context.pieces, *pieces]))
+            if mended := with_omissions(Commit(text, words, 0.0), Commit(live_text, live_words, 0.0)):
+                text, words = mended.text, mended.words
+            else:  # a context that lacked some of its words would have them written again
+                self._context = _ending(replace(context + stretch.audio, pieces=[*context.pieces, *pieces]))
         self._context_language, self._revised_until = language, stretch.end
         words = words if stretch.speakers is None else with_speakers(words, stretch.speakers)
         text = spaced_after(self._text, text)
@@ -131,15 +139,6 @@ class Reviser:
         start = max(min(live_words[0].start, words[0].start), self._last_end)
         self._last_end = max(live_words[-1].end, words[-1].end)
         return Revision(text, words, start, self._last_end, stretch.audio_time, language)
-
-
-def _skips_speech(revised: Sequence[Word], live: Sequence[Word]) -> bool:
-    """Hearing a stretch whole, Whisper may pass over a phrase, above all one that was said before."""
-
-    def is_missing(word: Word) -> bool:
-        return all(max(other.start - word.end, word.start - other.end) > _NEAR_SECONDS for other in revised)
-
-    return any(missing and len(list(run)) >= _SKIPPED_WORDS for missing, run in groupby(live, is_missing))
 
 
 def _language_change(stretch: _Stretch) -> tuple[int, int] | None:

@@ -74,6 +74,25 @@ def test_unbroken_speech_is_revised_in_stretches_that_lose_and_double_nothing(ti
     assert word_errors(reference, revised(events)) <= word_errors(reference, committed(events)) + 1
 
 
+@pytest.mark.parametrize("lead_ms", [0, 130, 250, 510, 1000, 1370])
+def test_a_sentence_that_the_second_pass_skips_is_kept(tiny, clips, monkeypatch, lead_ms):
+    read = SecondPass.read
+
+    def skip_a_sentence(*given):
+        """As Whisper does it: the next word takes the sentence's time, so no gap is left."""
+        pieces = read(*given)
+        after = [at for at, piece in enumerate(pieces) if piece.is_word][len(clips["kitchen"].text.split())]
+        return [replace(pieces[after], first_frame=0), *pieces[after + 1 :]]
+
+    monkeypatch.setattr(SecondPass, "read", skip_a_sentence)
+    speech = [without_pauses(clips[name].samples) for name in ("kitchen", "train")]
+    events = list(tiny.events(np.concatenate([silence(lead_ms / 1000), *speech]), language="en", revise=True))
+    reference = f"{clips['kitchen'].text} {clips['train'].text}"
+    assert word_errors(reference, revised(events)) <= word_errors(reference, committed(events)) + 1
+    [revision] = only(Revision, events)
+    assert max(word.end - word.start for word in revision.words) < 1.5
+
+
 def test_another_checkpoint_revises(tiny, talk):
     def confidences(model):
         revisions = only(Revision, events := list(model.events(talk[0], language="en", revise=True)))

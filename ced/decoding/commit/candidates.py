@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ced.decoding.records import AudioContext, CommittedPiece, Hypothesis, TokenStep
 from ced.decoding.timing import token_spans
 from ced.decoding.wording import PLAIN, Wording
-from ced.text.scripts import continues_word
+from ced.text.scripts import continues_word, spaced_after
 from ced.text.tokenizer import Tokenizer
 from ced.text.words import Piece, split_pieces
 
@@ -42,6 +42,16 @@ class CommitPolicy(Protocol):
         self, words: Sequence[Candidate], heard: AudioContext, risk: float, final: bool
     ) -> list[float]:
         """The confidence of each leading word to commit now: of all of them if the step is `final`."""
+
+
+def splits_word(earlier: Sequence[CommittedPiece], pieces: Sequence[Piece | CommittedPiece]) -> bool:
+    """Whether a segment's first pieces go on with the last word of the segments before, as "'m" after "I".
+
+    That word is closed, so the decoder has been misled by its context and must read again without it.
+    """
+    before = "".join(piece.text for piece in earlier[-_CONTEXT_PIECES:])
+    text = "".join(piece.text for piece in pieces)
+    return bool(before) and spaced_after(before, text) != text
 
 
 class Proposal:
