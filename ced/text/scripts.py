@@ -7,12 +7,30 @@ import regex
 _UNSPACED = regex.compile(
     r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}ー]"
 )
-_SENTENCE_END = regex.compile(r"(?<!\b(?:Mr|Mrs|Ms|Dr|St))[.!?…。！？؟।][\"'”’»」』)）]*$")
+_SENTENCE_END = regex.compile(r"[.!?…。！？؟।][\"'”’»」』)）]*$")
+# These stand before a name or another word, whose capital says nothing about the sentence.
+_SHORT_FORMS = (
+    "Mr|Mrs|Ms|Messrs|Dr|Prof|St|Mt|Rev|Hon|Gen|Col|Capt|Lt|Sgt|Sen|Gov|vs|cf"
+    "|Mme|Mlle|Sr|Sra|Srta|Dra|Hr|Fr|Nr|bzw"
+)
+# An initial other than the word "I", dotted letters such as "U.S." and "e.g.", or a short form.
+_ABBREVIATION = regex.compile(
+    rf"(?<![\w'’-])(?:(?!I)\p{{Lu}}|\p{{L}}(?:\.-?\p{{L}})+|{_SHORT_FORMS})\.$", regex.REVERSE
+)
+_GOES_ON = regex.compile(r"\s*[\p{Ll}\d]")
 _END_CHARACTERS = 100
 
 
-def ends_sentence(text: str) -> bool:
-    return bool(_SENTENCE_END.search(text.rstrip()))
+def ends_sentence(text: str, following: str = "") -> bool:
+    """A full stop before a small letter or a digit is taken for an abbreviation's, as in "etc. and"."""
+    text = text.rstrip()
+    if ends_in_abbreviation(text) or (text.endswith(".") and _GOES_ON.match(following)):
+        return False
+    return bool(_SENTENCE_END.search(text))
+
+
+def ends_in_abbreviation(text: str) -> bool:
+    return bool(_ABBREVIATION.search(text))
 
 
 def is_unspaced(character: str) -> bool:

@@ -4,16 +4,17 @@ import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate
+from itertools import accumulate, takewhile
 
 from ced.events import Commit, Done, Event, Partial, Segment, Word
-from ced.text.scripts import continues_word, ends_sentence, is_spoken_symbol
+from ced.text.scripts import continues_word, ends_in_abbreviation, ends_sentence, is_spoken_symbol
 from ced.text.speakers import CLOSING, OPENING_MARKS
 from ced.text.transcript import find_words
 
 MAX_LINE_COLUMNS = 42  # a Chinese or Japanese character takes two
 MAX_CUE_SECONDS = 7.0
-MIN_CUE_SECONDS = 1.0
+MIN_CUE_SECONDS = 1.0  # where the next cue leaves room
+SHORTEST_CUE_SECONDS = 0.5  # in any case, though the next cue then starts late
 LINGER_SECONDS = 0.3
 CUE_BREAK_PAUSE_SECONDS = 1.0
 MAX_DELAY_SECONDS = 1.5
@@ -50,6 +51,7 @@ class CueCutter:
     """Events in, cues out, a sentence at a time. Cues are in order, and never overlap or lose a word.
 
     If it is `live`, no cue waits for more than `MAX_DELAY_SECONDS` after its last word was committed.
+    A cue that has a channel or a new speaker has one line of text, which leaves the other for its label.
     """
 
     def __init__(self, live: bool = True) -> None:
@@ -59,6 +61,8 @@ class CueCutter:
         self._partial = ""
         self._shown_until_ms = 0
         self._audio_time = 0.0
+        self._has_channel = False
+        self._speaker: int | None = None  # of the last cue
 
     @property
     def open_since(self) -> float | None:
@@ -66,7 +70,7 @@ class CueCutter:
         return self._pieces[0].start if self._pieces else None
 
     def feed(self, event: Event) -> list[Cue]:
-        self._audio_time = event.audio_time
+        self._audio_time, self._has_channel = event.audio_time, event.channel is not None
         if isinstance(event, Commit | Partial):
             self._partial = event.text if isinstance(event, Partial) else ""
         if isinstance(event, Commit):
@@ -136,12 +140,12 @@ class CueCutter:
         if not head:
             return []
         last, count = head[-1], 0
-        is_sentence = ends_sentence(last.text) and word.start - head[0].start >= MIN_CUE_SECONDS
+        is_sentence = ends_sentence(last.text, word.text) and word.start - head[0].start >= MIN_CUE_SECONDS
         if is_sentence or word.speaker != last.speaker or word.start - last.end >= CUE_BREAK_PAUSE_SECONDS:
             count = len(head)
         elif not self._live:
             count = _best_break(pieces, range(1, len(pieces))) if len(pieces) > _MAX_HELD_WORDS else 0
-        elif not _fits(pieces):
+        elif not self._fits(pieces):
             count = _best_break(pieces, self._places(pieces))
         elif _CLAUSE_END.search(last.text) and columns(_text(head)) > MAX_LINE_COLUMNS:
             count = len(head)  # the sentence is unlikely to fit, and this place would be past by then
@@ -150,9 +154,19 @@ class CueCutter:
     def _age(self, piece: _Piece) -> float:
         return self._audio_time - piece.committed_at
 
+    def _is_labelled(self, run: Sequence[_Piece]) -> bool:
+        """If it makes the next cue."""
+        return self._has_channel or run[0].speaker not in (None, self._speaker)
+
+    def _fits(self, run: Sequence[_Piece]) -> bool:
+        lines = _lines(run) if run[-1].end - run[0].start <= MAX_CUE_SECONDS else None
+        return lines is not None and len(lines) + self._is_labelled(run) <= 2
+
     def _places(self, run: Sequence[_Piece]) -> Sequence[int]:
         """Where the run may break. Live, that is only where the first part would not be late."""
-        places = range(1, len(run))
+        places: Sequence[int] = range(1, len(run))
+        if self._is_labelled(run):  # halving would leave most of its one line empty
+            places = list(takewhile(lambda at: self._fits(run[:at]), places)) or places
         if not self._live:
             return places
         return [at for at in places if self._age(run[at - 1]) <= MAX_DELAY_SECONDS] or places[-1:]
@@ -162,7 +176,8 @@ class CueCutter:
         pauses = [
             at for at in range(1, len(run)) if run[at].start - run[at - 1].end >= CUE_BREAK_PAUSE_SECONDS
         ]
-        if len(run) == 1 or (not pauses and _fits(run)):
+        if len(run) == 1 or (not pauses and self._fits(run)):
+            self._speaker = run[0].speaker
             yield run
             return
         at = _best_break(run, pauses or self._places(run))
@@ -180,7 +195,7 @@ class CueCutter:
         start, spoken_until = run[0].start, run[-1].end
         end = max(spoken_until, min(latest_end, max(spoken_until + LINGER_SECONDS, start + MIN_CUE_SECONDS)))
         start_ms = max(round(start * 1000), self._shown_until_ms)
-        self._shown_until_ms = max(round(end * 1000), start_ms + 1)
+        self._shown_until_ms = max(round(end * 1000), start_ms + round(SHORTEST_CUE_SECONDS * 1000))
         return Cue(start_ms, self._shown_until_ms, _lines(run) or (_text(run),), speaker=run[0].speaker)
 
 
@@ -204,7 +219,7 @@ def _is_tied(previous: str, text: str) -> bool:
         previous[-1] in OPENING_MARKS
         or text[0] in _NEVER_STARTS_LINE
         or unicodedata.category(text[0]).startswith("M")
-        or continues_word(previous, text.lstrip("([{"))  # f(x) too
+        or continues_word(previous.removesuffix("."), text.lstrip("([{"))  # 3.5, U.S. and f(x) too
     )
 
 
@@ -224,10 +239,6 @@ def _within_line(piece: _Piece) -> Iterator[_Piece]:
 
 def _text(run: Sequence[_Piece]) -> str:
     return " ".join("".join(piece.text for piece in run).split())
-
-
-def _fits(run: Sequence[_Piece]) -> bool:
-    return run[-1].end - run[0].start <= MAX_CUE_SECONDS and _lines(run) is not None
 
 
 def _lines(run: Sequence[_Piece]) -> tuple[str, ...] | None:
@@ -253,9 +264,17 @@ def _best_break(run: Sequence[_Piece], places: Sequence[int]) -> int:
 
     def score(at: int) -> float:
         previous = run[at - 1]
-        punctuation = 0.8 if ends_sentence(previous.text) else 0.5 * bool(_CLAUSE_END.search(previous.text))
+        punctuation = _break_worth(previous.text, run[at].text)
         pause = min(0.5, max(0.0, run[at].start - previous.end))
         imbalance = abs(2 * columns_before[at] / max(1, columns_before[-1]) - 1)  # 0 midway, 1 at an end
         return punctuation + pause - imbalance
 
     return max(places, key=score)
+
+
+def _break_worth(before: str, after: str) -> float:
+    if ends_in_abbreviation(before):  # a title or an initial stays with its name
+        return -1.0
+    if ends_sentence(before, after):
+        return 0.8
+    return 0.5 if _CLAUSE_END.search(before) or ends_sentence(before) else 0.0

@@ -4,7 +4,10 @@
 const TIMES = new Set(["start", "end", "audio_time", "committed", "decoded"]);
 const CLOSING = /^[^\s¿¡([{“‘«「『（《]*/;
 const OPENING = /(?<=\S)[\s¿¡([{“‘«「『（《]+$/;
-const SENTENCE_END = /(?<!\b(?:Mr|Mrs|Ms|Dr|St))[.!?…。！？؟।]["'”’»」』)）]*$/;
+// The next three follow ced/text/scripts.py.
+const SENTENCE_END = /[.!?…。！？؟।]["'”’»」』)）]*$/;
+const SHORT_FORMS = "Mr|Mrs|Ms|Messrs|Dr|Prof|St|Mt|Rev|Hon|Gen|Col|Capt|Lt|Sgt|Sen|Gov|vs|cf|Mme|Mlle|Sr|Sra|Srta|Dra|Hr|Fr|Nr|bzw";
+const ABBREVIATION = new RegExp(String.raw`(?<![\p{L}\p{N}'’-])(?:(?!I)\p{Lu}|\p{L}(?:\.-?\p{L})+|${SHORT_FORMS})\.$`, "u");
 
 export const middle = (word) => (word.start + word.end) / 2;
 export const joined = (words) => words.map((word) => word.text).join("").trim();
@@ -56,6 +59,6 @@ export function applyRevision(words, revision, take) {
 }
 
 export function endsSentence(word, next) {
-  const isDecimalPoint = word.text.endsWith(".") && !/^\s/.test(next.text);
-  return SENTENCE_END.test(word.text) && !isDecimalPoint;
+  const goesOn = word.text.endsWith(".") && /^(\S|\s+[\p{Ll}\d])/u.test(next.text);
+  return SENTENCE_END.test(word.text) && !ABBREVIATION.test(word.text) && !goesOn;
 }
