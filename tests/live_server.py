@@ -54,13 +54,17 @@ class Reachable:
 
 
 @contextmanager
-def running_server(model, *, port=0, listeners=(), tls=(), **config):
-    """`config` holds the fields of ServerConfig. Leaving the block drains the server, as SIGTERM does."""
+def running_server(model, *, port=0, listeners=(), tls=(), speech_cost=0.0, **config):
+    """`config` holds the fields of ServerConfig. Leaving the block drains the server, as SIGTERM does.
+
+    `speech_cost` stands in for the one measured at start-up, which depends on the machine.
+    """
     from ced.serving.runner import Server  # these import torch, which tests of the wire do not need
     from ced.serving.service import Service
 
     address = bind("127.0.0.1", port, *tls)
     service = Service(model, ServerConfig(**config))
+    service.speech_cost = lambda: speech_cost
     server = Server(service, address, listeners)
     thread = threading.Thread(target=server.run, args=([address.socket],), daemon=True)
     reachable = Reachable(address.url)

@@ -86,7 +86,7 @@ class Load:
         return percentiles_ms(waits)
 
     async def paced(self, streams: int, seconds: float) -> dict[str, Any]:
-        """All start within a second, which is before the server can know what they cost."""
+        """All start within a second."""
         # Real speakers are not in step, and would make larger batches if they were.
         trial = await self._offer([(index / streams, seconds) for index in range(streams)], HELD_P95_MS)
         return {**trial, "seconds": seconds, "held": trial["held"] and not trial["refused"]}

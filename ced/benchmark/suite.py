@@ -4,6 +4,7 @@ import asyncio
 import platform
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from ced.support.machine import usable_cores
 
 JSON_VERSION = 1
 MAX_STREAMS = 512
+NO_LOAD_LIMIT = 1e6  # or a trial would find what the server admits, and not what it can hold
 DEFAULT_SECONDS, SHORT_SECONDS = 30.0, 10.0
 SERVER_PARTS = ("startup", "memory", "flush", "paced", "capacity", "overload")
 USUAL_PARTS = (*SERVER_PARTS, "cost", "matrix")
@@ -49,15 +51,14 @@ class Suite:
         }
 
     def run(self, parts: Sequence[str]) -> Iterator[tuple[str, dict[str, Any]]]:
-        if server_parts := [part for part in SERVER_PARTS if part in parts]:
-            flags = {"model": self.model, **self.model_options, "workers": self.workers}
-            # Streams that are held open for their memory sit idle while the others are filled.
-            with child_server({**flags, "max_streams": MAX_STREAMS + 1, "idle_seconds": 3600}) as server:
-                load = Load(server, self.speech, self.settings)
-                results: dict[str, dict[str, Any]] = {}
+        results: dict[str, dict[str, Any]] = {}
+        if server_parts := [part for part in SERVER_PARTS if part in parts and part != "overload"]:
+            with self._serving(NO_LOAD_LIMIT) as load:
                 for part in server_parts:
-                    results[part] = asyncio.run(self._run_on(load, part, results))
+                    results[part] = asyncio.run(self._run_on(load, part))
                     yield part, results[part]
+        if "overload" in parts:
+            yield "overload", self._overload(results.get("capacity"))
         if "cost" in parts or "matrix" in parts:
             yield from self._run_here(parts)
         if "gpu" in parts:
@@ -65,6 +66,22 @@ class Suite:
 
             audio = self.speech, self.settings, self._seconds("gpu")
             yield "gpu", check_gpu(self.model, self.model_options, *audio, self.streams or MAX_BATCH)
+
+    @contextmanager
+    def _serving(self, max_load: float | None = None) -> Iterator[Load]:
+        flags = {"model": self.model, **self.model_options, "workers": self.workers, "max_load": max_load}
+        # Streams that are held open for their memory sit idle while the others are filled.
+        with child_server({**flags, "max_streams": MAX_STREAMS + 1, "idle_seconds": 3600}) as server:
+            yield Load(server, self.speech, self.settings)
+
+    def _overload(self, capacity: Mapping[str, Any] | None) -> dict[str, Any]:
+        """This part measures admission, so it has a server of its own with the default --max-load."""
+        if capacity is None and not self.streams:
+            with self._serving(NO_LOAD_LIMIT) as load:
+                capacity = asyncio.run(self._capacity(load))
+        streams = capacity["streams_held"] if capacity else self.streams
+        with self._serving() as load:
+            return asyncio.run(load.overload(streams or 1, self._seconds("overload")))
 
     def _run_here(self, parts: Sequence[str]) -> Iterator[tuple[str, dict[str, Any]]]:
         model = ced.load(self.model, **self.model_options)
@@ -81,7 +98,7 @@ class Suite:
     def _seconds(self, part: str) -> float:
         return self.seconds or (SHORT_SECONDS if part in ("matrix", "gpu") else DEFAULT_SECONDS)
 
-    async def _run_on(self, load: Load, part: str, earlier: Mapping[str, Any]) -> dict[str, Any]:
+    async def _run_on(self, load: Load, part: str) -> dict[str, Any]:
         match part:
             case "startup":
                 return {"ready_seconds": load.server.ready_seconds, "help_seconds": help_seconds()}
@@ -91,11 +108,6 @@ class Suite:
                 return await load.flush(self._seconds(part))
             case "paced":
                 return await load.paced(self.streams or 1, self._seconds(part))
-            case "overload":
-                if "capacity" not in earlier and self.streams:
-                    return await load.overload(self.streams, self._seconds(part))
-                capacity = earlier.get("capacity") or await self._capacity(load)
-                return await load.overload(max(capacity["streams_held"], 1), self._seconds(part))
         return await self._capacity(load)
 
     async def _capacity(self, load: Load) -> dict[str, Any]:

@@ -17,6 +17,8 @@ class Limits:
     """Each is also a flag of `ced serve` and an argument for Ray Serve."""
 
     max_streams: int = _limit(16, "Streams at once. More are refused.")
+    # The rest is kept in hand, since a stream costs more once its segments have grown long.
+    max_load: float = _limit(0.8, "The share of the threads' time that live streams may take.")
     max_uploads: int = _limit(4, "Uploaded files at once. More are refused.")
     max_message_bytes: int = _limit(4 * MIB, "The largest websocket message.")
     max_buffered_bytes: int = _limit(

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any
 
@@ -12,19 +13,24 @@ from ced.audio.io.containers import CONTAINER_ENCODINGS
 from ced.audio.io.wire import open_decoder
 from ced.audio.units import SAMPLE_RATE
 from ced.client.faults import ServingError
+from ced.decoding.keyterms.trie import key_terms
 from ced.errors import ModelError, SettingsError
 from ced.model import Model
 from ced.serving.access import auth, refusals
 from ced.serving.access.admission import Admission
+from ced.serving.access.calibration import measure_speech_cost
 from ced.serving.config import ServerConfig
 from ced.serving.metrics import Metrics
+from ced.serving.sessions.allowance import Allowance
 from ced.serving.sessions.session import Session
 from ced.settings import StreamSettings
 from ced.streaming.scheduler import Scheduler
+from ced.support.machine import usable_cores
 from ced.text.languages import language_code
 
 OBSERVE_SECONDS = 0.1
 REFETCH_SECONDS = 60
+SHORT_LIST_CHARACTERS = 1_000  # of key terms, which a step can build without holding up its batch
 
 _NO_TIME = {
     "behind": "the server is behind with the streams that it has: try again shortly",
@@ -43,7 +49,9 @@ class Service:
         self.warm = False
         self.draining = False
         self._scheduler = Scheduler(self.config.step_threads, self.metrics.record_step)
-        self._admission = Admission(self.config.step_threads)
+        self._admission = Admission(self.config.step_threads, self.limits.max_load)
+        self._started = asyncio.Event()
+        self._term_builder = ThreadPoolExecutor(1, "ced-terms")
         self._speaker_fetch: asyncio.Task[str | None] | None = None
         self._refetch_at = 0.0
         self._upload_requests = 0  # an upload has no session until its file has arrived
@@ -60,8 +68,10 @@ class Service:
     async def running(self) -> AsyncIterator[None]:
         """Warm the model and run the scheduler. Streams that open before this wait for it."""
         await asyncio.to_thread(self.model.warm_up)
+        self._admission.speech_cost = await asyncio.to_thread(self.speech_cost)
         self._scheduler.start()
         self.warm = True
+        self._started.set()
         observer = asyncio.create_task(self._keep_observing())
         try:
             yield
@@ -74,6 +84,14 @@ class Service:
                 )
                 session.close()
             await asyncio.to_thread(self._scheduler.stop)
+            self._term_builder.shutdown(wait=False)
+
+    def speech_cost(self) -> float:
+        """Seconds of a step thread for each second of speech, at the server's own settings."""
+        stream = self.model.stream_state(**self._with_defaults({"revise": False, "speakers": False}))
+        key_terms(self.model.recogniser.tokenizer, stream.settings.keyterms)  # a cost that is paid only once
+        threads_per_core = max(self.config.step_threads / usable_cores(), 1)
+        return measure_speech_cost(stream) * threads_per_core
 
     def status(self) -> str:
         """`ready`, or why a new live stream should go elsewhere."""
@@ -90,7 +108,8 @@ class Service:
             auth.check_key(connection, self.config.api_keys, self.config.require_key)
 
     async def prepare(self, settings: dict[str, Any]) -> None:
-        """Fetch the speaker model if these settings need it, which `open` would do on the event loop."""
+        """Wait for what `open` needs: the cost that admission starts from, and any speaker model."""
+        await self._started.wait()
         wanted = self._with_defaults(settings)
         if not wanted.get("speakers", "max_speakers" in wanted) or wanted.get("multichannel"):
             return
@@ -110,6 +129,12 @@ class Service:
             return str(error)
         return None
 
+    async def _build_terms(self, terms: tuple[str, ...]) -> None:
+        """Put a long list into the cache that steps read. In a step it would hold up others for seconds."""
+        if sum(map(len, terms)) > SHORT_LIST_CHARACTERS:
+            tokenizer = self.model.recogniser.tokenizer
+            await asyncio.wrap_future(self._term_builder.submit(key_terms, tokenizer, terms))
+
     def open(
         self,
         protocol: str,
@@ -117,11 +142,13 @@ class Service:
         encoding: str = "s16le",
         background: bool = False,
         admitted: bool = False,
+        allowance: Allowance | None = None,
         **settings: Any,
     ) -> Session:
         """Admit a stream, or an upload if `background`. `settings` are those of `Model.stream`.
 
         `admitted` is for a client that replaces a stream it already had, which lack of time must not end.
+        A connection that has one stream after another passes the same `allowance` for all of them.
         """
         if not background:  # a live client gets no new event that it did not ask for
             settings["revise"] = bool(settings.get("revise"))
@@ -148,6 +175,8 @@ class Service:
             scheduler=self._scheduler,
             limits=self.limits,
             metrics=self.metrics,
+            allowance=allowance or Allowance(),
+            build_terms=self._build_terms,
             on_release=self.sessions.discard,
         )
         self.sessions.add(session)

@@ -1,12 +1,18 @@
 """Which streams a loaded server takes: on a simulated clock, and then over real sockets."""
 
+import asyncio
+import json
+import socket
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from types import SimpleNamespace
 
 import httpx
 import pytest
 from live_server import (
     PATIENCE_SECONDS,
+    Reachable,
     committed,
     pcm,
     read_all,
@@ -15,9 +21,16 @@ from live_server import (
     stalled,
     wait_until,
 )
+from websockets.exceptions import InvalidStatus
 
+from ced.serving.access import admission, calibration
 from ced.serving.access.admission import BEHIND_SECONDS, Admission
+from ced.serving.config import ServerConfig
+from ced.serving.limits import Limits
+from ced.serving.service import Service
+from ced.settings import StreamSettings
 from ced.streaming.lanes import Lane
+from ced.streaming.state import StreamState
 
 TICK = 0.1
 
@@ -27,11 +40,13 @@ class Machine:
 
     def __init__(self, cost, workers=1):
         self.cost, self.workers, self.now = cost, workers, 0.0
-        self.admission, self.senders, self.states = Admission(workers), {}, set()
+        self.admission, self.senders, self.states = Admission(workers, Limits().max_load), {}, set()
+        self.admission.speech_cost = cost
 
-    def open(self, send=lambda lane: TICK):
+    def open(self, send=lambda lane: TICK, **settings):
         """`send` gives the seconds of audio that arrive in a tick."""
-        lane = Lane(SimpleNamespace(received_seconds=0.0, settled_seconds=0.0), print)
+        positions = {"received_seconds": 0.0, "settled_seconds": 0.0}
+        lane = Lane(SimpleNamespace(settings=StreamSettings.resolve(**settings), **positions), print)
         self.senders[lane] = send
         self.admission.observe(self.now, self.senders)
         return lane
@@ -80,6 +95,38 @@ def test_a_crowd_that_comes_at_once_is_counted_before_it_has_cost_anything():
     assert sum(bool(machine.offer()) for _ in range(50)) == 9
 
 
+@pytest.mark.parametrize("seconds_apart", [0, TICK])
+def test_a_crowd_that_reaches_an_idle_server_is_held_to_what_fits(seconds_apart):
+    machine = Machine(0.15, workers=2)
+    for _ in range(40):
+        machine.offer()
+        machine.run(seconds_apart)
+    machine.run(20)
+    assert len(machine.senders) == 10 and "behind" not in machine.states
+
+
+def test_a_stream_of_cheap_silence_does_not_vouch_for_a_crowd():
+    machine = Machine(0.075)
+    machine.cost = 0.001
+    machine.open()
+    machine.run(10)
+    assert sum(bool(machine.offer()) for _ in range(40)) == 10
+
+
+def test_each_channel_of_a_newcomer_counts():
+    machine = Machine(0.075)
+    machine.open(multichannel=True, channels=8)
+    assert sum(bool(machine.offer()) for _ in range(40)) == 2
+
+
+def test_an_idle_server_takes_one_stream_however_slow_its_model():
+    machine = Machine(0.9)
+    assert machine.offer() and not machine.offer()
+    machine.senders.clear()
+    machine.run(TICK)
+    assert machine.offer()
+
+
 def test_a_lull_lets_in_no_more_than_will_fit():
     machine = Machine(0.08)
     for cost, seconds in ((0.08, 60), (0.02, 6), (0.08, 20)):
@@ -94,7 +141,9 @@ def test_muted_connections_take_no_room():
     machine = Machine(0.2)
     for _ in range(20):
         machine.open(lambda lane: 0.0)
-    machine.open()
+    machine.run(admission.SILENT_SECONDS + TICK)
+    machine.states.clear()
+    assert machine.offer()
     machine.run(5)
     assert machine.states == {"ready"}
 
@@ -162,3 +211,53 @@ def test_a_file_that_waits_leaves_the_server_ready(tiny):
         assert readiness(server) == (200, "ready")
         with server.stream() as speaker:
             assert '"ready"' in speaker.recv()
+
+
+@pytest.mark.parametrize(("cores", "cost"), [(2, 0.25), (1, 0.5)])
+def test_a_speakers_cost_is_measured_at_start_up(tiny, monkeypatch, cores, cost):
+    async def start():
+        async with service.running():
+            return service._admission.speech_cost
+
+    def count(state, *arguments, real=StreamState.encode):
+        steps.append(state.settings.chunk_ms)
+        return real(state, *arguments)
+
+    steps = []
+    service = Service(tiny, ServerConfig(stream_defaults={"latency": "low"}))
+    monkeypatch.setattr(tiny, "warm_up", lambda: None)
+    monkeypatch.setattr(StreamState, "encode", count)
+    # Half a second passes once the model has worked.
+    monkeypatch.setattr(calibration, "time", SimpleNamespace(thread_time=lambda: 0.5 * bool(steps)))
+    monkeypatch.setattr("ced.serving.service.usable_cores", lambda: cores)
+    assert asyncio.run(start()) == cost and set(steps) == {240}
+
+
+def test_a_crowd_that_waits_for_the_server_to_start_is_held_to_what_fits(tiny, monkeypatch):
+    def join(path):
+        try:
+            return json.loads(held.enter_context(early.socket(path)).recv())["type"]
+        except InvalidStatus as refusal:
+            return refusal.response.status_code
+
+    def warm_up():
+        answers.extend(pool.submit(join, path) for path in ["/v1/stream", "/v1/realtime"] * 3)
+        wait_until(lambda: len(arrivals) == len(answers) or any(each.done() for each in answers))
+
+    async def prepare(service, settings, real=Service.prepare):
+        arrivals.append(settings)
+        await real(service, settings)
+
+    answers, arrivals = [], []
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        early = Reachable(f"http://127.0.0.1:{probe.getsockname()[1]}")
+    monkeypatch.setattr(tiny, "warm_up", warm_up)
+    monkeypatch.setattr(Service, "prepare", prepare)
+    monkeypatch.setattr(admission, "SILENT_SECONDS", PATIENCE_SECONDS)
+    with (
+        ExitStack() as held,
+        ThreadPoolExecutor(6) as pool,
+        running_server(tiny, port=early.port, speech_cost=0.7),
+    ):
+        admitted = [each.result() in ("ready", "session.created") for each in answers]
+    assert sum(admitted) == 2

@@ -59,7 +59,7 @@ WyomingHost = Annotated[
 
 def _limit_flag(limit: Field) -> Any:
     return option(
-        options.flag_of(limit.name), limit.metadata["help"], "Limits", "N" if limit.type is int else "S"
+        options.flag_of(limit.name), limit.metadata["help"], "Limits", "S" if "seconds" in limit.name else "N"
     )
 
 

@@ -1,7 +1,8 @@
 """Whether there is time for one more live stream. One that is admitted stays, so this must look ahead.
 
 Lag shows nothing until a stage is saturated, and then it is too late. What a second of live audio costs
-is known long before, and the time that files take does not count in it.
+is known long before, and the time that files take does not count in it. A newcomer has no cost of its own
+yet, so it counts as at least the speaker that was measured at start-up.
 """
 
 import math
@@ -14,11 +15,10 @@ from ced.streaming.lanes import Lane
 
 BEHIND_SECONDS = 1.0
 CAUGHT_UP_SECONDS = 0.5
-FULL_SHARE = 0.8  # of the threads' time. A stream costs more once its segments have grown long
 # The short memory notices a rise. The long one keeps a lull from letting in streams that will not fit.
 MEMORIES_SECONDS = (5.0, 30.0)
 FREE_SECONDS = 1.0  # a stream's first audio only waits for a chunk to fill, and would make it look cheap
-PROVEN_SECONDS = 2.0  # a stream that has kept sending for this long is worth protecting
+PROVEN_SECONDS = 2.0  # a stream that has kept sending for this long has shown what it costs
 SILENT_SECONDS = 2.0
 
 
@@ -52,8 +52,9 @@ class _Watched:
 
 
 class Admission:
-    def __init__(self, threads: int) -> None:
-        self._threads = threads
+    def __init__(self, threads: int, max_load: float) -> None:
+        self._threads, self._max_load = threads, max_load
+        self.speech_cost = 0.0  # seconds of a thread for each second of one channel's speech
         self._watched: dict[Lane, _Watched] = {}
         self._observed_at = -math.inf
         self._recent = {seconds: _Work() for seconds in MEMORIES_SECONDS}
@@ -83,13 +84,17 @@ class Admission:
                 recent.add(before, -1)
 
     def _judge(self, now: float) -> None:
-        streams = self._watched.values()
-        cost = 0.0
-        if any(each.has_sent_for(PROVEN_SECONDS, now) for each in streams):
-            cost = max(recent.cost for recent in self._recent.values()) / self._threads
-        self.load = cost * sum(each.is_sending(now) for each in streams)
-        worst_seconds = max((each.pace.late_seconds for each in streams), default=0.0)
+        sending = {lane: each for lane, each in self._watched.items() if each.is_sending(now)}
+        newcomers = [lane for lane, each in sending.items() if not each.has_sent_for(PROVEN_SECONDS, now)]
+        proven = len(sending) - len(newcomers)
+        cost = max(recent.cost for recent in self._recent.values()) if proven else 0.0
+        expected = sum(
+            max(cost, self.speech_cost * (lane.stream.settings.channels_apart or 1)) for lane in newcomers
+        )
+        self.load = (cost * proven + expected) / self._threads
+        load_with_another = self.load + max(cost, self.speech_cost) / self._threads
+        worst_seconds = max((each.pace.late_seconds for each in self._watched.values()), default=0.0)
         if worst_seconds > (CAUGHT_UP_SECONDS if self.state == "behind" else BEHIND_SECONDS):
             self.state = "behind"
-        else:
-            self.state = "full" if self.load + cost > FULL_SHARE else "ready"
+        else:  # an idle server takes a stream however slow its model is
+            self.state = "full" if sending and load_with_another > self._max_load else "ready"

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 from typing import Any, Self
 
@@ -15,6 +15,7 @@ from ced.events import Done, answers_command
 from ced.serving.access import refusals
 from ced.serving.limits import Limits
 from ced.serving.metrics import Metrics
+from ced.serving.sessions.allowance import Allowance
 from ced.serving.sessions.intake import Intake
 from ced.serving.sessions.notices import Closing, Lag, Progress
 from ced.settings import StreamSettings
@@ -42,6 +43,8 @@ class Session:
         scheduler: Scheduler,
         limits: Limits,
         metrics: Metrics,
+        allowance: Allowance,
+        build_terms: Callable[[tuple[str, ...]], Awaitable[None]],
         on_release: Callable[["Session"], None],
     ) -> None:
         loop = asyncio.get_running_loop()
@@ -56,6 +59,10 @@ class Session:
         self._scheduler, self.limits, self._metrics, self._on_release = scheduler, limits, metrics, on_release
         self.lane = Lane(stream, deliver, background)
         self._intake = Intake(scheduler, self.lane, decoder, limits.max_buffered_bytes)
+        self._allowance, self._build_terms = allowance, build_terms
+        self._opening_terms = stream.settings.keyterms  # until the first audio has paid for them
+        self._flushed_seconds = 0.0
+        self._is_held = False  # the server keeps the client waiting
         self._outbox: deque[Any] = deque()
         self._outbox_changed = asyncio.Event()
         self._fault: ServingError | None = None
@@ -94,21 +101,41 @@ class Session:
     async def put_audio(self, data: bytes) -> None:
         """Waits while the buffer is full. Input after the end is ignored."""
         self.keep_alive()
+        if terms := self._opening_terms:
+            self._opening_terms = ()
+            await self.wait_turn(terms)
+            await self._hold(self._build_terms(terms))
         await self._intake.put_audio(data)
 
     async def put_flush(self) -> None:
-        self.keep_alive()
+        before_seconds, self._flushed_seconds = self._flushed_seconds, self.received_seconds
+        await self._hold(self._allowance.pay_for_flush(self._flushed_seconds - before_seconds))
         await self._intake.put_command(self.lane.stream.put_flush)
 
     async def put_configure(self, /, **changes: Any) -> StreamSettings:
         """Gives settings that have these changes, if not those of earlier ones that still wait."""
-        self.keep_alive()
+        await self.wait_turn(changes.get("keyterms"))
         try:
             settings = self.lane.stream.changed_settings(**changes)
         except SettingsError as error:
             raise ServingError("bad_settings", str(error)) from None
+        if changes.get("keyterms"):
+            await self._hold(self._build_terms(settings.keyterms))
         await self._intake.put_command(partial(self.lane.stream.put_configure, **changes))
         return settings
+
+    async def wait_turn(self, terms: object = None) -> None:
+        """Wait until the client's `Allowance` covers a change of settings."""
+        await self._hold(self._allowance.pay_for_change(terms))
+
+    async def _hold(self, wait: Awaitable[None]) -> None:
+        """The client's audio is not read meanwhile, so its wait never counts as the server being behind."""
+        self._is_held = True
+        try:
+            await wait
+        finally:
+            self._is_held = False
+            self.keep_alive()
 
     def put_end(self) -> None:
         self._intake.end()
@@ -224,7 +251,7 @@ class Session:
             self._tell_lag()  # first, since each waits for an empty outbox and progress is nearly always due
             self._tell_progress()
             idle_seconds = self.limits.idle_seconds
-            if self.lag_seconds > CAUGHT_UP_SECONDS or self._intake.ended:
+            if self.lag_seconds > CAUGHT_UP_SECONDS or self._intake.ended or self._is_held:
                 self.keep_alive()
             elif time.monotonic() - self._active_at > idle_seconds:
                 self.fail(ServingError("idle_timeout", f"no audio or message came for {idle_seconds:g} s"))

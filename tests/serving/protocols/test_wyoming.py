@@ -199,10 +199,19 @@ def test_silent_connections_give_way_to_new_clients_and_an_utterance_does_not(se
     assert spoken(transcripts(events)[0].text) == ["hello"] and counted(server, "busy") >= before + 37
 
 
+def test_a_transcript_is_whole_though_its_chunks_have_a_limit(server, clips, monkeypatch):
+    monkeypatch.setattr("ced.serving.protocols.wyoming.connection.MAX_CHUNK_CHARACTERS", 12)
+    sent = [Transcribe(language="en"), *speech(pcm(clips["kitchen"].samples)), AudioStop()]
+    events = talk(server.wyoming_port, *sent, "transcript")
+    whole, last_chunk = transcripts(events)[0].text, TranscriptChunk.from_event(events[-2]).text
+    assert spoken(whole) == spoken(clips["kitchen"].text) and last_chunk == whole[-12:].strip()
+
+
 def test_the_flag_opens_the_port_and_sigterm_gives_the_last_words(clips):
     with server_process("--wyoming-port", "0") as server:
         port = int(re.search(r"Wyoming at 127.0.0.1 port (\d+)", server.log())[1])
         sent = [Transcribe(language="en"), *speech(pcm(clips["kitchen"].samples)), Ping(), "pong"]
-        events = talk(port, *sent, server.process.terminate, "transcript")
+        events = talk(port, *sent, server.process.terminate, "error")
         assert spoken(transcripts(events)[0].text) == spoken(clips["kitchen"].text)
+        assert Error.from_event(events[-1]).code == "shutting_down"
         assert server.process.wait(PATIENCE_SECONDS) == 0 and "Traceback" not in server.log()

@@ -17,6 +17,7 @@ from ced.serving.protocols.openai.errors import RequestError, error_body
 from ced.serving.protocols.openai.realtime_options import Options
 from ced.serving.protocols.openai.turns import Message, Turns, message, new_id
 from ced.serving.service import Service
+from ced.serving.sessions.allowance import Allowance
 from ced.serving.sessions.notices import Closing
 from ced.serving.sessions.session import Session
 from ced.settings import CHANGEABLE
@@ -32,6 +33,7 @@ def routes(service: Service) -> list[BaseRoute]:
     async def realtime(websocket: WebSocket) -> None:
         try:
             service.authorize(websocket)
+            await service.prepare({"speakers": False})
             conversation = _Conversation(service)
         except ServingError as error:
             await sockets.deny(websocket, error, error_body(error))
@@ -52,6 +54,7 @@ class _Conversation:
         self._turns = Turns()
         self._buffered_seconds = 0.0  # appended since the client's last commit or clear
         self._closing = False
+        self._allowance = Allowance()
         self.chain = SessionChain(self._open())
 
     def describe(self, kind: str, options: Options) -> Message:
@@ -111,6 +114,7 @@ class _Conversation:
                 self._turns.flushes.append("clear")
                 await self._flush()
             case "session.update":
+                await self.chain.current.wait_turn()  # it may start a stream, or be refused
                 await self._update(self.options.updated(event.get("session")))
             case other:
                 known = "session.update or input_audio_buffer.append, .commit or .clear"
@@ -136,7 +140,11 @@ class _Conversation:
     def _open(self, *, admitted: bool = False) -> Session:
         options = self.options
         return self._service.open(
-            "openai_realtime", encoding=options.encoding, admitted=admitted, **options.stream_settings()
+            "openai_realtime",
+            encoding=options.encoding,
+            admitted=admitted,
+            allowance=self._allowance,
+            **options.stream_settings(),
         )
 
 

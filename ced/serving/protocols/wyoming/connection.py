@@ -16,16 +16,18 @@ from wyoming.ping import Pong
 
 from ced import __version__
 from ced.client.faults import ServingError
-from ced.events import MAX_DONE_CHARACTERS, Commit, Partial, Segment
+from ced.events import Commit, Partial, Segment
 from ced.serving.protocols.hints import keyterms_from
 from ced.serving.protocols.wyoming.reading import checked_audio, checked_request, read_event
 from ced.serving.service import Service
+from ced.serving.sessions.allowance import Allowance
 from ced.serving.sessions.session import Session
 
 # Home Assistant connects afresh for each utterance or description, and sends its audio as it is recorded.
 EVENT_SECONDS = 20.0
 # Closing on a client that is still sending resets the connection, and it may then never read its error.
 LINGER_SECONDS = 2.0
+MAX_CHUNK_CHARACTERS = 100_000  # each chunk repeats the text so far
 _COUNTED_BY_SERVICE = ("busy", "bad_settings", "shutting_down")
 
 
@@ -39,6 +41,7 @@ class Connection:
             read_event, reader, service.limits.max_message_bytes, self._deadline_seconds
         )
         self._request = Transcribe()
+        self._allowance = Allowance()
         self._session: Session | None = None
         self._format: tuple[int, int] | None = None
         self._is_over = False  # nothing more is obeyed or sent
@@ -114,6 +117,7 @@ class Connection:
         keyterms = keyterms_from([*(request.transcript_names or ()), *(request.transcript_terms or ())])
         self._session = self._service.open(
             "wyoming",
+            allowance=self._allowance,
             sample_rate=audio.rate,
             channels=audio.channels,
             language=request.language,
@@ -146,7 +150,7 @@ class Connection:
             self._writer.write_eof()
 
     async def _answer(self, session: Session) -> None:
-        """Each chunk is the whole transcript so far, and replaces the one before."""
+        """Each chunk is the transcript so far, and replaces the one before."""
         language, committed, shown = session.settings.fixed_language, "", ""
         await self._send(TranscriptStart(language=language))
         try:
@@ -154,9 +158,10 @@ class Connection:
                 if isinstance(item, Segment) and item.text:
                     language = item.language
                 if isinstance(item, Commit):
-                    committed = (committed + item.text)[-MAX_DONE_CHARACTERS:]
+                    committed += item.text
                 if isinstance(item, Commit | Partial | Segment):
-                    text = (committed + item.text if isinstance(item, Partial) else committed).strip()
+                    guess = item.text if isinstance(item, Partial) else ""
+                    text = (committed[-MAX_CHUNK_CHARACTERS:] + guess).strip()
                     if text != shown:
                         shown = text
                         await self._send(TranscriptChunk(text))
@@ -167,6 +172,9 @@ class Connection:
             return
         await self._send(Transcript(committed.strip(), language=language))
         await self._send(TranscriptStop())
+        if session.interrupted:  # or half an utterance would pass for the whole
+            message = "the server shut down before the utterance was over"
+            await self._end_with(self._service.refusal("shutting_down", message))
 
     async def _send(self, message: Eventable) -> None:
         """Does nothing once the client has gone, and drops a client that has stopped reading."""

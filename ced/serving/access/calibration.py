@@ -1,0 +1,23 @@
+"""What a speaker costs on this machine, measured before the first one arrives."""
+
+import time
+
+from ced.audio.io.files import read_audio
+from ced.audio.units import SAMPLE_RATE
+from ced.streaming.channels import AnyState
+from ced.streaming.scheduler import run_until_idle
+from ced.support.resources import samples_dir
+
+SPEECH_SECONDS = 2  # gives nearly the figure that 25 s do, and start-up waits for it
+
+
+def measure_speech_cost(stream: AnyState) -> float:
+    """Seconds of a thread for each second of speech, with a chunk at a time as in a live stream.
+
+    This is CPU time, so other processes that start at the same moment do not inflate it.
+    """
+    stream.put_audio(read_audio(samples_dir() / "demo.wav")[: SPEECH_SECONDS * SAMPLE_RATE])
+    stream.put_end()
+    started = time.thread_time()
+    list(run_until_idle([stream], max_chunks=1))
+    return (time.thread_time() - started) / SPEECH_SECONDS
