@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 from inspect import Parameter, Signature
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 import numpy as np
 
@@ -130,34 +130,53 @@ class Model:
         return ChannelStates(states, are_speakers=resolved.speakers)
 
     def transcribe(
-        self, source: Source, *, offline: bool = False, beam_size: int = 1, **settings: Any
+        self,
+        source: Source,
+        *,
+        offline: bool = False,
+        beam_size: int = 1,
+        audio_track: int | None = None,
+        **settings: Any,
     ) -> Transcript:
         """The whole of `events`, gathered."""
-        return Transcript.from_events(self.events(source, offline=offline, beam_size=beam_size, **settings))
+        events = self.events(
+            source, offline=offline, beam_size=beam_size, audio_track=audio_track, **settings
+        )
+        return Transcript.from_events(events)
 
     def events(
-        self, source: Source, *, offline: bool = False, beam_size: int = 1, **settings: Any
+        self,
+        source: Source,
+        *,
+        offline: bool = False,
+        beam_size: int = 1,
+        audio_track: int | None = None,
+        **settings: Any,
     ) -> Iterator[Event]:
         """Events of a file, an array or arrays, read as they are needed. `settings` are those of `stream`.
 
         `offline` runs stock bidirectional Whisper instead. If the source breaks off, the words so far
-        come first and then `AudioError`.
+        come first and then `AudioError`. `audio_track` counts a file's tracks from 1, and by default is one
+        that has speech.
         """
         check_mode(settings, offline, beam_size)
         apart = bool(settings.get("multichannel"))
+        is_file = isinstance(source, str | os.PathLike) or hasattr(source, "read")
+        if audio_track is not None and not is_file:
+            raise SettingsError("audio_track chooses among a file's tracks, and arrays have none")
         with ExitStack() as stack:
             blocks: Iterable[np.ndarray]
             if isinstance(source, np.ndarray):
                 blocks = [source]
                 if apart and source.ndim:
                     settings["channels"] = source.shape[1] if source.ndim > 1 else 1
-            elif isinstance(source, str | os.PathLike) or hasattr(source, "read"):
+            elif is_file:
                 opened: Any = Path(source) if isinstance(source, os.PathLike) else source
-                reader = stack.enter_context(AudioReader(opened, multichannel=apart))
+                reader = stack.enter_context(AudioReader(opened, multichannel=apart, audio_track=audio_track))
                 settings["channels"] = reader.channels
                 blocks, settings["sample_rate"] = reader.large_blocks(), reader.sample_rate
             else:
-                blocks = source
+                blocks = cast(Iterable[np.ndarray], source)
             state = self.stream_state(**settings)
             if offline:
                 mono = map(Downmix(state.settings.sample_rate).mix, map(as_frames, blocks))

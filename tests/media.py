@@ -21,6 +21,7 @@ def encode(
     picture=False,
     delay_seconds=0,
     jumps=(),
+    bit_rate=None,
 ):
     """Write 16 kHz `samples` to `path`, whose suffix chooses the container. Mono goes to every channel.
 
@@ -32,6 +33,8 @@ def encode(
     with av.open(str(path), "w", options=options or {}) as container:
         video = container.add_stream("mpeg4", rate=1, width=16, height=16) if picture else None
         stream = container.add_stream(codec, rate=rate, layout=layout) if codec else None
+        if bit_rate:
+            stream.bit_rate = bit_rate
         if video:
             for second in range(3):
                 frame = av.VideoFrame.from_ndarray(np.zeros((16, 16, 3), np.uint8), format="rgb24")
@@ -48,6 +51,21 @@ def encode(
                 leap = sum(by for at, by in jumps if position >= at * rate)
                 frame.pts = position + round((delay_seconds + leap) * rate)
                 container.mux(stream.encode(frame))
+            container.mux(stream.encode())
+    return path
+
+
+def encode_tracks(path, tracks, codec="flac"):
+    """An audio track for each of the 16 kHz `tracks`, interleaved as a recorder does."""
+    with av.open(str(path), "w") as container:
+        streams = [container.add_stream(codec, rate=16_000, layout="mono") for _ in tracks]
+        for start in range(0, max(map(len, tracks)), 1024):
+            for stream, samples in zip(streams, tracks, strict=True):
+                if len(piece := np.array(samples[start : start + 1024], np.float32)):
+                    frame = av.AudioFrame.from_ndarray(piece[None], "flt", "mono")
+                    frame.sample_rate, frame.time_base, frame.pts = 16_000, Fraction(1, 16_000), start
+                    container.mux(stream.encode(frame))
+        for stream in streams:
             container.mux(stream.encode())
     return path
 

@@ -1,7 +1,9 @@
 import io
+import os
 import re
 import socket
 import struct
+import threading
 import wave
 
 import numpy as np
@@ -92,6 +94,32 @@ def test_a_live_wav_pipe_gives_audio_as_it_comes_and_ends_cleanly(sample, size):
             # FFmpeg studies the first 64 KiB, and from there on holds back less than a quarter second.
             assert pipe.bytes_taken < max(70_000, 2 * sum(map(len, blocks)) + 8000)
     assert np.array_equal(np.concatenate(blocks), sample.samples)
+
+
+def test_a_pipe_that_claims_to_be_seekable_is_read_as_a_pipe(sample):
+    class AsOnWindows(io.FileIO):
+        def seekable(self):
+            return True
+
+        def seek(self, offset, whence=0):
+            return offset
+
+        def tell(self):
+            return 0
+
+    def write():
+        with os.fdopen(inlet, "wb") as file:
+            file.write(sample.path.read_bytes())
+
+    outlet, inlet = os.pipe()
+    threading.Thread(target=write, daemon=True).start()
+    with AsOnWindows(outlet) as pipe:
+        assert np.array_equal(read_audio(pipe), sample.samples)
+
+
+def test_an_error_stays_on_one_line_whatever_the_name(tmp_path):
+    with pytest.raises(AudioError, match=r"a\\nb\\u2028\.wav: no such file"):
+        read_audio(tmp_path / "a\nb\u2028.wav")
 
 
 def test_joined_mp3_files_of_different_shapes_play_through(tmp_path, speech):

@@ -3,6 +3,7 @@
 import re
 import struct
 from collections.abc import Mapping
+from types import SimpleNamespace
 from typing import cast
 
 import av
@@ -22,6 +23,7 @@ _DEMUXERS = (
 _OPTIONS = {"format_whitelist": _DEMUXERS, "protocol_whitelist": "none"}
 # By default FFmpeg studies seconds of audio before it gives any, which would delay a live pipe.
 _PIPE_OPTIONS = {"analyzeduration": "100000", "max_probe_packets": "1"}
+THOROUGH_OPTIONS = {"analyzeduration": "0", "max_probe_packets": "2500"}  # FFmpeg's defaults
 # The parser would renumber the packets' positions, which are the only sign of bytes passed over.
 ADTS_OPTIONS = {"fflags": "noparse"}
 
@@ -48,21 +50,40 @@ def open_container(file: ByteSource | OggPages, options: Mapping[str, str] = {})
     return av.open(file, "r", container_options=merged, metadata_errors="ignore")
 
 
-def audio_stream(container: InputContainer) -> AudioStream | None:
-    streams = container.streams
-    return cast(AudioStream, streams.best("audio") or streams.audio[0]) if streams.audio else None
+def ranked_tracks(container: InputContainer) -> list[AudioStream]:
+    """The audio tracks that can be decoded, led by the one that a player would take."""
+    tracks = [each for each in container.streams.audio if can_decode(each)]
+    best = container.streams.best("audio") if tracks else None
+    return sorted(tracks, key=lambda each: each is not best)
+
+
+def can_decode(stream: AudioStream) -> bool:
+    return stream.codec_context is not None and bool(stream.codec_context.sample_rate)
 
 
 def surveyed_seconds(source: ByteSource) -> float | None:
     """The length, by a first look at a source that can seek."""
     try:
         with open_container(source) as container:
-            stream = audio_stream(container)
-            return estimated_seconds(container, stream) if stream else None
+            tracks = ranked_tracks(container)
+            return estimated_seconds(container, tracks[0]) if tracks else None
     except av.FFmpegError:
         return None
     finally:
         source.seek(0)
+
+
+def stated_seconds(source: ByteSource, stream: AudioStream) -> float:
+    """The length of the longest track by the header, or 0. It moves the source."""
+    if not source.seekable():
+        return (cast(InputContainer, stream.container).duration or 0) / av.time_base
+    # Given a file's size, FFmpeg puts a guess in place of a length that is absent or that does not fit.
+    source.seek(0)
+    try:
+        with open_container(cast(ByteSource, SimpleNamespace(read=source.read))) as container:
+            return (container.duration or 0) / av.time_base
+    except av.FFmpegError:
+        return 0.0
 
 
 def estimated_seconds(container: InputContainer, stream: AudioStream) -> float | None:

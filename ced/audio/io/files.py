@@ -10,15 +10,19 @@ from typing import BinaryIO, Self, cast
 import av
 import numpy as np
 import soxr
+from av.audio.stream import AudioStream
+from av.container import InputContainer
 
 from ced.audio.io import demuxing
+from ced.audio.io.coverage import Coverage
+from ced.audio.io.losses import TOLERATED_LOSS_SECONDS
 from ced.audio.io.ogg import OggPages
 from ced.audio.io.pacing import gathered
 from ced.audio.io.sources import ByteSource
-from ced.audio.io.track import TOLERATED_LOSS_SECONDS, Track, check_shape, holds_floats
+from ced.audio.io.track import Track, check_shape, holds_floats
 from ced.audio.levels import MAX_LEVEL, rescaled, why_too_loud
 from ced.audio.units import MAX_STREAM_CHANNELS, SAMPLE_RATE, Samples
-from ced.errors import AudioError
+from ced.errors import AudioError, SettingsError, shown_name
 
 MAX_GAP_SECONDS = 600
 
@@ -28,12 +32,22 @@ class AudioReader:
 
     `duration` is None where the file does not say. A file that is cut short or damaged gives all
     that it has, and then raises AudioError. `name` is what errors call the source. With
-    `multichannel`, blocks are [samples, channels].
+    `multichannel`, blocks are [samples, channels]. `audio_track` counts from 1, and by default is one
+    that has speech. The attribute says which of the file's `audio_tracks` is read.
     """
 
     def __init__(
-        self, source: str | Path | BinaryIO, *, name: str | None = None, multichannel: bool = False
+        self,
+        source: str | Path | BinaryIO,
+        *,
+        name: str | None = None,
+        multichannel: bool = False,
+        audio_track: int | None = None,
     ) -> None:
+        if audio_track is not None and (type(audio_track) is not int or audio_track < 1):
+            raise SettingsError(f"audio_track must be a whole number from 1 on, not {audio_track!r}")
+        self._wanted_track, self.audio_track, self.audio_tracks = audio_track, 0, 0
+        self._missing: str | None = None
         is_path = isinstance(source, str | os.PathLike)
         label = source if is_path else getattr(source, "name", None)
         self.name = name or (os.fspath(label) if isinstance(label, str | os.PathLike) else "the input")
@@ -77,23 +91,65 @@ class AudioReader:
         is_ogg, is_adts = start.startswith(b"OggS"), demuxing.is_adts(start)
         if (is_ogg or is_adts) and source.seekable():  # the ways that these are read hide their length
             seconds = demuxing.surveyed_seconds(source)
-        if is_ogg:
-            self._pages = OggPages(source.read)
-        try:
-            options = demuxing.ADTS_OPTIONS if is_adts else {}
-            container = self._recording.enter_context(demuxing.open_container(self._pages or source, options))
-        except av.FFmpegError as error:
-            raise AudioError(_why_unreadable(source.head)) from error
-        if (stream := demuxing.audio_stream(container)) is None:
-            raise AudioError("has no audio track")
+        options = demuxing.ADTS_OPTIONS if is_adts else {}
+        container = self._open_container(options, is_ogg)
+        if not self.audio_track:
+            container = self._choose_track(container, options, is_ogg)
+            source.settle()
+        stream = self._chosen_stream(container)
         codec = stream.codec_context
-        if codec is None or not codec.sample_rate:
-            raise AudioError("its audio is damaged, or in a codec that FFmpeg cannot decode")
         check_shape(codec.sample_rate, codec.channels)
         self._container, self._stream = container, stream
         declared = demuxing.declared_seconds(container, stream, source.head, start)
         self._declared_seconds += declared or 0.0
+        self._has_exact_length = declared is not None
         return seconds or (demuxing.estimated_seconds(container, stream) if source.seekable() else declared)
+
+    def _open_container(self, options: dict[str, str], is_ogg: bool) -> InputContainer:
+        if is_ogg:
+            self._pages = OggPages(self._source.read)
+        try:
+            return self._recording.enter_context(
+                demuxing.open_container(self._pages or self._source, options)
+            )
+        except av.FFmpegError as error:
+            raise AudioError(_why_unreadable(self._source.head)) from error
+
+    def _choose_track(
+        self, container: InputContainer, options: dict[str, str], is_ogg: bool
+    ) -> InputContainer:
+        """Gives the container at its start."""
+
+        def reopened() -> InputContainer:
+            self._recording.close()
+            self._source.restart()
+            return self._open_container(options | demuxing.THOROUGH_OPTIONS, is_ogg)
+
+        is_plain = len(container.streams.audio) == len(demuxing.ranked_tracks(container)) == 1
+        if not (is_plain or self._source.seekable()) and self._source.can_read_on_and_return:
+            container = reopened()  # the brief look that a pipe gets may not have reached every track
+        tracks, ranked = list(container.streams.audio), demuxing.ranked_tracks(container)
+        self.audio_tracks = count = len(tracks)
+        if self._wanted_track:
+            if 0 < count < self._wanted_track:
+                raise AudioError(f"has no audio track {self._wanted_track}: it has {count}")
+            self.audio_track = self._wanted_track
+        elif len(ranked) > 1 and self._source.can_read_on_and_return:
+            from ced.audio.io.speech_track import track_with_speech  # loads the voice detector
+
+            self.audio_track = 1 + tracks.index(track_with_speech(container, ranked, self._source))
+            return reopened()
+        else:
+            self.audio_track = 1 + tracks.index(ranked[0]) if ranked else 1
+        return container
+
+    def _chosen_stream(self, container: InputContainer) -> AudioStream:
+        if not (tracks := container.streams.audio):
+            raise AudioError("has no audio track")
+        stream = tracks[min(self.audio_track, len(tracks)) - 1]  # a joined recording may have fewer
+        if not demuxing.can_decode(stream):
+            raise AudioError("its audio is damaged, or in a codec that FFmpeg cannot decode")
+        return stream
 
     def __enter__(self) -> Self:
         return self
@@ -133,11 +189,15 @@ class AudioReader:
         yield from self._track.silence(min(lead_in, MAX_GAP_SECONDS))
         try:
             while True:
-                blocks = self._track.blocks(self._container, self._stream, self._pages)
+                coverage = Coverage(self._source, self._stream, self._has_exact_length)
+                blocks = self._track.blocks(self._container, self._stream, self._pages, coverage.note)
+                start_seconds = self._seconds_given
                 can_wait = self._source.seekable()  # a pipe may be live
                 yield from (
                     rescaled(blocks, self.sample_rate) if can_wait and holds_floats(self._stream) else blocks
                 )
+                if not (self._pages or self._missing):  # Ogg's pages account for its bytes
+                    self._missing = coverage.missing(self._seconds_given - start_seconds)
                 if not (self._pages or self._source).next_recording():
                     return
                 self._open_recording()
@@ -154,11 +214,13 @@ class AudioReader:
             raise self._error(f"truncated or damaged: {shortfall}" + (f", and {damage}" if damage else ""))
         if not self._samples_given:
             raise self._error("holds no audio samples")
+        if self._missing:
+            raise self._error(self._missing + (f", and {damage}" if damage else ""))
         if damage:
             raise self._error(f"damaged: {damage}")
 
     def _error(self, cause: str) -> AudioError:
-        return AudioError(f"{self.name}: {cause}")
+        return AudioError(f"{shown_name(self.name)}: {cause}")
 
 
 def _cause(error: Exception) -> str:

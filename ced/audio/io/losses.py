@@ -6,6 +6,9 @@ import av
 
 from ced.audio.io.ogg import OggPages
 
+# Codec padding and stray tags cost healthy files a frame or two.
+TOLERATED_LOSS_SECONDS = 0.3
+
 # These have no timestamps, so a loss shows only as bytes that gave no sound.
 _BARE_FRAMES = ("mp3", "aac", "ac3", "eac3")
 # More bytes between two packets than the container's own headers take.

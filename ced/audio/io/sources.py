@@ -1,9 +1,14 @@
 """A file or a pipe as FFmpeg should see it, one recording at a time."""
 
 import os
+import stat
 import struct
+from tempfile import SpooledTemporaryFile
 from typing import BinaryIO
 
+MAX_REREAD_BYTES = 128 * 2**20  # of a pipe, which are held while its track is chosen
+
+_RECENT_BYTES = 16 * 2**20
 _HEAD_BYTES = 65_536
 _MAX_BOXES = 100_000
 
@@ -12,22 +17,24 @@ class ByteSource:
     """It has no name to guess from, and never waits to fill a buffer.
 
     FFmpeg stops without a word at the end of a WAV, AIFF or MP4 file, whatever was joined to it. So this
-    ends there too, and `next_recording` moves on.
+    ends there too, and `next_recording` moves on. A pipe's latest bytes are held, to be read again.
     """
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
         self._read = getattr(file, "read1", file.read)
-        self._seekable = hasattr(file, "seekable") and file.seekable()
+        self._seekable = _can_seek(file)
         self._origin = file.tell() if self._seekable else 0
         self._position = 0
-        self._peeked = b""
+        self._peeked = bytearray()
+        self._recent, self._max_recent_bytes = bytearray(), MAX_REREAD_BYTES + _RECENT_BYTES
         self._end: int | None = None
         self._interrupted = False
         self.head = b""
 
     def begin_recording(self) -> None:
         self._origin, self._position, self._end, self.head = self._origin + self._position, 0, None, b""
+        self._recent.clear()
         start = self.peek(12)
         if start[:4] in (b"RIFF", b"FORM") and len(start) == 12:
             size = int.from_bytes(start[4:8], "little" if start[:4] == b"RIFF" else "big")
@@ -50,21 +57,49 @@ class ByteSource:
         if self._interrupted:
             raise KeyboardInterrupt
 
+    @property
+    def can_read_on_and_return(self) -> bool:
+        return self._seekable or self._position < MAX_REREAD_BYTES
+
+    def restart(self) -> None:
+        """Go back to the recording's first byte."""
+        self._go_to(0)
+
+    def settle(self) -> None:
+        """There will be no restart, so less of a pipe need be held."""
+        self._max_recent_bytes = _RECENT_BYTES
+
+    def look_at(self, position: int, size: int) -> bytes:
+        """The recording's bytes from there on. Of a pipe, from the earliest that is still held."""
+        self._go_to(position)
+        found = bytearray()
+        while len(found) < size and (data := self.read(size - len(found))):
+            found += data
+        return bytes(found)
+
+    def _go_to(self, position: int) -> None:
+        if self._seekable:
+            self.seek(position)
+        elif count := min(max(self._position - position, 0), len(self._recent)):
+            self._peeked[:0] = self._recent[-count:]
+            del self._recent[-count:]
+            self._position -= count
+
     def peek(self, size: int) -> bytes:
-        pieces, count = [self._peeked], len(self._peeked)
-        while count < size and (data := self._take(size - count)):
-            pieces.append(data)
-            count += len(data)
-        self._peeked = b"".join(pieces)
-        return self._peeked[:size]
+        while len(self._peeked) < size and (data := self._take(size - len(self._peeked))):
+            self._peeked += data
+        return bytes(self._peeked[:size])
 
     def read(self, size: int) -> bytes:
         if self._position == self._end:
             self._confirm_end()
         if self._end is not None:
             size = max(0, min(size, self._end - self._position))
-        data, self._peeked = self._peeked[:size], self._peeked[size:]
-        data = data or self._take(size)
+        data = bytes(self._peeked[:size]) or self._take(size)
+        del self._peeked[:size]
+        if not self._seekable:
+            self._recent += data
+            del self._recent[: -self._max_recent_bytes]
         if self._position == len(self.head) < _HEAD_BYTES:
             self.head += data
         self._position += len(data)
@@ -82,7 +117,7 @@ class ByteSource:
                 reached = self._file.seek(self._origin + base + offset)
         except (OSError, ValueError, OverflowError):
             return -1  # a damaged header points outside the file, and FFmpeg knows what to do about it
-        self._position, self._peeked = reached - self._origin, b""
+        self._position, self._peeked = reached - self._origin, bytearray()
         return self._position
 
     def tell(self) -> int:
@@ -115,3 +150,16 @@ class ByteSource:
             offset += size
         self.seek(0)
         return None
+
+
+def _can_seek(file: BinaryIO) -> bool:
+    """On Windows a pipe says that it can, and then ignores every seek, so the system is asked too."""
+    if not (hasattr(file, "seekable") and file.seekable()):
+        return False
+    if isinstance(file, SpooledTemporaryFile):  # asking for its descriptor would write it to the disk
+        return True
+    try:
+        mode = os.fstat(file.fileno()).st_mode
+    except (AttributeError, OSError):  # it is no file of the system's
+        return True
+    return stat.S_ISREG(mode) or stat.S_ISBLK(mode)

@@ -1,6 +1,6 @@
 """A recording's packets as one run of samples, in which every sound is where a player has it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import cast
 
 import av
@@ -9,14 +9,11 @@ from av.audio.stream import AudioStream
 from av.container import InputContainer
 
 from ced.audio.downmix import MAX_CHANNELS, mixer
-from ced.audio.io.losses import LONGEST_FRAME_BYTES, Holes, LostBytes
+from ced.audio.io.losses import LONGEST_FRAME_BYTES, TOLERATED_LOSS_SECONDS, Holes, LostBytes
 from ced.audio.io.ogg import OggPages
 from ced.audio.levels import MAX_LEVEL
 from ced.audio.units import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE, Samples
 from ced.errors import AudioError
-
-# Codec padding and stray tags cost healthy files a frame or two.
-TOLERATED_LOSS_SECONDS = 0.3
 
 _JITTER_SECONDS = 0.2  # recorders that stamp packets by the wall clock stray by less
 _RESTART_SECONDS = 1.0
@@ -58,9 +55,16 @@ class Track:
         return f"{self._lost_seconds:.1f} s could not be decoded, from {self._first_loss_seconds:.1f} s on"
 
     def blocks(
-        self, container: InputContainer, stream: AudioStream, pages: OggPages | None
+        self,
+        container: InputContainer,
+        stream: AudioStream,
+        pages: OggPages | None,
+        on_packet: Callable[[av.Packet], None] = lambda packet: None,
     ) -> Iterator[Samples]:
-        """Each recording of a chain follows the one before. No block is much over a second."""
+        """Each recording of a chain follows the one before. No block is much over a second.
+
+        `on_packet` sees the packets of every track, except bare frames, whose bytes are counted here.
+        """
         demuxer = container.format.name.split(",")[0]
         self._holds_floats = holds_floats(stream)
         self._origin, self._counts_from_zero = None, pages is not None
@@ -68,7 +72,7 @@ class Track:
             yield from self._by_bytes(container, stream)
         else:
             holes = Holes(demuxer, len(container.streams), pages)
-            yield from self._by_timestamps(container, stream, holes)
+            yield from self._by_timestamps(container, stream, holes, on_packet)
         yield from self._drain()
         if pages:
             self._lose(self._seconds_of(pages.lost_tail_bytes))
@@ -81,8 +85,8 @@ class Track:
 
     def _by_bytes(self, container: InputContainer, stream: AudioStream) -> Iterator[Samples]:
         lost = LostBytes()
-        for packet in self._packets(container, stream):
-            if lost.is_in_tag(packet):
+        for packet in packets(container, self._suspect):
+            if packet.stream.index != stream.index or lost.is_in_tag(packet):
                 continue
             frames = self._decode(packet)
             lost.count(packet, was_heard=bool(frames))
@@ -95,12 +99,18 @@ class Track:
                 yield from self._play(frame)
 
     def _by_timestamps(
-        self, container: InputContainer, stream: AudioStream, holes: Holes
+        self,
+        container: InputContainer,
+        stream: AudioStream,
+        holes: Holes,
+        on_packet: Callable[[av.Packet], None],
     ) -> Iterator[Samples]:
-        for packet in self._packets(container, None if holes.needs_every_track else stream):
-            if holes.precede(packet):
+        for packet in packets(container, self._suspect):
+            on_packet(packet)
+            is_own = packet.stream.index == stream.index
+            if (is_own or holes.needs_every_track) and holes.precede(packet):
                 self._suspect()
-            if packet.stream.index != stream.index:
+            if not is_own:
                 continue
             frames = self._decode(packet)
             if frames is None:
@@ -117,24 +127,6 @@ class Track:
                     frame, None if pts is None or not time_base else float(pts * time_base)
                 )
         yield from self._release()
-
-    def _packets(self, container: InputContainer, stream: AudioStream | None) -> Iterator[av.Packet]:
-        """Some demuxers find their place again if asked once more. If not, the error stands."""
-        errors: list[av.FFmpegError] = []
-        while len(errors) < _MAX_RETRIES:
-            try:
-                for packet in container.demux(stream) if stream else container.demux():
-                    if packet.size:
-                        errors.clear()
-                    yield packet
-                break
-            except av.InvalidDataError as error:
-                errors.append(error)
-                self._suspect()
-            except IndexError:  # at the end, PyAV looks for the tracks that appeared after the start
-                break
-        if errors:
-            raise errors[0]
 
     def _decode(self, packet: av.Packet) -> list[av.AudioFrame] | None:
         try:
@@ -213,6 +205,25 @@ class Track:
         if not self._lost_seconds:
             self._first_loss_seconds = self._seconds
         self._lost_seconds += seconds
+
+
+def packets(container: InputContainer, on_error: Callable[[], None] = lambda: None) -> Iterator[av.Packet]:
+    """Of every track. Some demuxers find their place again if asked once more. If not, the error stands."""
+    errors: list[av.FFmpegError] = []
+    while len(errors) < _MAX_RETRIES:
+        try:
+            for packet in container.demux():
+                if packet.size:
+                    errors.clear()
+                yield packet
+            break
+        except av.InvalidDataError as error:
+            errors.append(error)
+            on_error()
+        except IndexError:  # at the end, PyAV looks for the tracks that appeared after the start
+            break
+    if errors:
+        raise errors[0]
 
 
 def check_shape(sample_rate: int, channels: int) -> None:

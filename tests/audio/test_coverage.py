@@ -1,0 +1,91 @@
+"""Audio that FFmpeg leaves out without an error, and healthy files that must not be taken for such."""
+
+import io
+import struct
+
+import numpy as np
+import pytest
+from media import Pipe, encode, overwritten, record
+
+from ced.audio.io.files import AudioReader, read_audio
+from ced.errors import AudioError
+
+KINDS = [
+    ("a.avi", "libmp3lame", {}),
+    ("film.avi", "pcm_s16le", {"picture": True}),
+    ("a.caf", "pcm_s16be", {}),
+    ("a.flv", "aac", {}),
+    ("a.wma", "wmav2", {"bit_rate": 48_000}),
+    ("a.w64", "pcm_s16le", {}),
+    ("film.mkv", "flac", {"picture": True}),
+]
+NOISE = np.random.default_rng(0).bytes(300_000)
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory, sample):
+    folder = tmp_path_factory.mktemp("kinds")
+    return {
+        name: encode(folder / name, sample.samples, codec, **shape).read_bytes()
+        for name, codec, shape in KINDS
+    }
+
+
+@pytest.fixture(params=[io.BytesIO, Pipe])
+def way(request):
+    return request.param
+
+
+def seconds_before_error(source, cause):
+    blocks = []
+    with AudioReader(source) as reader, pytest.raises(AudioError, match=cause):
+        blocks.extend(reader)
+    return sum(map(len, blocks)) / reader.sample_rate
+
+
+@pytest.mark.parametrize("name", [name for name, _, _ in KINDS])
+def test_a_healthy_file_raises_no_alarm(files, sample, way, name):
+    assert len(read_audio(way(files[name]))) == pytest.approx(len(sample.samples), abs=4000)
+
+
+@pytest.mark.parametrize("name", ["a.caf", "a.flv", "a.wma", "a.w64"])
+def test_a_joined_file_that_is_left_unread_is_reported(files, sample, way, name):
+    seconds = seconds_before_error(way(files[name] * 2), "joined|cannot be read past")
+    assert seconds == pytest.approx(len(sample.samples) / 16_000, abs=0.3)
+
+
+def test_even_a_short_joined_file_is_reported(tmp_path, files, sample, way):
+    short = encode(tmp_path / "a.caf", sample.samples[:8000], "pcm_s16be").read_bytes()
+    seconds_before_error(way(files["a.caf"] + short), "joined")
+
+
+@pytest.mark.parametrize("name", ["a.avi", "film.avi"])
+def test_a_damaged_avi_file_is_reported(files, way, name):
+    assert seconds_before_error(way(overwritten(files[name])), "damaged: it holds") > 6
+
+
+@pytest.mark.parametrize("name", ["a.avi", "a.caf", "a.flv", "a.wma", "film.mkv"])
+def test_a_truncated_file_is_reported(files, way, name):
+    assert seconds_before_error(way(files[name][: len(files[name]) // 2]), "truncated") > 3
+
+
+@pytest.mark.parametrize("container", ["flv", "avi"])
+def test_damage_is_reported_where_no_length_is_declared(sample, container):
+    data = record(sample.samples, container, "aac", 16_000)
+    assert len(read_audio(Pipe(data))) >= len(sample.samples)
+    for start in (0.2, 0.3, 0.4, 0.5):
+        seconds_before_error(Pipe(overwritten(data, start, start + 0.1)), "damaged|cannot be read past")
+
+
+def test_sound_past_the_length_in_a_header_is_reported(sample, way):
+    data = bytearray(sample.path.read_bytes())
+    struct.pack_into("<I", data, 40, 64_000)
+    assert seconds_before_error(way(data), "what follows 2.0 s cannot be read") == 2
+
+
+@pytest.mark.parametrize(
+    "tag", [b"APIC\0image/jpeg\0" + NOISE, b"GEOB" + NOISE[:40_000], bytes(2**20)], ids=len
+)
+def test_pictures_tags_and_padding_after_the_sound_raise_no_alarm(sample, way, tag):
+    data = sample.path.read_bytes() + b"junk" + struct.pack("<I", len(tag)) + tag
+    assert np.array_equal(read_audio(way(data)), sample.samples)
