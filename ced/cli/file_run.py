@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Any, TextIO
 from ced.audio.io.files import AudioReader
 from ced.audio.io.pacing import paced
 from ced.audio.units import Samples
-from ced.cli.destinations import STANDARD_INPUT, open_target
-from ced.cli.inputs import open_input
+from ced.cli.destinations import STANDARD_INPUT, open_transcript
+from ced.cli.inputs import is_live, open_input
 from ced.cli.interrupt import INTERRUPTED_EXIT_CODE, stop_request
 from ced.cli.messages import print_error
 from ced.cli.output import Output, View
 from ced.cli.progress import Progress, clock
-from ced.errors import AudioError
+from ced.errors import AudioError, CedError, shown_name
 from ced.events import is_last
 from ced.support.faults import UntilFault
 
@@ -26,12 +26,11 @@ if TYPE_CHECKING:
     from ced.model import Model
 
 
-class _Fault(Exception):
-    """Raised out of an output file's block, so that unfinished text does not replace an earlier one."""
+class _Interrupted(CedError):
+    """Raised out of an output file's block, so that unfinished text does not get the file's name."""
 
-    def __init__(self, message: str, code: str = "bad_audio") -> None:
-        super().__init__(message)
-        self.code = code
+
+_Fault = AudioError | _Interrupted
 
 
 @dataclass
@@ -40,6 +39,7 @@ class FileRun:
     settings: dict[str, Any]  # for Model.events
     view: View
     raw_header: bytes | None
+    audio_track: int | None
     realtime: bool
     quiet: bool
 
@@ -49,10 +49,11 @@ class FileRun:
         if shared is None:
             return self._transcribe_each(files, targets)
         try:
-            with open_target(shared) as destination:
+            with open_transcript(shared, any(map(is_live, files))) as destination:
                 if exit_code := self._transcribe_each(files, [destination] * len(files)):
-                    raise _Fault("not every recording was transcribed")
-        except _Fault as fault:
+                    kind = _Interrupted if exit_code == INTERRUPTED_EXIT_CODE else AudioError
+                    raise kind("not every recording was transcribed")
+        except (AudioError, _Interrupted) as fault:
             if hasattr(fault, "__notes__"):  # the causes have been printed, but not where the text is
                 print_error(fault)
         return exit_code
@@ -66,9 +67,9 @@ class FileRun:
             title = f"{number}/{len(files)} {title}" if len(files) > 1 else title
             try:
                 self._transcribe(file, target, label, title)
-            except _Fault as fault:
+            except (AudioError, _Interrupted) as fault:
                 print_error(fault)
-                if fault.code == "interrupted":
+                if isinstance(fault, _Interrupted):
                     return INTERRUPTED_EXIT_CODE
                 exit_code = 1
         return exit_code
@@ -78,7 +79,9 @@ class FileRun:
 
             def open_output(progress: Progress | None = None) -> Output:
                 destination = (
-                    resources.enter_context(open_target(target)) if isinstance(target, Path) else target
+                    resources.enter_context(open_transcript(target, is_live(file)))
+                    if isinstance(target, Path)
+                    else target
                 )
                 status = progress.draw if progress and not self.quiet else None
                 return Output(
@@ -92,7 +95,7 @@ class FileRun:
 
             try:
                 reader = resources.enter_context(
-                    open_input(file, bool(self.settings["multichannel"]), self.raw_header)
+                    open_input(file, bool(self.settings["multichannel"]), self.raw_header, self.audio_track)
                 )
             except AudioError as error:
                 # A file that cannot be read leaves nothing beside an earlier transcript.
@@ -101,7 +104,7 @@ class FileRun:
                 ):
                     with open_output() as output:
                         output.fail(str(error))
-                raise _Fault(str(error)) from error
+                raise
             model = self.load_model()
             progress = Progress(title, reader.duration)
             with open_output(progress) as output, stop_request() as stop:
@@ -109,7 +112,7 @@ class FileRun:
             if fault:
                 raise fault
         if stop.is_set():  # too late to cut this recording short
-            raise _Fault(f"interrupted after {reader.name}", "interrupted")
+            raise _Interrupted(f"interrupted after {shown_name(reader.name)}")
 
     def _recognise(
         self, model: "Model", reader: AudioReader, output: Output, progress: Progress, stop: Event
@@ -127,16 +130,16 @@ class FileRun:
                 if not self.quiet and not output.is_drawn:
                     progress.log_if_due()
             if stop.is_set():
-                fault = _Fault(f"{reader.name}: interrupted at {clock(progress.seconds)}", "interrupted")
+                fault = _Interrupted(f"{shown_name(reader.name)}: interrupted at {clock(progress.seconds)}")
             elif audio.fault:
-                fault = _Fault(str(audio.fault))
+                fault = AudioError(str(audio.fault))
 
         shape: dict[str, Any] = {"sample_rate": reader.sample_rate, "channels": reader.channels}
         for event in model.events(blocks(), **shape, **self.settings):
             if is_last(event) and fault:
-                output.fail(str(fault), fault.code)
+                output.fail(str(fault), "interrupted" if isinstance(fault, _Interrupted) else "bad_audio")
             else:
                 output.write(event)
-        if fault and fault.code != "interrupted" and stop.is_set():
-            return _Fault(f"{fault}; interrupted", "interrupted")
+        if isinstance(fault, AudioError) and stop.is_set():
+            return _Interrupted(f"{fault}; interrupted")
         return fault

@@ -1,5 +1,7 @@
 """Opening a command's input: a file, or standard input with or without a header."""
 
+import os
+import stat
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +10,7 @@ from typing import BinaryIO, cast
 from ced.audio.io.files import AudioReader
 from ced.audio.io.wav import Headed, wav_header
 from ced.cli.destinations import STANDARD_INPUT
-from ced.errors import AudioError, SettingsError
+from ced.errors import AudioError, SettingsError, shown_name
 
 
 @dataclass(frozen=True)
@@ -31,16 +33,38 @@ class RawInput:
         return wav_header(self.encoding or "s16le", self.sample_rate, self.channels or 1)
 
 
-def open_input(file: str, multichannel: bool, raw_header: bytes | None) -> AudioReader:
+def is_live(file: str) -> bool:
+    """Whether it is a pipe or a device, which may never end, and not a finished recording."""
+    try:
+        mode = os.stat(sys.stdin.fileno() if file == STANDARD_INPUT else file).st_mode  # noqa: PTH116
+    except (AttributeError, OSError, ValueError):  # opening it gives the cause
+        return False
+    return not (stat.S_ISREG(mode) or stat.S_ISDIR(mode))
+
+
+def open_input(
+    file: str, multichannel: bool, raw_header: bytes | None, audio_track: int | None
+) -> AudioReader:
+    """Where it chose among several audio tracks, it says which."""
+    reader = _open(file, multichannel, raw_header, audio_track)
+    if audio_track is None and reader.audio_tracks > 1:
+        choice = f"audio track {reader.audio_track} of {reader.audio_tracks} (--audio-track chooses another)"
+        print(f"ced: {shown_name(reader.name)}: transcribing {choice}", file=sys.stderr, flush=True)
+    return reader
+
+
+def _open(file: str, multichannel: bool, raw_header: bytes | None, audio_track: int | None) -> AudioReader:
     if file != STANDARD_INPUT:
         if "://" in file and not Path(file).exists():
-            raise AudioError(f"{file}: URLs are not opened: download it, or pipe it to `ced transcribe -`")
-        return AudioReader(file, multichannel=multichannel)
+            raise AudioError(
+                f"{shown_name(file)}: URLs are not opened: download it, or pipe it to `ced transcribe -`"
+            )
+        return AudioReader(file, multichannel=multichannel, audio_track=audio_track)
     if sys.stdin is None or sys.stdin.isatty():
         raise AudioError("standard input: nothing is piped in (for the microphone, use `ced listen`)")
     source = cast(BinaryIO, Headed(raw_header, sys.stdin.buffer)) if raw_header else sys.stdin.buffer
     try:
-        return AudioReader(source, name="standard input", multichannel=multichannel)
+        return AudioReader(source, name="standard input", multichannel=multichannel, audio_track=audio_track)
     except AudioError as error:
         if "known format" in str(error):
             raise AudioError(f"{error} (for raw samples, add --sample-rate)") from error

@@ -14,6 +14,7 @@ from rich.live import Live
 from rich.text import Text
 
 from ced.cli.messages import printable
+from ced.errors import shown_name
 from ced.events import Commit, Done, Event, Partial, Segment
 from ced.text.english import in_english
 from ced.text.formats import TextFormatter, make_formatter
@@ -64,7 +65,7 @@ class Output:
             self._destination.reconfigure(encoding=None if on_terminal else "utf-8", errors="replace")
         self._formatter = make_formatter(view.format, file, live and not view.revised)
         if view.format == "text":
-            prefix = f"{printable(label)}: " if label else ""
+            prefix = f"{shown_name(label)}: " if label else ""
             self._formatter = TextFormatter(
                 label=prefix,
                 line_per_segment=line_per_segment or on_terminal,

@@ -8,7 +8,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from ced.cli.messages import printable
+from ced.errors import shown_name
 
 LOG_EVERY_SECONDS = 15
 
@@ -20,7 +20,7 @@ def clock(seconds: float) -> str:
 
 class Progress:
     def __init__(self, name: str, total_seconds: float | None) -> None:
-        self._name = printable(name)
+        self._name = shown_name(name)
         self._total_seconds = total_seconds
         self._started = self._logged = time.monotonic()
         self.seconds = 0.0

@@ -9,14 +9,16 @@ from queue import SimpleQueue
 from ced.audio.io.wav import WavRecording
 from ced.audio.units import Samples
 from ced.cli.messages import print_error
-from ced.errors import AudioError, SettingsError
+from ced.errors import AudioError, SettingsError, shown_name
 
 
 def check_recording_name(path: Path) -> None:
     if path.suffix.lower() != ".wav":
         raise SettingsError(f"--save-audio writes WAV, so its name must end in .wav, not {path.name!r}")
     if path.exists():
-        raise SettingsError(f"{path} exists, and a recording is never written over: choose another name")
+        raise SettingsError(
+            f"{shown_name(path)} exists, and a recording is never written over: choose another name"
+        )
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import html
 import json
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -23,6 +24,7 @@ JSON_VERSION = 1
 PARAGRAPH_PAUSE_SECONDS = 2.0
 RTTM_PAUSE_SECONDS = 1.0  # a shorter one counts as its speaker's time
 
+_CHANNEL_WAIT_SECONDS = 60  # twice the longest segment
 _WORD_JOINER = "\u2060"
 
 
@@ -131,10 +133,10 @@ def _on_one_line(text: str) -> str:
     return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", " ", text)
 
 
-def _json_line(record: dict[str, Any]) -> str:
-    line = json.dumps(record, ensure_ascii=False)
+def _json(value: object) -> str:
+    text = json.dumps(value, ensure_ascii=False)
     # Some readers split lines at the first three, and a file name that is not UTF-8 holds surrogates.
-    return re.sub(r"[\x85\u2028\u2029\ud800-\udfff]", lambda match: f"\\u{ord(match[0]):04x}", line) + "\n"
+    return re.sub(r"[\x85\u2028\u2029\ud800-\udfff]", lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
 class _JsonLines(Formatter):
@@ -142,41 +144,62 @@ class _JsonLines(Formatter):
         self._source = {} if file is None else {"file": file}
 
     def write(self, event: Event) -> str:
-        return _json_line(event.to_dict() | self._source)
+        return _json(event.to_dict() | self._source) + "\n"
 
     def fail(self, message: str, code: str = "bad_audio") -> str:
-        return _json_line({"type": "error", "code": code, "message": message} | self._source)
+        return _json({"type": "error", "code": code, "message": message} | self._source) + "\n"
 
 
 class _Json(_JsonLines):
+    """Segments are written as they close, so that a kill does not cost the text. The rest follows them."""
+
     def __init__(self, file: str | None) -> None:
         super().__init__(file)
         self._events: list[Event] = []
+        self._unwritten: list[Segment] = []
+        self._opening = _json({"version": JSON_VERSION, **self._source, "segments": []}).removesuffix("]}")
 
     def write(self, event: Event) -> str:
-        if isinstance(event, Commit | Segment | Translation | Done):
-            self._events.append(event)
-        return _json_line(self._document()) if is_last(event) else ""
+        if not isinstance(event, Commit | Segment | Translation | Done):
+            return ""
+        self._events.append(event)
+        if isinstance(event, Segment) and event.text:
+            self._unwritten.append(event)
+        if is_last(event):
+            return self._ending({})
+        # Segments go in the order of their starts, and another channel's earlier one may still be open.
+        return self._segments(math.inf if event.channel is None else event.audio_time - _CHANNEL_WAIT_SECONDS)
 
     def fail(self, message: str, code: str = "bad_audio") -> str:
-        return _json_line(self._document() | {"error": {"code": code, "message": message}})
+        return self._ending({"error": {"code": code, "message": message}})
 
-    def _document(self) -> dict[str, Any]:
+    def _segments(self, started_before: float) -> str:
+        self._unwritten.sort(key=lambda part: (part.start, part.channel))
+        text = ""
+        while self._unwritten and self._unwritten[0].start < started_before:
+            part = self._unwritten.pop(0)
+            record = {
+                "text": part.text.strip(),
+                "start": part.start,
+                "end": part.end,
+                "language": part.language,
+            }
+            text += (self._opening or ", ") + _json(
+                record | ({} if part.channel is None else {"channel": part.channel})
+            )
+            self._opening = ""
+        return text
+
+    def _ending(self, extra: dict[str, Any]) -> str:
         transcript = Transcript.from_events(self._events)
-        return {
-            "version": JSON_VERSION,
-            **self._source,
+        rest = {
             "text": transcript.text,
             "language": transcript.language,
             "duration": transcript.duration,
-            "segments": [
-                {"text": part.text.strip(), "start": part.start, "end": part.end, "language": part.language}
-                | ({} if part.channel is None else {"channel": part.channel})
-                for part in transcript.segments
-            ],
             "words": _words(transcript),
             **({} if transcript.translation is None else {"translation": transcript.translation}),
         }
+        return self._segments(math.inf) + self._opening + "], " + _json(rest | extra).removeprefix("{") + "\n"
 
 
 def _words(transcript: Transcript) -> list[dict[str, Any]]:
@@ -192,7 +215,9 @@ class _Rttm(Formatter):
     """Who spoke when, as diarisation tools read it."""
 
     def __init__(self, file: str | None) -> None:
-        self._recording = re.sub(r"[\s\x00-\x1f\ud800-\udfff]", "_", PurePath(file or "-").stem or "-")
+        self._recording = re.sub(
+            r"[\s\x00-\x1f\x7f-\x9f\ud800-\udfff]", "_", PurePath(file or "-").stem or "-"
+        )
         self._cutters: defaultdict[int | None, RunCutter] = defaultdict(lambda: RunCutter(RTTM_PAUSE_SECONDS))
         self._open: dict[int | None, Word] = {}  # by channel: its run so far, as one long word
 

@@ -1,4 +1,5 @@
 import io
+import json
 
 import pytest
 from rich.text import Text
@@ -40,12 +41,22 @@ def test_text_survives_an_exception(terminal):
     assert "So far\n" in terminal.getvalue()
 
 
+def test_json_of_several_channels_is_written_early_and_in_the_order_of_the_starts():
+    written = io.StringIO()
+    with Output(View("json"), destination=written) as output:
+        for text, start, end, channel in [("b", 2, 3, 1), ("a", 1, 20, 0), ("c", 90, 91, 1)]:
+            output.write(Segment(text, start, end, "en", "pause", end, channel))
+        assert [each["text"] for each in json.loads(written.getvalue() + "]}")["segments"]] == ["a", "b"]
+        output.fail("cut short")
+    assert [each["text"] for each in json.loads(written.getvalue())["segments"]] == ["a", "b", "c"]
+
+
 def test_a_log_gets_a_line_of_progress_now_and_then(monkeypatch, capsys):
-    bar = progress.Progress("talk.mp3", 4000.0)
+    bar = progress.Progress("talk\n.mp3", 4000.0)
     bar.seconds = 65.0
     bar.log_if_due()
     assert capsys.readouterr() == ("", "")
     monkeypatch.setattr(progress, "LOG_EVERY_SECONDS", 0)
     bar.log_if_due()
     out, err = capsys.readouterr()
-    assert out == "" and err.startswith("talk.mp3: 1:05 of 1:06:40")
+    assert out == "" and err.startswith("talk\\n.mp3: 1:05 of 1:06:40")

@@ -6,6 +6,7 @@ import signal
 import struct
 import subprocess
 import sys
+import threading
 import time
 from types import SimpleNamespace
 
@@ -14,11 +15,12 @@ import numpy as np
 import pytest
 from full_disk import disk_full_after
 from live_server import running_server
-from media import encode
+from media import encode, encode_tracks
 
 import ced
 from ced.audio.io.pacing import paced
 from ced.cli.main import main
+from ced.cli.output import Output
 
 CED = [sys.executable, "-m", "ced"]
 
@@ -118,6 +120,11 @@ def test_text_of_several_files_is_labelled(run, clips):
         (["b.wav", "--format", "vtt"], "--output-dir"),
         (["other/word.mp3", "--output-dir", "out"], "would both be written to"),
         (["-o", "interview.mp3"], "named like a recording"),
+        (["-o", "talk.CAF"], "named like a recording"),
+        (["-o", "talk.docx"], "does not write .docx"),
+        (["-o", "talk.ass"], "does not write .ass"),
+        (["-o", "talk.srt.gz"], "does not write .gz"),
+        (["--audio-track", "2"], "has no audio track 2: it has 1"),
         (["talk", "-o", "./talk"], "is an input"),
         (["-o", "."], "is a folder"),
         (["-o", "kept.txt/below"], "cannot write"),
@@ -131,6 +138,35 @@ def test_a_bad_flag_is_one_line_and_changes_nothing(run, tmp_path, monkeypatch, 
     assert (code, out, err.count("\n")) == (1, "", 1)
     assert err.startswith("ced: error: ") and cause in err
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"kept.txt": "earlier work"}
+
+
+@pytest.mark.parametrize(
+    ("flags", "name", "start"),
+    [
+        (["-f", "txt"], "a.out", "Hello"),
+        ([], "a.md", "Hello"),
+        ([], "a.ndjson", '{"type"'),
+        (["-f", "srt"], "a.sub", "1\n"),
+    ],
+)
+def test_the_flag_or_else_the_suffix_gives_the_format(run, tmp_path, clips, flags, name, start):
+    assert run(clips["word"].path, *flags, "-o", tmp_path / name) == (0, "", "")
+    assert (tmp_path / name).read_text().startswith(start)
+
+
+def test_a_name_with_control_characters_stays_on_its_line(run, tmp_path, clips):
+    (path := tmp_path / "a\nb\t\x1b\u2028.wav").write_bytes(clips["word"].path.read_bytes())
+    lines = run(path, path)[1].splitlines()
+    assert [line.split(": ")[0] for line in lines] == [rf"{tmp_path}/a\nb\t\x1b\u2028.wav"] * 2
+
+
+def test_the_track_with_speech_is_taken_and_named_unless_one_is_chosen(run, tmp_path, clips):
+    clip = clips["kitchen"]
+    film = encode_tracks(tmp_path / "film.mka", [0 * clip.samples, clip.samples])
+    code, out, err = run(film)
+    assert code == 0 and jiwer.wer(words(clip.text), words(out)) < 0.3
+    assert err.startswith(f"ced: {film}: transcribing audio track 2 of 2")
+    assert run(film, "--audio-track", 1) == (0, "", "")
 
 
 def test_flags_come_from_the_environment_too(run, monkeypatch, clips):
@@ -203,6 +239,55 @@ def test_a_full_disk_leaves_the_earlier_transcript(run, old, clips, tiny):
     assert text_beside(old, err) == "the weather"
 
 
+@pytest.mark.parametrize("way", ["file", "folder", "shared"])
+def test_a_transcript_has_no_name_while_it_grows_or_after_ctrl_c(run, tmp_path, sample, monkeypatch, way):
+    target, seen, write = tmp_path / "demo.txt", set(), Output.write
+
+    def write_and_interrupt(output, event):
+        write(output, event)
+        if isinstance(event, ced.Commit) and not seen:
+            seen.update(path.name for path in tmp_path.iterdir())
+            signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(Output, "write", write_and_interrupt)
+    flags = {
+        "file": ["-o", target],
+        "folder": ["--output-dir", tmp_path],
+        "shared": [sample.path, "-o", target],
+    }
+    code, _, err = run(sample.path, *flags[way])
+    assert code == 130 and f"so far is in {target}.partial" in err
+    assert seen == {path.name for path in tmp_path.iterdir()} == {"demo.txt.partial"}
+    assert words(sample.text).split()[0] in words((tmp_path / "demo.txt.partial").read_text())
+
+
+@pytest.mark.parametrize("name", ["live.txt", "live.json"])
+def test_live_input_grows_in_place(run, tmp_path, sample, monkeypatch, name):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    threading.Thread(target=pipe.write_bytes, args=[sample.path.read_bytes()], daemon=True).start()
+    before_the_end, write = [], Output.write
+
+    def look_and_write(output, event):
+        if isinstance(event, ced.Done):
+            before_the_end.append((tmp_path / name).read_text())
+        write(output, event)
+
+    monkeypatch.setattr(Output, "write", look_and_write)
+    assert run(pipe, "-o", tmp_path / name) == (0, "", "")
+    assert words(sample.text).split()[0] in words(before_the_end[0]).split()
+    if name.endswith("json"):
+        assert (
+            json.loads(before_the_end[0] + "]}")["segments"]
+            == json.loads((tmp_path / name).read_text())["segments"]
+        )
+
+
+def test_all_that_a_truncated_recording_holds_gets_a_new_name(run, tmp_path, cut):
+    assert run(cut, "-o", tmp_path / "cut.json")[0] == 1
+    document = json.loads((tmp_path / "cut.json").read_text())
+    assert "weather" in document["text"] and "truncated" in document["error"]["message"]
+
+
 def test_a_finished_run_replaces_the_earlier_transcript(run, old, clips):
     assert run(clips["word"].path, "-o", old) == (0, "", "")
     assert [words(path.read_text()) for path in old.parent.iterdir()] == ["hello"]
@@ -212,6 +297,15 @@ def test_a_failed_send_leaves_the_earlier_transcript(tiny, old, cut, capsys):
     with running_server(tiny) as server, pytest.raises(SystemExit, match="1"):
         main(["send", str(cut), "--fast", "--language", "en", "--url", server.ws_url, "-o", str(old)])
     assert "the weather" in text_beside(old, capsys.readouterr().err)
+
+
+def test_send_takes_the_track_with_speech_and_names_its_transcript_last(tiny, tmp_path, clips, monkeypatch):
+    film = encode_tracks(tmp_path / "film.mka", [0 * clips["word"].samples, clips["word"].samples])
+    target, existed, write = tmp_path / "film.txt", set(), Output.write
+    monkeypatch.setattr(Output, "write", lambda *call: (write(*call), existed.add(target.exists())))
+    with running_server(tiny) as server, pytest.raises(SystemExit, match="0"):
+        main(["send", str(film), "--fast", "--language", "en", "--url", server.ws_url, "-o", str(target)])
+    assert (words(target.read_text()), existed) == ("hello", {False})
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ced.cli import options
+from ced.cli import file_options, options
 from ced.cli.messages import printable
 from ced.cli.options import option, plain
 from ced.serving.config import DEFAULT_HOST, DEFAULT_PORT
@@ -32,8 +32,9 @@ def command(
     url: Url = f"ws://{DEFAULT_HOST}:{DEFAULT_PORT}",
     api_key: options.ApiKey = None,
     fast: Fast = False,
-    format: options.Format = None,
+    format: file_options.Format = None,
     output: options.OutputFile = None,
+    audio_track: file_options.AudioTrack = None,
     reconnect_seconds: Reconnect = 30.0,
     paragraphs: options.Paragraphs = False,
     raw: options.Values,
@@ -44,7 +45,7 @@ def command(
 
     from ced.audio.io.pacing import paced
     from ced.cli import destinations
-    from ced.cli.inputs import RawInput, open_input
+    from ced.cli.inputs import RawInput, is_live, open_input
     from ced.cli.interrupt import stop_request
     from ced.cli.output import Output, View
 
@@ -52,8 +53,12 @@ def command(
     options.imply_speakers(settings, chosen_format)
     view, header = View.of(chosen_format, settings, paragraphs), RawInput(**raw).header([file])
     with ExitStack() as resources:
-        reader = resources.enter_context(open_input(file, bool(settings["multichannel"]), header))
-        destination = resources.enter_context(destinations.open_target(target)) if target else None
+        reader = resources.enter_context(
+            open_input(file, bool(settings["multichannel"]), header, audio_track)
+        )
+        destination = (
+            resources.enter_context(destinations.open_transcript(target, is_live(file))) if target else None
+        )
         stop = resources.enter_context(stop_request())
         blocks = reader if fast else paced(reader, reader.sample_rate)
         with Output(view, file=file, destination=destination, live=not fast or file == "-") as shown:
@@ -71,7 +76,7 @@ def command(
                 )
             )
         if stop.is_set():
-            raise KeyboardInterrupt  # exits with 130, and spares an earlier transcript
+            raise KeyboardInterrupt  # exits with 130, and keeps unfinished text from taking the name
 
 
 async def _send(url: str, blocks: Iterable["Samples"], output: "Output", **client_options: Any) -> None:

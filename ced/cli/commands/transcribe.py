@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import ced
-from ced.cli import options
+from ced.cli import file_options, options
 from ced.cli.options import plain
 from ced.errors import SettingsError
 from ced.settings import BEAM_SIZE, StreamSettings, check_mode
@@ -24,9 +24,10 @@ def command(
     files: Annotated[
         list[str], typer.Argument(metavar="FILE...", help="Audio or video. - is standard input.")
     ],
-    format: options.Format = None,
+    format: file_options.Format = None,
     output: options.OutputFile = None,
     output_dir: Annotated[Path | None, plain("Write a file for each input into this folder.", "DIR")] = None,
+    audio_track: file_options.AudioTrack = None,
     realtime: Annotated[bool, plain("Read at the pace of speech.", None, "--realtime")] = False,
     offline: Annotated[bool, plain("Use stock Whisper on 30 s windows.", None, "--offline")] = False,
     beam_size: Annotated[int, plain(BEAM_SIZE.help, "N", min=1, max=BEAM_SIZE.limits[1])] = 1,
@@ -64,5 +65,6 @@ def command(
 
     keywords = settings | {"offline": offline, "beam_size": beam_size}
     view = View.of(chosen_format, settings, paragraphs)
-    run = FileRun(load_model, keywords, view, RawInput(**raw).header(files), realtime=realtime, quiet=quiet)
+    header = RawInput(**raw).header(files)
+    run = FileRun(load_model, keywords, view, header, audio_track, realtime=realtime, quiet=quiet)
     raise typer.Exit(run.transcribe_all(files, targets))
