@@ -14,14 +14,26 @@ SAMPLES = Path(ced.__file__).parent / "samples"
 # For each setting of a stream, the ends of its documented range, or each of its forms.
 SETTINGS = {
     "sample_rate": [4000, 384_000],
-    "language": ["en", "en-US", "German", "auto"],
+    "language": ["en", "en-US", "German", "auto", "de,fr", "zh-TW"],
     "latency": ["low", "balanced", "accurate"],
     "chunk_ms": [160, 180, 1280],
     "look_ahead_ms": [0, 20, 1280],
     "prompt": ["Siobhan"],
     "endpoint_ms": [100, 10_000],
     "vad": [False, True],
+    "keyterms": [["Siobhan"]],
+    "turns": [False, True],
+    "turn_wait_ms": [200, 10_000],
+    "revise": [False, True],
+    "numerals": [False, True],
+    "speakers": [False],  # True needs the speaker model, unless each channel is a speaker
+    "translate": [False, True],
+    "multichannel": [False, True],
+    "channels": [1, 8],
 }
+# Together these give every optional event and field.
+EVERY_OPTION = dict.fromkeys(["turns", "revise", "translate", "multichannel", "speakers"], True)
+# The settings that every release's server knows.
 EVERY_SETTING = {
     "sample_rate": 16_000,
     "language": "en",
@@ -47,14 +59,13 @@ def run_ced(command, **variables):
 
 
 def raised(action):
-    """The names of the error's class and of its bases, or none if there is no error."""
+    """The public classes of the error, or none if there is no error."""
     try:
         action()
     except Exception as error:
-        return public_bases(type(error))
+        return public_bases(type(error)) or [type(error).__name__]
     return []
 
 
 def public_bases(kind):
-    is_public = {base: base.__module__ == "builtins" or base.__name__ in ced.__all__ for base in kind.__mro__}
-    return [base.__name__ for base in kind.__mro__ if is_public[base] and base not in (object, BaseException)]
+    return [base.__name__ for base in kind.__mro__ if base.__name__ in ced.__all__]

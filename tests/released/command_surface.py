@@ -6,12 +6,16 @@ from unittest.mock import patch
 
 import typer
 from as_a_user import EVERY_SETTING, SETTINGS, raised
+from superset import ANYTHING
 
 from ced.cli.app import build_app
 from ced.serving.ray_app import build
 
 _DOCUMENTED = {"--" + name.replace("_", "-"): values for name, values in SETTINGS.items()} | {
-    "--format": ["text", "json", "jsonl", "srt", "vtt", "SRT"],
+    "--keyterm": ["Siobhan"],
+    "--max-speakers": [1, 32],
+    "--encoding": ["s16le", "f32le", "mulaw", "alaw"],
+    "--format": ["text", "json", "jsonl", "srt", "vtt", "rttm"],
     "--precision": ["int8", "fp16", "fp32"],
     "--device": ["cpu", "cuda", "cuda:1", "mps"],
     "--gain-db": [-100, 60],
@@ -53,7 +57,7 @@ def describe(spelling, parameter):
     if parameter.multiple or parameter.nargs == -1:
         facts["repeatable"] = True
     if not parameter.required:
-        facts["default"] = parameter.default
+        facts["default"] = ANYTHING if parameter.default is None else parameter.default  # None shows nowhere
     return facts
 
 
@@ -106,5 +110,7 @@ def record():
             }
             for name, command in commands.items()
         },
-        "ray_args": {name: value for name, value in flags.items() if ray_takes({name: value})},
+        "ray_args": {
+            name: value for name, value in flags.items() if value is not None and ray_takes({name: value})
+        },
     }

@@ -5,6 +5,7 @@ In a checkout of the release, with the `dev` extra:
     PYTHONPATH=$PWD:$PWD/tests python PATH/TO/tests/released/record.py
 
 It writes the folder of that version beside this script, and the tests here then hold the code to it too.
+It holds only the files that differ from the last release's, and only what the user docs and `--help` show.
 A folder that exists is never written again: a test that fails against it has found a break.
 """
 
@@ -13,25 +14,21 @@ import re
 import shutil
 import sys
 from contextlib import chdir
-from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import command_surface
 import library_surface
+import page_options
 import server_surface
 import stored_formats
 import torch
-from as_a_user import SAMPLES
-from commit_features_probe import stream_with_features
+from as_a_user import SAMPLES, SETTINGS
+from head_probe import judge, stream_with_features
 from live_server import server_process
-from random_checkpoint import write_checkpoint
-from safetensors.torch import load_file
+from superset import RELEASES, copy_files
 
 import ced
-from ced.whisper.adapter import Adapter
-from ced.whisper.checkpoint import Checkpoint
-from ced.whisper.shortening import short_silence
 
 CHECKOUT = Path(ced.__file__).parents[1]
 
@@ -59,7 +56,8 @@ def record_interface(out):
     write_json(out / "library.json", {name: part(model) for name, part in library_surface.PARTS.items()}, 3)
     write_json(out / "commands.json", command_surface.record(), 3)
     with server_process("--max-streams", "2") as server:
-        query, sent = server_surface.CONVERSATION_QUERY | {"progress": "true"}, server_surface.CONVERSATION
+        write_json(out / "page-options.json", page_options.record(server), 2)
+        query, sent = server_surface.CONVERSATION_QUERY, server_surface.CONVERSATION
         received = server_surface.converse(server, query, sent)
         rows = [
             {"query": query},
@@ -77,33 +75,45 @@ def record_interface(out):
 
 
 def record_training(out):
-    """The model is stored too: an adapter fits only weights that are the same to the bit."""
-    write_checkpoint(
-        "model", width=8, letters_only=True, dtype=torch.float16, seed=20
-    )  # it writes many words
-    stored_formats.train(steps=3, calibration_minutes=3)
-    assert "commit_head/out.bias" in load_file("run/adapter.safetensors")
-    shutil.copytree("model", out / "model")
-    for name in ("adapter.safetensors", "checkpoint.pt"):
-        shutil.copy(Path("run") / name, out)
-    _, vectors = stream_with_features("model", out / "adapter.safetensors", "weather")
-    write_lines(out / "adapter-features.jsonl", vectors[:3])  # later ones hang on random weights' near ties
+    """It is for the first release's small random model: an adapter fits only the same weights, to the bit."""
+    stored_formats.train(steps=3)
+    shutil.copy("run/adapter.safetensors", out)
+    earlier, now = (torch.load(path, weights_only=True) for path in ("checkpoint.pt", "run/checkpoint.pt"))
+    if (now.keys(), now["format_version"]) != (earlier.keys(), earlier["format_version"]):
+        shutil.copy("run/checkpoint.pt", out)
 
 
-def record_commit_head(out):
-    """The shipped head with just enough silence memory to stream, so that it outlives the shipped file."""
-    silence = short_silence(Checkpoint.open("tiny").load_network(), 150, 150)
-    shipped = Adapter.read(CHECKOUT / "models" / "whisper-tiny.safetensors")
-    Path("tiny-head.safetensors").write_bytes(replace(shipped, lora={}, silence=silence).to_bytes())
-    shutil.copy("tiny-head.safetensors", out)
-    transcript, vectors = stream_with_features("tiny", out / "tiny-head.safetensors", "demo")
-    write_lines(out / "tiny-head-features.jsonl", vectors)
-    write_lines(out / "tiny-head-words.jsonl", [[word.text, word.confidence] for word in transcript.words])
+def record_heads(out):
+    """Each shipped head, with some of its inputs and the probabilities that it gives them."""
+    for name, turns in (("commit-head", False), ("turn-head", True)):
+        head = Path(shutil.copy(CHECKOUT / "models" / f"{name}.json", out))
+        vectors = stream_with_features("tiny", "tiny-head.safetensors", "demo", turns)[1][:8]
+        assert vectors
+        write_lines(out / f"{name}-cases.jsonl", zip(vectors, judge(head, vectors), strict=True))
+
+
+def without_undocumented(value, words):
+    """The JSON of `ced eval`, without the fields that its page does not name."""
+    if isinstance(value, list):
+        return [without_undocumented(item, words) for item in value]
+    if not isinstance(value, dict):
+        return value
+    kept = {name: item for name, item in value.items() if name in words or re.search(r"_p\d\d_ms$", name)}
+    for name in kept.keys() & {"systems", "comparisons"}:
+        kept[name] = without_undocumented(kept[name], words)
+    for name in kept.keys() & {"corpora", "languages"} if "systems" not in kept else ():
+        kept[name] = {part: without_undocumented(figures, words) for part, figures in kept[name].items()}
+    return kept
+
+
+def documented_results(results):
+    page = (CHECKOUT / "docs" / "evaluation.md").read_text(encoding="utf-8").partition("## results.json")[2]
+    return without_undocumented(results, {*re.findall(r"`(\w+)`", page), *SETTINGS})
 
 
 def record_transcripts_and_results(out):
-    Path("transcript.json").write_text(stored_formats.transcribe("json", ["kitchen"]), encoding="utf-8")
-    Path("events.jsonl").write_text(stored_formats.transcribe("jsonl"), encoding="utf-8")
+    for name in stored_formats.TRANSCRIPTS:
+        Path(name).write_text(stored_formats.transcribe(name), encoding="utf-8")
     events = [json.loads(line) for line in Path("events.jsonl").read_text(encoding="utf-8").splitlines()]
 
     # The optional parts of the format, as another system would write them. It gets one word wrong.
@@ -118,6 +128,11 @@ def record_transcripts_and_results(out):
                 "wall_time": event["audio_time"] + 0.25,
             }
             costs = {"compute_seconds": 0.9, "cpu_seconds": 0.8, "peak_memory_mb": 500}
+            if event["type"] == "commit":
+                row["words"] = [word | {"speaker": 0} for word in event["words"]]
+            if event["type"] == "done":
+                peer.append(row | {"type": "translation"})
+                row["translated_text"] = row["text"]
             peer.append(row | costs if event["type"] == "done" else row)
     peer.append({"type": "error", "file": "audio/train.wav", "message": "it gave up"})
     write_lines(Path("peer.jsonl"), peer)
@@ -133,13 +148,17 @@ def record_transcripts_and_results(out):
     speech = [
         row | {"text": row["text"].replace("kitchen", "garden").replace("cold", "mild")} for row in speech
     ]
+    for row in speech:
+        turn = {"speaker": "A", "text": row["text"], "start": row["words"][0][1], "end": row["words"][-1][2]}
+        row |= {"keyterms": ["lights"], "turns": [turn], "translation": row["text"]}
     speech.append({"audio_filepath": "audio/train.wav", "text": "My brother", "language": "ja"})
     write_lines(Path("speech.jsonl"), speech)
     write_lines(Path("nonspeech.jsonl"), [{"audio_filepath": "audio/train.wav"}])
     stored_formats.evaluate()
-    for name in ("transcript.json", "events.jsonl", "peer.jsonl", "speech.jsonl", "nonspeech.jsonl"):
+    for name in (*stored_formats.TRANSCRIPTS, "peer.jsonl", "speech.jsonl", "nonspeech.jsonl"):
         shutil.copy(name, out)
-    shutil.copy("results/results.json", out)
+    results = json.loads(Path("results/results.json").read_text(encoding="utf-8"))
+    write_json(out / "results.json", documented_results(results), 2)
 
 
 def main():
@@ -148,11 +167,16 @@ def main():
         sys.exit(f"{out} exists: a release is recorded once")
     print(f"Recording {CHECKOUT} in {out}")
     with TemporaryDirectory() as name, chdir(name):
-        recorded = Path(name) / "recorded"
+        recorded, earlier = Path(name) / "recorded", Path(name) / "earlier"
         recorded.mkdir()
+        for folder in (earlier, Path(name)):
+            copy_files(RELEASES[-1], folder)
         stored_formats.copy_audio(Path(name))
-        for record in (record_training, record_commit_head, record_transcripts_and_results, record_interface):
+        for record in (record_training, record_heads, record_transcripts_and_results, record_interface):
             record(recorded)
+        for path in list(recorded.iterdir()):
+            if (earlier / path.name).exists() and (earlier / path.name).read_bytes() == path.read_bytes():
+                path.unlink()
         shutil.copytree(recorded, out)
 
 

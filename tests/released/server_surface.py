@@ -21,12 +21,14 @@ from ced.serving.client import ServingError, stream_events
 from ced.serving.client import connect as connect_client
 
 QUERIES = SETTINGS | {
+    "keyterms": ["Siobhan"],
+    "max_speakers": [],  # it needs the speaker model
     "encoding": ["s16le", "f32le", "mulaw", "alaw", "webm", "ogg", "auto"],
-    "channels": [1, 8],
     "progress": [False, True],
     "api_key": ["unneeded"],
 }
 CONVERSATION_QUERY = {"sample_rate": 16_000, "encoding": "s16le", "channels": 1, "language": "en"}
+CONVERSATION_QUERY |= dict.fromkeys(["progress", "turns", "revise", "translate"], "true")
 CONVERSATION = [
     {"sample": "kitchen"},
     {"type": "keep_alive"},
@@ -58,7 +60,7 @@ def describe_server(server):
             "info": _info(http),
             "queries": _queries(server),
             "client": asyncio.run(_client(server.ws_url)),
-            "deepgram": _deepgram(server),
+            "deepgram": _deepgram(server) | _prerecorded(http),
             "openai": _realtime(server) | _uploads(http),
             "errors": _errors(server) | _errors_at_limits(),
             "metrics": _metrics(http),
@@ -73,8 +75,8 @@ def _answer(response):
 
 
 def _routes(http):
-    paths = ["/", "/healthz", "/readyz", "/metrics", "/v1/info", "/v1/models", "/v1/models/whisper-1"]
-    return {path: _answer(http.get(path)) for path in paths}
+    probes = {path: {"status": http.get(path).status_code} for path in ("/healthz", "/readyz")}
+    return probes | {path: _answer(http.get(path)) for path in ("/", "/metrics", "/v1/info", "/v1/models")}
 
 
 def _info(http):
@@ -82,7 +84,8 @@ def _info(http):
     del info["version"]
     # A range may widen. Its released ends are among the queries.
     info["limits"] = {name: end for name, end in info["limits"].items() if not isinstance(end, list)}
-    del info["limits"]["max_prompt_characters"]
+    for name in ("max_prompt_characters", "max_keyterms", "max_keyterm_characters"):
+        del info["limits"][name]
     return info
 
 
@@ -138,6 +141,12 @@ def _deepgram(server):
         return shapes_by_type(read_all(socket))
 
 
+def _prerecorded(http):
+    query = {"smart_format": "true", "utterances": "true", "detect_language": "true"}
+    body = (SAMPLES / "word.wav").read_bytes()
+    return {"pre-recorded": _answer(http.post("/v1/listen", params=query, content=body))}
+
+
 def _realtime(server):
     audio = {"input": {"format": {"type": "audio/pcm", "rate": 16_000}, "transcription": {"language": "en"}}}
     speech = base64.b64encode(read_int16("kitchen").tobytes() + bytes(64_000)).decode()
@@ -157,7 +166,8 @@ def _uploads(http):
     forms["verbose_json"]["timestamp_granularities[]"] = ["segment", "word"]
     forms["stream"] = {"stream": "true"}
     files = {"file": (SAMPLES / "word.wav").read_bytes()}
-    return {
+    translation = _answer(http.post("/v1/audio/translations", files=files))
+    return {"translation": translation} | {
         f"upload as {name}": _answer(http.post("/v1/audio/transcriptions", data=form, files=files))
         for name, form in forms.items()
     }
@@ -212,17 +222,20 @@ def _metrics_status(server, headers):
 
 
 def _metrics(http):
-    """Each series as an alert would name it."""
+    """Each series as an alert would name it. Of the labels' values, the docs give only the error codes."""
     described = {}
     for family in text_string_to_metric_families(http.get("/metrics").text):
-        if not family.name.endswith("_created"):
-            series = {
-                sample.name
-                + "".join(f" {name}={value}" for name, value in sample.labels.items() if name != "le")
-                for sample in family.samples
+        if family.name.startswith("ced_") and not family.name.endswith("_created"):
+            described[family.name] = {
+                "type": family.type,
+                "series": sorted(set(map(_series, family.samples))),
             }
-            described[family.name] = {"type": family.type, "series": sorted(series)}
     return described
+
+
+def _series(sample):
+    labels = [f"code={value}" if name == "code" else name for name, value in sample.labels.items()]
+    return " ".join([sample.name, *(label for label in labels if label != "le")])
 
 
 def _lag_after_a_stall(server, socket):

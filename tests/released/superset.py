@@ -1,14 +1,33 @@
 """The rule for every comparison with a release: anything may be added, and nothing may go or change."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
 
-RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/library.json"))
-for_each_release = pytest.mark.parametrize(
-    "release", RELEASES, ids=lambda folder: folder.name, scope="module"
-)
+
+def _version(folder):
+    return [int(number) for number in folder.name.split(".")]
+
+
+RELEASES = sorted((path.parent for path in Path(__file__).parent.glob("*/library.json")), key=_version)
+
+
+def for_each_release(holding):
+    """Runs a test once for each version of a file. A release holds only the files that it changed."""
+    folders = [folder for folder in RELEASES if (folder / holding).exists()]
+    if not folders:
+        raise FileNotFoundError(f"no release holds {holding}")
+    return pytest.mark.parametrize("release", folders, ids=lambda folder: folder.name)
+
+
+def copy_files(release, target):
+    """All the files of a release: its own, over those that it took unchanged from earlier ones."""
+    for folder in RELEASES:
+        if _version(folder) <= _version(release):
+            shutil.copytree(folder, target, dirs_exist_ok=True)
+
 
 ANYTHING = "anything"
 _KINDS = {bool: "boolean", int: "number", float: "number", str: "string"}

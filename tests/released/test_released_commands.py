@@ -3,7 +3,7 @@
 import command_surface
 import pytest
 from as_a_user import run_ced
-from superset import assert_kept, for_each_release, read
+from superset import ANYTHING, assert_kept, for_each_release, read
 
 import ced
 
@@ -13,7 +13,7 @@ def commands():
     return command_surface.parameters()
 
 
-@for_each_release
+@for_each_release("commands.json")
 def test_every_flag_keeps_its_spellings_default_and_variable(release, commands):
     released = read(release / "commands.json")["commands"]
     today = {
@@ -28,12 +28,12 @@ def test_every_flag_keeps_its_spellings_default_and_variable(release, commands):
         for spelling, facts in command.items():
             setting = spelling.removeprefix("--").removeprefix("no-").replace("-", "_")
             now = today.get(name, {}).get(spelling, {})
-            if setting in library and facts["default"] == library[setting] and now.get("default") is None:
+            if setting in library and facts["default"] == library[setting] and now.get("default") == ANYTHING:
                 now["default"] = library[setting]
     assert_kept(released, today)
 
 
-@for_each_release
+@for_each_release("commands.json")
 def test_every_flag_takes_the_values_that_it_took(release):
     refused = [
         (name, spelling, value)
@@ -45,7 +45,7 @@ def test_every_flag_takes_the_values_that_it_took(release):
     assert not refused
 
 
-@for_each_release
+@for_each_release("commands.json")
 def test_no_new_flag_is_required(release, commands):
     for name, released in read(release / "commands.json")["commands"].items():
         known = [commands[name].get(spelling) for spelling in released]
@@ -58,7 +58,7 @@ def test_help_and_the_version_answer():
     assert "Usage" in run_ced("serve --help")
 
 
-@for_each_release
+@for_each_release("commands.json")
 def test_ray_serve_takes_the_args_that_it_took(release):
     args = read(release / "commands.json")["ray_args"]
     assert not [name for name, value in args.items() if not command_surface.ray_takes({name: value})]

@@ -12,17 +12,15 @@ from as_a_user import SAMPLES
 from live_server import spoken
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
-from superset import assert_kept, for_each_release, read, shape, shapes_by_type
+from superset import RELEASES, assert_kept, copy_files, for_each_release, read, shape, shapes_by_type
 
 import ced
-
-pytestmark = for_each_release
 
 
 @pytest.fixture(autouse=True)
 def workplace(release, tmp_path, monkeypatch):
     """A copy of the release's files, laid out as when they were made."""
-    shutil.copytree(release, tmp_path, dirs_exist_ok=True)
+    copy_files(release, tmp_path)
     stored_formats.copy_audio(tmp_path)
     monkeypatch.chdir(tmp_path)
 
@@ -33,6 +31,7 @@ def metadata_of(path):
         return {name: value for name, value in file.metadata().items() if name != "checksum"}
 
 
+@for_each_release("adapter-features.jsonl")
 def test_every_part_of_an_adapter_acts_on_the_stream(release):
     def events(adapter, precision="fp32"):
         model = ced.load("model", adapter=adapter, device="cpu", precision=precision, threads=1)
@@ -67,6 +66,7 @@ def resume(extra_steps):
     return stored
 
 
+@for_each_release("checkpoint.pt")
 def test_a_checkpoint_gives_back_its_adapter_and_keeps_its_optimisers(release):
     stored = resume(extra_steps=0)
     released = {
@@ -79,18 +79,25 @@ def test_a_checkpoint_gives_back_its_adapter_and_keeps_its_optimisers(release):
     assert all(any(torch.equal(tensor, other) for other in saved_again) for tensor in tensors_in(stored))
 
 
+@for_each_release("adapter.safetensors")
 def test_a_checkpoint_trains_on(release):
     tally = resume(extra_steps=1)["tally"]
     *before, last = read(Path("run/losses.jsonl"))
     assert before == tally["history"]
     assert last["step"] == tally["step"] + 1 and last["audio_seconds"] > tally["audio_seconds"]
     assert_kept(shape(before[-1]), shape(last))
-    assert ced.load("model", adapter="run/adapter.safetensors", threads=1).languages
+    assert_kept(list(metadata_of("adapter.safetensors")), list(metadata_of("run/adapter.safetensors")))
+    for adapter in ("adapter.safetensors", "run/adapter.safetensors"):
+        assert ced.load("model", adapter=adapter, precision="fp32", threads=1).languages
 
 
+@for_each_release("transcript.json")
 def test_a_transcript_holds_all_that_it_did(release):
-    released = read(release / "transcript.json")
-    today = json.loads(stored_formats.transcribe("json", ["kitchen"]))
+    for path in release.glob("transcript*.json"):
+        assert_same_transcript(read(path), json.loads(stored_formats.transcribe(path.name)))
+
+
+def assert_same_transcript(released, today):
     assert_kept(shape(released), shape(today))
     assert_kept({name: released[name] for name in ("version", "file", "language", "duration")}, today)
     assert spoken(today["text"]) == spoken(released["text"])
@@ -98,35 +105,46 @@ def test_a_transcript_holds_all_that_it_did(release):
         assert (now["start"], now["end"]) == pytest.approx((before["start"], before["end"]), abs=0.3)
 
 
+@for_each_release("events.jsonl")
 def test_event_lines_hold_all_that_they_did(release):
-    today = [json.loads(line) for line in stored_formats.transcribe("jsonl").splitlines()]
-    assert_kept(shapes_by_type(read(release / "events.jsonl")), shapes_by_type(today))
+    for path in release.glob("events*.jsonl"):
+        today = [json.loads(line) for line in stored_formats.transcribe(path.name).splitlines()]
+        assert_kept(shapes_by_type(read(path)), shapes_by_type(today))
 
 
-def test_results_hold_all_that_they_did_and_saved_events_score_the_same(release):
+@for_each_release("speakers.rttm")
+def test_rttm_has_the_same_fields(release):
+    released, today = (
+        Path("speakers.rttm").read_text().split(),
+        stored_formats.transcribe("speakers.rttm").split(),
+    )
+    assert today[:3] + today[5:] == released[:3] + released[5:]
+    assert list(map(float, today[3:5])) == pytest.approx(list(map(float, released[3:5])), abs=0.3)
+
+
+@pytest.mark.parametrize("release", RELEASES[-1:], ids=lambda folder: folder.name)
+def test_results_hold_all_that_they_did(release):
+    """Each release's results held all of those before it, so the slow run is needed only for the last."""
+    released = read(Path("results.json"))
     stored_formats.evaluate()
-    released, today = read(release / "results.json"), read(Path("results/results.json"))
+    today = read(Path("results/results.json"))
     assert_kept({name: released[name] for name in ("version", "settings", "corpora")}, today)
     assert_kept(shape(released | {"systems": []}), shape(today))
+    identity = ["offline", "model", "adapter", "precision", "preset", "chunk_ms", "look_ahead_ms", "prompt"]
     for before, now in zip(released["systems"], today["systems"], strict=True):
         assert_kept(shape(before), shape(now))
-        identity = [
-            "offline",
-            "model",
-            "adapter",
-            "precision",
-            "preset",
-            "chunk_ms",
-            "look_ahead_ms",
-            "prompt",
-        ]
         assert_kept({name: before[name] for name in identity if name in before}, now)
-        if "events" in before:
-            # The ratio and the difference are to the baseline, which runs anew.
-            figures = {
-                name: value
-                for name, value in before.items()
-                if isinstance(value, int | float) and not name.startswith(("wer_ratio", "wer_difference"))
-            }
-            assert {name: now[name] for name in figures} == pytest.approx(figures)
-            assert_kept(before["failures"], now["failures"])
+
+
+@for_each_release("results.json")
+def test_saved_events_score_the_same(release):
+    stored_formats.evaluate("--no-streaming --no-offline")
+    released = [system for system in read(release / "results.json")["systems"] if "events" in system]
+    for before, now in zip(released, read(Path("results/results.json"))["systems"], strict=True):
+        figures = {
+            name: value
+            for name, value in before.items()
+            if isinstance(value, int | float) and not re.search("_ratio|_difference", name)  # to a baseline
+        }
+        assert {name: now[name] for name in figures} == pytest.approx(figures)
+        assert_kept(before["failures"], now["failures"])

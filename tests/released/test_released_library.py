@@ -5,25 +5,28 @@ import pytest
 from superset import RELEASES, assert_kept, broken, for_each_release, read
 
 
-def test_the_first_release_is_on_record():
-    assert "0.1.0" in [folder.name for folder in RELEASES]
+@pytest.fixture(scope="module", params=library_surface.PARTS)
+def described(request, tiny):
+    return request.param, library_surface.PARTS[request.param](tiny)
 
 
-@for_each_release
-@pytest.mark.parametrize("part", library_surface.PARTS)
-def test_the_library_has_all_that_was_released(release, part, tiny):
-    assert_kept(read(release / "library.json")[part], library_surface.PARTS[part](tiny))
+def test_every_release_is_on_record():
+    assert {"0.1.0", "0.3.0"} <= {folder.name for folder in RELEASES}
 
 
-@for_each_release
-def test_no_new_argument_is_required(release, tiny):
-    today = library_surface.describe_names(tiny)
+def test_the_library_has_all_that_was_released(described):
+    part, today = described
+    for release in RELEASES:
+        assert_kept(read(release / "library.json").get(part, {}), today)
+
+
+@for_each_release("library.json")
+def test_no_new_argument_is_required(release):
     required = [
-        (owner, member, name)
-        for owner, members in read(release / "library.json")["names"].items()
-        for member, released in members.items()
-        for name, facts in today[owner][member].get("parameters", {}).items()
-        if "default" not in facts and name not in released["parameters"]
+        (function, each.name)
+        for function, released in read(release / "library.json")["names"]["functions"].items()
+        for each in library_surface.parameters_of(function)
+        if each.default is each.empty and each.name not in released
     ]
     assert not required
 

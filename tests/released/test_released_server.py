@@ -31,7 +31,7 @@ def server(tiny):
         yield server
 
 
-@for_each_release
+@for_each_release("conversation.jsonl")
 def test_a_stored_conversation_goes_the_same_way(release, server):
     query, sent, released = read_conversation(release)
     today = server_surface.converse(server, query, sent)
@@ -43,12 +43,12 @@ def test_a_stored_conversation_goes_the_same_way(release, server):
         return [each for each in messages if each["type"] in ("flushed", "configured", "done")]
 
     for before, now in zip(answers(released), answers(today), strict=True):
-        assert_kept({name: value for name, value in before.items() if name != "text"}, now)
+        assert_kept({name: value for name, value in before.items() if not name.endswith("text")}, now)
     # A client that asks for nothing new sees no new event.
     assert {each["type"] for each in events_of(today)} == {each["type"] for each in events_of(released)}
 
 
-@for_each_release
+@for_each_release("stream_file.py")
 def test_the_released_example_runs(release, server):
     command = [sys.executable, release / "stream_file.py", SAMPLES / "kitchen.wav", server.ws_url]
     variables = os.environ | {"CED_API_KEY": "unneeded"}
@@ -56,7 +56,7 @@ def test_the_released_example_runs(release, server):
     assert spoken(run.stdout) == spoken((SAMPLES / "kitchen.txt").read_text(encoding="utf-8")), run.stderr
 
 
-@for_each_release
+@for_each_release("conversation.jsonl")
 def test_the_client_reads_a_stored_conversation_whole(release):
     _, sent, received = read_conversation(release)
     asked = {}
@@ -94,18 +94,13 @@ def described():
         return server_surface.describe_server(server)
 
 
-@for_each_release
+@for_each_release("server.json")
 @pytest.mark.parametrize("part", PARTS)
 def test_the_server_has_all_that_was_released(release, part, described):
-    released = read(release / "server.json")
-    if sys.platform != "linux":
-        released["metrics"] = {
-            name: each for name, each in released["metrics"].items() if name.startswith("ced")
-        }
-    assert_kept(released[part], described[part])
+    assert_kept(read(release / "server.json")[part], described[part])
 
 
-@for_each_release
+@for_each_release("server.json")
 def test_every_error_code_keeps_its_name(release, described):
     series = [f"ced_errors_total code={code}" for code in read(release / "server.json")["error_codes"]]
     assert_kept(series, described["metrics"]["ced_errors"]["series"])

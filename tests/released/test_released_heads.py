@@ -1,21 +1,11 @@
-"""A released adapter's commit head keeps getting the features that it was fitted on."""
+"""A released head keeps its meaning, and keeps getting the features that it was fitted on."""
 
 import numpy as np
 import pytest
-from commit_features_probe import stream_with_features
-from superset import for_each_release, read
-
-pytestmark = for_each_release
+from head_probe import judge, stream_with_features
+from superset import copy_files, for_each_release, read
 
 TOLERANCE = 0.02
-
-
-@pytest.fixture(autouse=True)
-def the_same_guesses(monkeypatch):
-    """Features describe a guess, so they compare only without the rules that give a better guess."""
-    monkeypatch.setattr("ced.decoding.claims.OutOfVoice.__call__", lambda *given: False)
-    monkeypatch.setattr("ced.streaming.segmenter._KEPT_PAUSE_SAMPLES", -1)
-    monkeypatch.setattr("ced.streaming.segmenter.Segmenter._has_early_step", lambda *given: False)
 
 
 def assert_among(released, vectors):
@@ -26,6 +16,7 @@ def assert_among(released, vectors):
         np.testing.assert_allclose(nearest, vector, atol=TOLERANCE, err_msg=f"released vector {index}")
 
 
+@for_each_release("tiny-head.safetensors")
 def test_real_speech_gives_the_same_features_and_confidences(release):
     transcript, vectors = stream_with_features("tiny", release / "tiny-head.safetensors", "demo")
     assert_among(read(release / "tiny-head-features.jsonl"), vectors)
@@ -33,6 +24,21 @@ def test_real_speech_gives_the_same_features_and_confidences(release):
     assert [word.confidence for word in transcript.words] == pytest.approx(confidences, abs=TOLERANCE)
 
 
+@for_each_release("adapter-features.jsonl")
 def test_low_rank_changes_give_the_same_features(release):
     _, vectors = stream_with_features(release / "model", release / "adapter.safetensors", "weather")
     assert_among(read(release / "adapter-features.jsonl"), vectors)
+
+
+@for_each_release("commit-head.json")
+@pytest.mark.parametrize("head", ["commit-head", "turn-head"])
+def test_a_stored_head_gives_the_same_probabilities(release, head):
+    vectors, probabilities = zip(*read(release / f"{head}-cases.jsonl"), strict=True)
+    assert judge(release / f"{head}.json", vectors) == pytest.approx(probabilities, abs=0.001)
+
+
+@for_each_release("turn-head-cases.jsonl")
+def test_a_pause_gives_the_same_features(release, tmp_path):
+    copy_files(release, tmp_path)
+    _, vectors = stream_with_features("tiny", tmp_path / "tiny-head.safetensors", "demo", turns=True)
+    assert_among([vector for vector, _ in read(release / "turn-head-cases.jsonl")], vectors)
