@@ -89,11 +89,6 @@ _WORKERS_HELP = "Pairs of threads that run steps. Default: one for two cores, up
 Workers = Annotated[int | None, option("--workers", _WORKERS_HELP, "Model", "N", min=1, max=64)]
 
 ApiKey = Annotated[str | None, option("--api-key", "The server's key. Also CED_API_KEY.", None, "KEY")]
-_FORMAT_HELP = "text, json, jsonl, srt, vtt or rttm. Default: by the name of --output, else text."
-Format = Annotated[
-    Literal["text", "json", "jsonl", "srt", "vtt", "rttm"] | None,
-    plain(_FORMAT_HELP, "NAME", "--format", "-f", case_sensitive=False),
-]
 KeytermsFile = Annotated[
     Path | None, option("--keyterms-file", "A text file with a key term on each line.", "Recognition", "FILE")
 ]
