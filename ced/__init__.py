@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 # ONNX Runtime sends usage data to its makers unless this is set before it is imported.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "AudioError",
     "CedError",
