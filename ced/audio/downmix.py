@@ -1,5 +1,9 @@
 """Several channels to one, without losing the speech."""
 
+from collections import deque
+from dataclasses import dataclass
+from itertools import islice
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -15,6 +19,7 @@ _FAINTEST_ENERGY = 1e-8  # -80 dB: below this is dither
 # Every surround layout from 5.0 to 7.1 starts left, right, centre. Raw samples and many files name no layout.
 SURROUND_CHANNELS = range(5, 9)
 _CENTRE = 2
+_FORESIGHT_BLOCKS = 25  # half a second: the detector and the fall of the gain take most of that
 
 
 class KeptApart:
@@ -77,8 +82,7 @@ class Downmix:
 
     def _mixed(self, frames: NDArray[np.float32]) -> Samples:
         if self._rest_gain < 1:
-            centre = frames[:, _CENTRE] / frames.shape[1]  # as loud as in the mean, so that no level jumps
-            return centre + np.float32(self._rest_gain) * (frames.mean(axis=1) - centre)
+            return _ducked(frames, self._rest_gain)
         return frames.mean(axis=1) if self._lone_channel is None else frames[:, self._lone_channel]
 
     def _choose(self) -> None:
@@ -96,3 +100,55 @@ class Downmix:
             lone = self._lone_channel
             rest = np.delete(channels, _CENTRE, axis=0).mean(axis=0) if lone is None else channels[lone]
             self._rest_gain = self._ducking.next_gain(channels[_CENTRE], rest)
+
+
+def _ducked(frames: NDArray[np.float32], rest_gain: float) -> Samples:
+    centre = frames[:, _CENTRE] / frames.shape[1]  # as loud as in the mean, so that no level jumps
+    return centre + np.float32(rest_gain) * (frames.mean(axis=1) - centre)
+
+
+@dataclass
+class _HeldBlock:
+    frames: NDArray[np.float32]
+    mono: Samples
+    rest_gain: float
+    rest_speaks: bool
+
+
+class ForeseeingDownmix(Downmix):
+    """For a finished recording. Surround sound is held back, so that music falls before the first word.
+
+    `mix` may give fewer samples than it takes, and `drain` gives the rest.
+    """
+
+    def _start(self, channels: int) -> None:
+        super()._start(channels)
+        self._held: deque[_HeldBlock] = deque()
+
+    def mix(self, frames: NDArray[np.float32]) -> Samples:
+        """Call `drain` before the count of channels changes."""
+        mono = super().mix(frames)
+        return self._release(_FORESIGHT_BLOCKS) if frames.shape[1] in SURROUND_CHANNELS else mono
+
+    def drain(self) -> Samples:
+        if self._block.shape[1] not in SURROUND_CHANNELS:
+            return np.zeros(0, np.float32)
+        unfinished, self._filled = self._block[: self._filled], 0
+        return np.concatenate([self._release(0), self._mixed(unfinished)])
+
+    def _release(self, kept: int) -> Samples:
+        blocks = [self._held.popleft().mono for _ in range(len(self._held) - kept)]
+        return np.concatenate([np.zeros(0, np.float32), *blocks])
+
+    def _choose(self) -> None:
+        if self._block.shape[1] not in SURROUND_CHANNELS:
+            super()._choose()
+            return
+        frames = self._block.copy()
+        self._held.append(_HeldBlock(frames, self._mixed(frames), self._rest_gain, self._ducking.rest_speaks))
+        super()._choose()
+        for block in islice(reversed(self._held), _FORESIGHT_BLOCKS):
+            if block.rest_speaks:  # a talker at the side keeps the last word
+                break
+            if self._rest_gain < block.rest_gain:
+                block.mono, block.rest_gain = _ducked(block.frames, self._rest_gain), self._rest_gain

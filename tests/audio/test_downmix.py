@@ -9,10 +9,11 @@ import pytest
 import soxr
 from live_server import pcm, pieces, running_server
 from media import chords, encode, film_sound
-from spoken import noise, silence, word_errors
+from spoken import noise, silence, trimmed, word_errors
 
 from ced import AudioError
 from ced.audio.downmix import Downmix
+from ced.audio.io.files import read_audio
 from ced.audio.io.wire import open_decoder
 from ced.client.connection import stream_events
 
@@ -161,6 +162,20 @@ def test_surround_sound_gives_its_words(tiny, clips, layouts):
 @pytest.mark.parametrize("layout", ["left and right over music", "left and right, music in the centre"])
 def test_music_in_the_centre_is_not_favoured(layouts, layout):
     assert np.array_equal(mixed(layouts[layout])[16_000:], layouts[layout].mean(axis=1)[16_000:])
+
+
+def test_in_a_file_music_falls_before_the_first_word(tmp_path, speech):
+    late = np.concatenate([silence(1), trimmed(speech)])
+    samples = read_audio(encode(tmp_path / "a.flac", film_sound(late), "flac", layout="5.1"))
+    assert len(samples) == len(late)
+    assert likeness(samples[16_000:19_200], late[16_000:19_200]) > 0.95
+
+
+def test_in_a_file_a_talker_at_the_side_keeps_the_last_word(tmp_path, clips, speech):
+    first, second = trimmed(clips["kitchen"].samples), trimmed(speech)
+    frames = surround({0: np.concatenate([first, 0 * second]), 2: np.concatenate([0 * first, second])})
+    samples = read_audio(encode(tmp_path / "a.flac", frames, "flac", layout="5.1"))
+    assert np.allclose(samples[: len(first)], frames.mean(axis=1)[: len(first)], atol=1e-3)
 
 
 def test_two_talkers_at_once_are_both_kept(clips, speech):

@@ -78,7 +78,8 @@ class AudioReader:
                 raise self._error(
                     f"has {self.channels} channels: multichannel's limit is {MAX_STREAM_CHANNELS}"
                 )
-            self._track = Track(self.sample_rate, MAX_GAP_SECONDS, self.channels if multichannel else None)
+            apart = self.channels if multichannel else None
+            self._track = Track(self.sample_rate, MAX_GAP_SECONDS, apart, can_wait=self._source.seekable())
             self._resources = resources.pop_all()
 
     def _open_recording(self) -> float | None:

@@ -8,7 +8,7 @@ import numpy as np
 from av.audio.stream import AudioStream
 from av.container import InputContainer
 
-from ced.audio.downmix import MAX_CHANNELS, mixer
+from ced.audio.downmix import MAX_CHANNELS, ForeseeingDownmix, mixer
 from ced.audio.io.losses import LONGEST_FRAME_BYTES, TOLERATED_LOSS_SECONDS, Holes, LostBytes
 from ced.audio.io.ogg import OggPages
 from ced.audio.levels import MAX_LEVEL
@@ -32,9 +32,13 @@ class Track:
     Where they jump further, or back, recordings were joined, and the sound runs straight on.
     """
 
-    def __init__(self, sample_rate: int, max_gap_seconds: float, apart: int | None = None) -> None:
+    def __init__(
+        self, sample_rate: int, max_gap_seconds: float, apart: int | None = None, can_wait: bool = False
+    ) -> None:
         self._sample_rate, self._max_gap_seconds = sample_rate, max_gap_seconds
-        self._downmix = mixer(sample_rate, apart)
+        self._downmix = (
+            ForeseeingDownmix(sample_rate) if can_wait and not apart else mixer(sample_rate, apart)
+        )
         self._width = (apart,) if apart else ()
         self._shape: tuple[str, str, int] | None = None
         self._converter: av.AudioResampler | None = None
@@ -68,11 +72,15 @@ class Track:
         demuxer = container.format.name.split(",")[0]
         self._holds_floats = holds_floats(stream)
         self._origin, self._counts_from_zero = None, pages is not None
-        if LostBytes.suits(demuxer):
-            yield from self._by_bytes(container, stream)
-        else:
-            holes = Holes(demuxer, len(container.streams), pages)
-            yield from self._by_timestamps(container, stream, holes, on_packet)
+        try:
+            if LostBytes.suits(demuxer):
+                yield from self._by_bytes(container, stream)
+            else:
+                holes = Holes(demuxer, len(container.streams), pages)
+                yield from self._by_timestamps(container, stream, holes, on_packet)
+        except (av.FFmpegError, OSError, AudioError):
+            yield from self._held_back()
+            raise
         yield from self._drain()
         if pages:
             self._lose(self._seconds_of(pages.lost_tail_bytes))
@@ -80,8 +88,16 @@ class Track:
     def silence(self, seconds: float) -> Iterator[Samples]:
         total = round(seconds * self._sample_rate)
         self._seconds += total / self._sample_rate
+        if total:
+            yield from self._held_back()
         for start in range(0, total, self._sample_rate):
             yield np.zeros((min(self._sample_rate, total - start), *self._width), np.float32)
+
+    def _held_back(self) -> Iterator[Samples]:
+        if isinstance(self._downmix, ForeseeingDownmix):
+            with np.errstate(invalid="ignore", over="ignore"):
+                samples = self._downmix.drain()
+            yield samples
 
     def _by_bytes(self, container: InputContainer, stream: AudioStream) -> Iterator[Samples]:
         lost = LostBytes()
@@ -180,6 +196,7 @@ class Track:
         converter, self._converter = self._converter, None
         if converter is not None:
             yield from map(self._mixed, converter.resample(None))
+        yield from self._held_back()
 
     def _mixed(self, frame: av.AudioFrame) -> Samples:
         frames = np.asarray(frame.to_ndarray(), np.float32).reshape(frame.samples, -1)
