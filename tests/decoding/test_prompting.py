@@ -18,6 +18,16 @@ def test_a_prompt_removes_no_speech_and_no_capitals(tiny, clips, prompt, offline
     assert text[0].isupper() and text[-1] in ".?"
 
 
+@pytest.mark.parametrize("mode", [{}, {"revise": True}, {"offline": True}], ids=str)
+def test_a_prompt_in_capitals_gives_the_text_of_an_ordinary_one(tiny, clips, mode):
+    prompt = "We looked at the house and then we went home. It was a very long day for all of us."
+    shouted, ordinary = (
+        tiny.transcribe(clips["train"].samples, language="en", prompt=each, **mode)
+        for each in (prompt.upper(), prompt)
+    )
+    assert shouted.words == ordinary.words
+
+
 def test_a_prompt_that_silences_the_decoder_is_given_up(tiny, clips, monkeypatch):
     tokenizer = tiny.recogniser.tokenizer
     monkeypatch.setattr("ced.streaming.transcriber.prompt_tokens", lambda *_: tokenizer.encode(" ." * 100))

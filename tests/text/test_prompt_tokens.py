@@ -14,6 +14,12 @@ from ced.text.prompts import prompt_tokens
         ("यह दिल्ली है।", " यह दिल्ली है।"),
         ("i think so. yes it is...", " i think so. Yes it is."),
         (" , ", ""),
+        ("SET IT IN A COLD PLACE. THEN I DON'T ASK JOHN", " Set it in a cold place. Then I don't ask John."),
+        ("GOOD MORNING", " Good morning."),
+        ("NASA, IBM, COPD, KUBERNETES", " NASA, IBM, COPD, Kubernetes."),
+        ("She read it. DO NOT OPEN THE DOOR", " She read it. Do not open the door."),
+        ("The WHO and the US agree", " The WHO and the US agree."),
+        ("ЭТО ОЧЕНЬ ХОРОШО", " Это очень хорошо."),
     ],
 )
 def test_a_prompt_is_read_as_a_finished_sentence(prompt, read):
