@@ -1,4 +1,4 @@
-// Going on with a file after a break, with no word lost or doubled.
+// Going on with a file after a break.
 // A word's times are too rough to cut the sound at, so some is heard again, and its words are dropped.
 
 import { middle } from "./words.js";
