@@ -5,7 +5,7 @@ import struct
 
 import numpy as np
 import pytest
-from media import Pipe, encode, overwritten, record
+from media import Pipe, encode, encode_tracks, overwritten, record
 
 from ced.audio.io.files import AudioReader, read_audio
 from ced.errors import AudioError
@@ -13,6 +13,7 @@ from ced.errors import AudioError
 KINDS = [
     ("a.avi", "libmp3lame", {}),
     ("film.avi", "pcm_s16le", {"picture": True}),
+    ("a.mp3", "libmp3lame", {}),
     ("a.caf", "pcm_s16be", {}),
     ("a.flv", "aac", {}),
     ("a.wma", "wmav2", {"bit_rate": 48_000}),
@@ -64,9 +65,17 @@ def test_a_damaged_avi_file_is_reported(files, way, name):
     assert seconds_before_error(way(overwritten(files[name])), "damaged: it holds") > 6
 
 
-@pytest.mark.parametrize("name", ["a.avi", "a.caf", "a.flv", "a.wma", "film.mkv"])
+@pytest.mark.parametrize("name", ["a.avi", "a.mp3", "a.caf", "a.flv", "a.wma", "film.mkv"])
 def test_a_truncated_file_is_reported(files, way, name):
     assert seconds_before_error(way(files[name][: len(files[name]) // 2]), "truncated") > 3
+
+
+@pytest.mark.parametrize("name", ["a.ts", "a.mpg", "a.nut"])
+def test_a_blank_stretch_among_several_tracks_is_reported(tmp_path, sample, name):
+    data = encode_tracks(tmp_path / name, [sample.samples] * 2, "mp2").read_bytes()
+    assert len(read_audio(io.BytesIO(data))) == pytest.approx(len(sample.samples), abs=4000)
+    start, size = len(data) // 3 // 188 * 188, len(data) // 5 // 188 * 188
+    seconds_before_error(io.BytesIO(data[:start] + bytes(size) + data[start + size :]), "damaged")
 
 
 @pytest.mark.parametrize("container", ["flv", "avi"])

@@ -13,7 +13,8 @@ from ced.audio.io.demuxing import stated_seconds
 from ced.audio.io.losses import TOLERATED_LOSS_SECONDS
 from ced.audio.io.sources import ByteSource
 
-_HEADER_BYTES = 16  # of a packet: a file that ends within one has no index or tags
+_HEADER_BYTES = 8  # the least that a packet has
+_CUT_BYTES = 16  # a file that ends this close to a packet has no index or tags
 _PADDING_BYTES = 1024  # between two packets
 _LOOSE_SECONDS = 2.0  # a container's length is that of its longest track, and writers round it up
 _UNKNOWN_SECONDS = 1e6  # programs that write to a pipe declare more than this
@@ -37,7 +38,7 @@ class Coverage:
     def __init__(self, source: ByteSource, stream: AudioStream, has_exact_length: bool) -> None:
         self._source, self._stream, self._has_exact_length = source, stream, has_exact_length
         self._packets = self._packet_bytes = self._skipped_bytes = 0
-        self._end = 0  # the position after the furthest packet
+        self._start = self._end = 0  # the positions before the first packet and after the furthest
         self._last_times: dict[int, float] = {}  # by track
         self._reached_seconds = 0.0
 
@@ -49,8 +50,7 @@ class Coverage:
         if packet.pos is not None:
             if self._end and packet.pos - self._end > _PADDING_BYTES:
                 self._skipped_bytes += packet.pos - self._end
-            elif packet.pos < self._end:  # tracks that lie apart are read by turns
-                self._skipped_bytes = max(self._skipped_bytes - packet.size - _HEADER_BYTES, 0)
+            self._start = self._start or packet.pos
             self._end = max(self._end, packet.pos + packet.size)
         elif self._end:  # it was split from the packet before
             self._end += packet.size
@@ -79,11 +79,13 @@ class Coverage:
 
     def _short_of_count(self, seconds: float, counted: float) -> str | None:
         """A count of frames includes empty ones, so it proves a loss only where bytes are missing too."""
-        skipped_seconds = self._skipped_bytes * seconds / self._packet_bytes
+        # Tracks that lie apart are read by turns, so not all that was skipped stays unread.
+        unread_bytes = self._end - self._start - self._packet_bytes - _HEADER_BYTES * self._packets
+        skipped_seconds = min(self._skipped_bytes, unread_bytes) * seconds / self._packet_bytes
         has_holes = skipped_seconds > TOLERATED_LOSS_SECONDS
         if counted >= _UNKNOWN_SECONDS:
             return f"damaged: about {skipped_seconds:.1f} s could not be read" if has_holes else None
-        is_cut = len(self._source.look_at(self._end, _HEADER_BYTES)) < _HEADER_BYTES
+        is_cut = len(self._source.look_at(self._end, _CUT_BYTES)) < _CUT_BYTES
         is_short = seconds < counted - TOLERATED_LOSS_SECONDS
         return _shortfall(seconds, counted) if is_short and (has_holes or is_cut) else None
 

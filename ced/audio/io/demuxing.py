@@ -109,10 +109,12 @@ def declared_seconds(
         or (demuxer == "matroska" and len(container.streams) == 1 and stream.duration is None)
     )
     seconds = estimated_seconds(container, stream) if counted else None
-    if seconds and demuxer == "mp3" and (frames := _MP3_FRAMES.search(start)):
+    if counted and demuxer == "mp3" and (frames := _MP3_FRAMES.search(start)):
         # Seeing more bytes than the header counts, as in joined files, FFmpeg guesses from the bit rate.
+        # From a pipe it gives no length at all.
         rate = stream.codec_context.sample_rate
-        return min(seconds, int.from_bytes(frames[1], "big") * (1152 if rate >= 32_000 else 576) / rate)
+        stated = int.from_bytes(frames[1], "big") * (1152 if rate >= 32_000 else 576) / rate
+        return min(seconds or stated, stated)
     return seconds
 
 

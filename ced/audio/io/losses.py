@@ -1,5 +1,6 @@
 """The signs of lost audio in a container's packets, which FFmpeg only logs."""
 
+import math
 import re
 
 import av
@@ -13,8 +14,9 @@ TOLERATED_LOSS_SECONDS = 0.3
 _BARE_FRAMES = ("mp3", "aac", "ac3", "eac3")
 # More bytes between two packets than the container's own headers take.
 _HOLE_BYTES = {"matroska": 256, "flv": 256}
-# These interleave the bytes of their tracks' packets, so positions tell only of a track that is alone.
-_LONE_TRACK_HOLE_BYTES = {"mpegts": 4096, "mpeg": 4096, "asf": 4096}
+# These pad or interleave the bytes of their tracks' packets, so only a long hole shows among several tracks.
+_LOOSE_HOLE_BYTES = dict.fromkeys(("mpegts", "mpeg", "asf", "nut", "mxf"), 4096)
+_LOOSE_HOLE_SECONDS = 0.5
 LONGEST_FRAME_BYTES = 8192
 # Joined files have tags between them, and a cover picture is as large as seconds of sound.
 _ID3_TAG = re.compile(rb"ID3[\x02-\x04]\x00.([\x00-\x7f]{4})", re.DOTALL)
@@ -27,15 +29,17 @@ class Holes:
     def __init__(self, demuxer: str, tracks: int, pages: OggPages | None) -> None:
         self._pages = pages
         self._numbers_frames = demuxer == "flac"  # and so has no gap that is not a loss
-        self.needs_every_track = demuxer in _HOLE_BYTES
-        self._hole_bytes = (_HOLE_BYTES | (_LONE_TRACK_HOLE_BYTES if tracks == 1 else {})).get(demuxer)
+        self._hole_bytes = (_HOLE_BYTES | _LOOSE_HOLE_BYTES).get(demuxer, math.inf)
+        self._hole_seconds = _LOOSE_HOLE_SECONDS if demuxer in _LOOSE_HOLE_BYTES and tracks > 1 else 0.0
         self._last_position = self._end = -1
 
-    def precede(self, packet: av.Packet) -> bool:
+    def precede(self, packet: av.Packet, seconds_so_far: float) -> bool:
+        """Ask this of every track's packets."""
         position = self._last_position if packet.pos is None else packet.pos
         if self._pages:
             return self._pages.lost_before(position)
-        found = self._hole_bytes is not None and self._end >= 0 and position - self._end > self._hole_bytes
+        least_bytes = max(self._hole_bytes, self._hole_seconds * self._end / max(seconds_so_far, 1))
+        found = self._end >= 0 and position - self._end > least_bytes
         # The packets of one block share its position.
         self._end = (position if position > self._last_position else self._end) + packet.size
         self._last_position = max(position, self._last_position)

@@ -123,10 +123,9 @@ class Track:
     ) -> Iterator[Samples]:
         for packet in packets(container, self._suspect):
             on_packet(packet)
-            is_own = packet.stream.index == stream.index
-            if (is_own or holes.needs_every_track) and holes.precede(packet):
+            if holes.precede(packet, self._seconds):
                 self._suspect()
-            if not is_own:
+            if packet.stream.index != stream.index:
                 continue
             frames = self._decode(packet)
             if frames is None:
