@@ -4,11 +4,11 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TextIO, cast
+from typing import TextIO
 
 from ced.cli.messages import print_error
 from ced.errors import AudioError, SettingsError, shown_name
-from ced.support.storage import _errors_naming, _is_stream, _replacing, open_text
+from ced.support.storage import open_text
 from ced.text.formats import FORMATS
 
 STANDARD_INPUT = "-"
@@ -115,10 +115,8 @@ def open_transcript(target: Path, is_live: bool) -> Iterator[TextIO]:
 def open_target(target: Path, in_place: bool = True) -> Iterator[TextIO]:
     """An exception that leaves the block spares earlier text. Only `in_place` does it leave a new file."""
     try:
-        with _errors_naming(target):
-            opened = open_text(target) if in_place or _is_stream(target) else _replacing(target, "w", True)
-            with opened as file:
-                yield cast(TextIO, file)
+        with open_text(target, in_place) as file:
+            yield file
     except KeyboardInterrupt as interrupt:
         if hasattr(interrupt, "__notes__"):  # nothing else would show them
             print_error("; ".join(["interrupted", *interrupt.__notes__]))

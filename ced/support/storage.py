@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, TextIO, cast
 
-from ced.errors import CedError
+from ced.errors import CedError, shown_name
 
 _MAX_NAME_BYTES = 230  # leaves room for a number and a suffix in the usual 255
 _WRITE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EPIPE)
@@ -27,8 +27,8 @@ def write_atomically(files: Mapping[Path, bytes]) -> None:
 
 
 @contextmanager
-def open_text(path: Path) -> Iterator[TextIO]:
-    """A file for text that comes bit by bit. With nothing to lose at `path`, it is written there.
+def open_text(path: Path, in_place: bool = True) -> Iterator[TextIO]:
+    """A file for text that comes bit by bit. With nothing to lose, it is written `in_place` at `path`.
 
     Otherwise it grows beside `path`, and replaces it if the block ends without an exception. If not, it
     stays, and the exception gets a note that says where.
@@ -36,7 +36,7 @@ def open_text(path: Path) -> Iterator[TextIO]:
     with _errors_naming(path), ExitStack() as stack:
         if _is_stream(path):
             file = stack.enter_context(_open(path, "a"))  # "w" would empty the file behind `>> log`
-        elif path.exists() and path.stat().st_size:
+        elif not in_place or (path.exists() and path.stat().st_size):
             file = stack.enter_context(_replacing(path, "w", keep_unfinished=True))
         else:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -67,7 +67,8 @@ def _replacing(path: Path, mode: str, keep_unfinished: bool) -> Iterator[IO[Any]
     except BaseException as error:
         with suppress(OSError):
             if keep_unfinished and partial.stat().st_size:
-                error.add_note(f"{path} is unchanged, and the new text so far is in {partial}")
+                state = "is unchanged" if old else "was not written"
+                error.add_note(shown_name(f"{path} {state}, and the new text so far is in {partial}"))
             else:
                 partial.unlink()
         raise
@@ -131,7 +132,7 @@ def _errors_naming(path: Path) -> Iterator[None]:
     except BrokenPipeError:
         raise  # the reader has all that it wants
     except OSError as error:
-        named = CedError(f"cannot write {path}: {(error.strerror or str(error)).lower()}")
+        named = CedError(f"cannot write {shown_name(path)}: {(error.strerror or str(error)).lower()}")
         for note in getattr(error, "__notes__", ()):
             named.add_note(note)
         raise named from error

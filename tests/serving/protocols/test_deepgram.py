@@ -276,7 +276,7 @@ def test_a_wrong_key_is_refused_and_a_browsers_key_is_taken(server):
         ("encoding=linear16", "needs a sample_rate"),
         ("encoding=linear16&sample_rate=5", "sample_rate must be"),
         ("language=xx", "unknown language"),
-        ("endpointing=soon", "endpointing cannot be"),
+        ("endpointing=soon", "endpointing is wrong: it must be a whole number, not 'soon'"),
     ],
 )
 def test_options_that_cannot_be_honoured_are_refused_by_name(server, query, cause):

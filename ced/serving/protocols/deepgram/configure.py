@@ -9,6 +9,7 @@ from ced.errors import SettingsError
 from ced.serving.protocols.deepgram.options import refuse_unsupported
 from ced.serving.protocols.deepgram.records import Message
 from ced.serving.sessions.session import Session
+from ced.support.validation import plain_cause
 
 
 class _Configure(BaseModel, extra="ignore"):
@@ -25,8 +26,8 @@ async def configure(session: Session, message: dict[str, Any], request_id: str) 
     try:
         asked = _Configure.model_validate(message)
     except ValidationError as error:
-        first = error.errors()[0]
-        raise ServingError("bad_message", f"Configure's {first['loc'][0]} is wrong: {first['msg']}") from None
+        name = error.errors()[0]["loc"][0]
+        raise ServingError("bad_message", f"Configure's {name} is wrong: {plain_cause(error)}") from None
     changes = asked.model_dump(exclude={"features"}) | {"numerals": (asked.features or {}).get("numerals")}
     try:
         refuse_unsupported([*message.items(), *(asked.features or {}).items()])

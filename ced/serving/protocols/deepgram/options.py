@@ -9,6 +9,7 @@ from starlette.datastructures import QueryParams
 
 from ced.errors import SettingsError
 from ced.serving.protocols.hints import endpoint_from, keyterms_from, language_from
+from ced.support.validation import plain_cause
 
 RAW_ENCODINGS = {"linear16": "s16le", "linear32": "f32le", "mulaw": "mulaw", "alaw": "alaw"}
 CONTAINED_ENCODINGS = ("flac", "opus", "ogg-opus")
@@ -62,8 +63,7 @@ class Options(BaseModel, extra="ignore"):
         try:
             options = cls.model_validate(given)
         except ValidationError as error:
-            first = error.errors()[0]
-            raise SettingsError(f"{first['loc'][0]} cannot be {first['input']!r}: {first['msg']}") from None
+            raise SettingsError(f"{error.errors()[0]['loc'][0]} is wrong: {plain_cause(error)}") from None
         if options.alternatives != 1:
             raise SettingsError("alternatives is not supported by this server: leave it out")
         return options

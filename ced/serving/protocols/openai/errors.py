@@ -5,6 +5,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from ced.client.faults import ServingError
+from ced.support.validation import plain_cause
 
 
 class RequestError(ServingError):
@@ -26,7 +27,7 @@ def invalid(error: ValidationError, *within: str) -> RequestError:
     param = ".".join([*within, *(part for part in first["loc"] if isinstance(part, str))])
     if first["type"] == "extra_forbidden":
         return unsupported(param)
-    return RequestError(f"{param}: {first['msg']}", param)
+    return RequestError(f"{param}: {plain_cause(error)}", param)
 
 
 def check_model(name: str | None, param: str) -> None:
