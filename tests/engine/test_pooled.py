@@ -86,3 +86,14 @@ def test_caches_of_every_length_share_a_few_pools(parts):
     places = {frames: engine.audio_cache(frames).pool for frames in range(20, 1501, 37)}
     assert len(set(places.values())) == 7
     assert all(pool.spare_slot - pool.origin >= frames for frames, pool in places.items())
+
+
+def test_indices_of_32_bits_serve(reference, parts, clips):
+    """They are NumPy 1.26's default on Windows."""
+
+    def narrowed(step, inputs):
+        return step(*(each if each.is_floating_point() else each.int() for each in inputs))
+
+    recordings = [clips["word"].samples]
+    expected = timed_texts(reference, reference.recogniser.engine, recordings)
+    assert timed_texts(reference, PooledEngine(*parts, narrowed), recordings) == expected
