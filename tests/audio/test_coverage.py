@@ -3,9 +3,10 @@
 import io
 import struct
 
+import av
 import numpy as np
 import pytest
-from media import Pipe, encode, encode_tracks, overwritten, record
+from media import Pipe, Unseekable, encode, encode_tracks, overwritten, record
 
 from ced.audio.io.files import AudioReader, read_audio
 from ced.errors import AudioError
@@ -98,3 +99,21 @@ def test_sound_past_the_length_in_a_header_is_reported(sample, way):
 def test_pictures_tags_and_padding_after_the_sound_raise_no_alarm(sample, way, tag):
     data = sample.path.read_bytes() + b"junk" + struct.pack("<I", len(tag)) + tag
     assert np.array_equal(read_audio(way(data)), sample.samples)
+
+
+@pytest.mark.parametrize(("container", "tracks"), [("matroska", 1), ("matroska", 2), ("flv", 1)])
+def test_a_length_that_was_forecast_for_a_pipe_counts_only_if_a_packet_is_cut(sample, way, container, tracks):
+    """`ffmpeg -t 60` declares a minute before it knows how long its input is, and cannot go back."""
+    sink = Unseekable()
+    with av.open(sink, "w", format=container) as output:
+        output.metadata["DURATION"] = "00:01:00"
+        streams = [output.add_stream("pcm_s16le", rate=44_100, layout="mono") for _ in range(tracks)]
+        for _ in range(50):
+            for stream in streams:
+                frame = av.AudioFrame.from_ndarray(np.array(sample.samples[None, :4410]), "flt", "mono")
+                frame.sample_rate = 44_100
+                output.mux(stream.encode(frame))
+    minute = b"duration\0" + struct.pack(">d", 60)
+    data = sink.data.replace(b"duration" + bytes(9), minute)
+    assert len(read_audio(way(data))) == 5 * 16_000
+    seconds_before_error(way(data[:-3000]), "truncated")

@@ -9,12 +9,13 @@ import zlib
 import av
 from av.audio.stream import AudioStream
 
-from ced.audio.io.demuxing import stated_seconds
+from ced.audio.io.demuxing import is_forecast, stated_seconds
 from ced.audio.io.losses import TOLERATED_LOSS_SECONDS
 from ced.audio.io.sources import ByteSource
 
 _HEADER_BYTES = 8  # the least that a packet has
 _CUT_BYTES = 16  # a file that ends this close to a packet has no index or tags
+_CLOSING_BYTES = 48  # a writer to a pipe adds no more than this after its last packet
 _PADDING_BYTES = 1024  # between two packets
 _LOOSE_SECONDS = 2.0  # a container's length is that of its longest track, and writers round it up
 _UNKNOWN_SECONDS = 1e6  # programs that write to a pipe declare more than this
@@ -41,11 +42,13 @@ class Coverage:
         self._start = self._end = 0  # the positions before the first packet and after the furthest
         self._last_times: dict[int, float] = {}  # by track
         self._reached_seconds = 0.0
+        self._last_is_cut = False
 
     def note(self, packet: av.Packet) -> None:
         if not packet.size:
             return
         self._packets += 1
+        self._last_is_cut = packet.is_corrupt
         self._packet_bytes += packet.size
         if packet.pos is not None:
             if self._end and packet.pos - self._end > _PADDING_BYTES:
@@ -73,9 +76,15 @@ class Coverage:
             return self._short_of_count(seconds, counted) or self._unread(seconds, counted < _UNKNOWN_SECONDS)
         stated = stated_seconds(self._source, self._stream)
         is_stated = 0 < stated < _UNKNOWN_SECONDS
-        if is_stated and self._reached_seconds < stated - _LOOSE_SECONDS:
+        if is_stated and self._reached_seconds < stated - _LOOSE_SECONDS and not self._ends_as_written():
             return _shortfall(self._reached_seconds, stated)
         return self._unread(seconds, is_stated)
+
+    def _ends_as_written(self) -> bool:
+        """Whether only a forecast of the length was wrong, as when FFmpeg pipes a part of its input."""
+        if self._last_is_cut or not is_forecast(self._source.head):
+            return False
+        return len(self._source.look_at(self._end, _CLOSING_BYTES)) < _CLOSING_BYTES
 
     def _short_of_count(self, seconds: float, counted: float) -> str | None:
         """A count of frames includes empty ones, so it proves a loss only where bytes are missing too."""

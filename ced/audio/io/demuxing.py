@@ -31,6 +31,7 @@ _FIRST_BYTES = 48  # as far as an MP3's count of frames
 _MAX_TAG_BYTES = 16 * 2**20
 _MP3_FRAMES = re.compile(rb"(?:Xing|Info)\0\0\0.(.{4})", re.DOTALL)
 _UNKNOWN_WAV_BYTES = 0x7FFF_0000  # programs that write to a pipe declare about 2 or 4 GiB
+_UNKNOWN_SIZE = re.compile(rb"\x18\x53\x80\x67\x01\xff{7}|\x08filesize\0{9}")  # in Matroska and in FLV
 
 
 def first_bytes(source: ByteSource) -> bytes:
@@ -86,6 +87,11 @@ def stated_seconds(source: ByteSource, stream: AudioStream) -> float:
         return 0.0
 
 
+def is_forecast(head: bytes) -> bool:
+    """Whether the writer never came back to its header, so that any length there is what it expected."""
+    return bool(_UNKNOWN_SIZE.search(head))
+
+
 def estimated_seconds(container: InputContainer, stream: AudioStream) -> float | None:
     if stream.duration and stream.time_base:
         return float(stream.duration * stream.time_base)
@@ -108,7 +114,7 @@ def declared_seconds(
         or (demuxer == "mp3" and bool(stream.start_time))  # set only by the header that counts frames
         or (demuxer == "matroska" and len(container.streams) == 1 and stream.duration is None)
     )
-    seconds = estimated_seconds(container, stream) if counted else None
+    seconds = estimated_seconds(container, stream) if counted and not is_forecast(head) else None
     if counted and demuxer == "mp3" and (frames := _MP3_FRAMES.search(start)):
         # Seeing more bytes than the header counts, as in joined files, FFmpeg guesses from the bit rate.
         # From a pipe it gives no length at all.
