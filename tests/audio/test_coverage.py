@@ -117,3 +117,9 @@ def test_a_length_that_was_forecast_for_a_pipe_counts_only_if_a_packet_is_cut(sa
     data = sink.data.replace(b"duration" + bytes(9), minute)
     assert len(read_audio(way(data))) == 5 * 16_000
     seconds_before_error(way(data[:-3000]), "truncated")
+
+
+@pytest.mark.parametrize("codec", ["pcm_s16le", "pcm_mulaw", "libmp3lame"])
+def test_a_healthy_avi_stream_raises_no_alarm(sample, way, codec):
+    data = record(sample.samples, "avi", codec, 16_000)
+    assert len(read_audio(way(data))) == pytest.approx(len(sample.samples), abs=4000)

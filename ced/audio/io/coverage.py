@@ -3,6 +3,7 @@
 FFmpeg ends a recording, or passes over a part of it, without an error. This check parses no container.
 """
 
+import math
 import re
 import zlib
 
@@ -19,6 +20,7 @@ _CLOSING_BYTES = 48  # a writer to a pipe adds no more than this after its last 
 _PADDING_BYTES = 1024  # between two packets
 _LOOSE_SECONDS = 2.0  # a container's length is that of its longest track, and writers round it up
 _UNKNOWN_SECONDS = 1e6  # programs that write to a pipe declare more than this
+_UNKNOWN_FRAMES = 2**30  # or count this many, which as samples may be only hours
 
 # What may follow the last packet. It is measured compressed, so that padding counts for nothing.
 _TAG_BYTES = 16 * 2**10
@@ -72,7 +74,9 @@ class Coverage:
             return None
         if self._has_exact_length:
             return self._unread(seconds, is_finished=True)
-        if counted := float(self._stream.frames * (self._stream.time_base or 0)):
+        frames = math.inf if self._stream.frames == _UNKNOWN_FRAMES else self._stream.frames
+        if frames and self._stream.time_base:
+            counted = frames * float(self._stream.time_base)
             return self._short_of_count(seconds, counted) or self._unread(seconds, counted < _UNKNOWN_SECONDS)
         stated = stated_seconds(self._source, self._stream)
         is_stated = 0 < stated < _UNKNOWN_SECONDS
