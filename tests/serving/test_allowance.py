@@ -6,6 +6,7 @@ import threading
 from contextlib import contextmanager
 from functools import partial
 from types import SimpleNamespace
+from weakref import WeakValueDictionary
 
 import httpx
 import pytest
@@ -46,6 +47,7 @@ def builders(monkeypatch):
 
     names = []
     monkeypatch.setattr(trie.KeyTerms, "__init__", build)
+    monkeypatch.setattr(trie, "_IN_USE", WeakValueDictionary())
     trie.key_terms.cache_clear()
     yield names
     trie.key_terms.cache_clear()

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -63,9 +64,16 @@ class KeyTerms:
         return any(node.is_term for node in nodes)
 
 
+_IN_USE: WeakValueDictionary[tuple[Tokenizer, tuple[str, ...]], KeyTerms] = WeakValueDictionary()
+
+
 @lru_cache(maxsize=4)  # a server's streams mostly share their list
 def key_terms(tokenizer: Tokenizer, terms: tuple[str, ...]) -> KeyTerms | None:
-    return KeyTerms(tokenizer, terms) if terms else None
+    """A list is not built again while a stream holds it, or while it is among the latest."""
+    if not terms:
+        return None
+    key = tokenizer, terms
+    return _IN_USE.get(key) or _IN_USE.setdefault(key, KeyTerms(tokenizer, terms))
 
 
 def _path(tokenizer: Tokenizer, text: str, list_cost: float) -> Path:

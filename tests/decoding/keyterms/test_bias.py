@@ -1,5 +1,7 @@
 """Leaning towards key terms, on an engine whose odds are written by hand."""
 
+import gc
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +11,7 @@ from scripted import CAT, DOG, END, SAT, THE, TOKEN, TOKENIZER, attention_at, he
 from ced.decoding.filters import NoSymbols
 from ced.decoding.greedy import Prefix, Rules
 from ced.decoding.keyterms.bias import greedy_with_terms
-from ced.decoding.keyterms.trie import KeyTerms, Node
+from ced.decoding.keyterms.trie import KeyTerms, Node, key_terms
 from ced.engine.batching import run_all
 from ced.engine.protocol import TokenResult
 
@@ -107,3 +109,15 @@ def test_a_term_may_hold_a_symbol_that_is_otherwise_ruled_out():
 def test_a_term_may_cost_more_as_the_whole_of_a_short_answer(after, voiced_frames, first):
     odds = {(): {CAT: 0.999, DOG: 0.001}, (CAT,): {after: 1}, (DOG,): {after: 1}}
     assert decode((DOG,), odds, answer_credit=5.0, voiced_frames=voiced_frames).tokens == [first, after]
+
+
+def test_a_list_in_use_is_never_built_again_and_others_are_let_go(monkeypatch):
+    """The second pass asks for its stream's list at each stretch, however many lists a server has."""
+    monkeypatch.setattr(KeyTerms, "__init__", lambda *_: None)
+    held = key_terms(TOKENIZER, ("cat",))
+    dropped = weakref.ref(key_terms(TOKENIZER, ("dog",)))
+    for count in range(2, 20):
+        key_terms(TOKENIZER, ("the",) * count)
+    assert key_terms(TOKENIZER, ("cat",)) is held
+    gc.collect()
+    assert dropped() is None
