@@ -89,6 +89,14 @@ _WORKERS_HELP = "Pairs of threads that run steps. Default: one for two cores, up
 Workers = Annotated[int | None, option("--workers", _WORKERS_HELP, "Model", "N", min=1, max=64)]
 
 ApiKey = Annotated[str | None, option("--api-key", "The server's key. Also CED_API_KEY.", None, "KEY")]
+_FORMAT_HELP = "text (or txt), json, jsonl, srt, vtt or rttm. Default: by the name of --output, else text."
+Format = Annotated[
+    Literal["text", "txt", "json", "jsonl", "srt", "vtt", "rttm"] | None,
+    plain(_FORMAT_HELP, "NAME", "--format", "-f", case_sensitive=False),
+]
+AudioTrack = Annotated[
+    int | None, plain("Which audio track, counted from 1. Default: one that has speech.", "N", min=1)
+]
 KeytermsFile = Annotated[
     Path | None, option("--keyterms-file", "A text file with a key term on each line.", "Recognition", "FILE")
 ]

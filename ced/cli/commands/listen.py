@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 import ced
-from ced.cli import file_options, options
+from ced.cli import options
 from ced.cli.options import plain
 from ced.settings import SETTINGS, StreamSettings
 
@@ -24,7 +24,7 @@ def command(
         str | None, plain("Send the audio to this `ced serve`, and load no model.", "URL", "--url")
     ] = None,
     api_key: options.ApiKey = None,
-    format: file_options.Format = None,
+    format: options.Format = None,
     output: options.OutputFile = None,
     paragraphs: options.Paragraphs = False,
     save_audio: Annotated[Path | None, plain("Keep the recording in this new WAV file.", "FILE")] = None,

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ced.cli import file_options, options
+from ced.cli import options
 from ced.cli.messages import printable
 from ced.cli.options import option, plain
 from ced.serving.config import DEFAULT_HOST, DEFAULT_PORT
@@ -32,9 +32,9 @@ def command(
     url: Url = f"ws://{DEFAULT_HOST}:{DEFAULT_PORT}",
     api_key: options.ApiKey = None,
     fast: Fast = False,
-    format: file_options.Format = None,
+    format: options.Format = None,
     output: options.OutputFile = None,
-    audio_track: file_options.AudioTrack = None,
+    audio_track: options.AudioTrack = None,
     reconnect_seconds: Reconnect = 30.0,
     paragraphs: options.Paragraphs = False,
     raw: options.Values,

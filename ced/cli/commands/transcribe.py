@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import ced
-from ced.cli import file_options, options
+from ced.cli import options
 from ced.cli.options import plain
 from ced.errors import SettingsError
 from ced.settings import BEAM_SIZE, StreamSettings, check_mode
@@ -24,10 +24,10 @@ def command(
     files: Annotated[
         list[str], typer.Argument(metavar="FILE...", help="Audio or video. - is standard input.")
     ],
-    format: file_options.Format = None,
+    format: options.Format = None,
     output: options.OutputFile = None,
     output_dir: Annotated[Path | None, plain("Write a file for each input into this folder.", "DIR")] = None,
-    audio_track: file_options.AudioTrack = None,
+    audio_track: options.AudioTrack = None,
     realtime: Annotated[bool, plain("Read at the pace of speech.", None, "--realtime")] = False,
     offline: Annotated[bool, plain("Use stock Whisper on 30 s windows.", None, "--offline")] = False,
     beam_size: Annotated[int, plain(BEAM_SIZE.help, "N", min=1, max=BEAM_SIZE.limits[1])] = 1,
