@@ -1,7 +1,9 @@
 """The figures for speakers and translation, against values worked out by hand."""
 
+from itertools import permutations
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from ced import Commit, Done, Translation, Word
@@ -9,7 +11,7 @@ from ced.data.clips import Clip, CorpusError
 from ced.data.conversations import timed_turns
 from ced.evaluation.metrics import figures
 from ced.evaluation.metrics.scoring import score_clip
-from ced.evaluation.metrics.speakers import diarisation_errors
+from ced.evaluation.metrics.speakers import _best_total, diarisation_errors
 from ced.evaluation.run.traces import Trace
 
 
@@ -59,3 +61,12 @@ def test_a_translation_is_scored_by_chrf_and_by_its_lag():
     scored = score("a b c d", [*events, Done("", 10, translated_text="good day")], translation="good day")
     assert figures.accuracy([scored])["chrf"] == 100
     assert figures.latency([scored])["translation_lag_p50_ms"] == 3000  # its words stand for "a" and "c"
+
+
+def test_speakers_are_paired_as_well_as_by_trying_every_way():
+    random = np.random.default_rng(0)
+    for _ in range(200):
+        table = random.integers(0, random.choice([3, 100]), random.integers(0, 6, 2))
+        wide = table if len(table) <= table.shape[1] else table.T
+        ways = permutations(range(wide.shape[1]), len(wide))
+        assert _best_total(table) == max(sum(wide[pair] for pair in enumerate(way)) for way in ways)

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import TypeAdapter, ValidationError
-from scipy.optimize import linear_sum_assignment
 
 from ced.data.conversations import spoken_turns, timed_turns
 from ced.evaluation.metrics.scoring import ClipScore
@@ -81,5 +80,27 @@ def _activity(spans: Sequence[Span], duration: float) -> NDArray[np.bool_]:
 
 
 def _best_total(table: NDArray[np.int64]) -> int:
-    """Of cells that share no row and no column."""
-    return int(table[linear_sum_assignment(table, maximize=True)].sum())
+    """Of cells that share no row and no column, by the Hungarian method. SciPy's would cost 140 MB."""
+    gains = table if len(table) <= table.shape[1] else table.T
+    rows, columns = gains.shape
+    # The last column is a spare one, where the search for each new row's place starts.
+    owners, row_prices, prices = np.full(columns + 1, -1), np.zeros(rows), np.zeros(columns + 1)
+    for row in range(rows):
+        owners[column := columns] = row
+        slack, before, seen = (
+            np.full(columns + 1, np.inf),
+            np.zeros(columns + 1, int),
+            np.zeros(columns + 1, bool),
+        )
+        while (owner := owners[column]) >= 0:
+            seen[column] = True
+            costs = np.append(-gains[owner], np.inf) - row_prices[owner] - prices
+            is_nearer = ~seen & (costs < slack)
+            slack[is_nearer], before[is_nearer] = costs[is_nearer], column
+            step = slack[column := int(np.where(seen, np.inf, slack).argmin())]
+            row_prices[owners[seen]] += step
+            prices[seen] -= step
+            slack[~seen] -= step
+        while column != columns:
+            owners[column], column = owners[before[column]], before[column]
+    return sum(int(gains[owner, column]) for column, owner in enumerate(owners[:-1]) if owner >= 0)
