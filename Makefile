@@ -2,13 +2,15 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP_INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: install install-dev install-frameworks demo test lint lock
+.PHONY: install install-dev install-frameworks install-arm demo test lint lock wheels
 
 install: .venv/installed
 
 install-dev: .venv/installed-dev
 
 install-frameworks: .venv-frameworks/installed
+
+install-arm: .venv-arm/installed
 
 demo: install
 	$(BIN)/ced transcribe --realtime --language en ced/samples/demo.wav
@@ -21,6 +23,11 @@ lint: install-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+wheels: install-dev
+	for target in x86_64-linux aarch64-linux aarch64-macos x86_64-windows; do \
+		CED_TARGET=$$target $(BIN)/python -m hatchling build --target wheel || exit; \
+	done
 
 # Keeps the locked versions that still fit. LOCK_ARGS="--upgrade-package av" moves one.
 lock: | $(BIN)/uv
@@ -36,7 +43,7 @@ $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; (3, 11) <= sys.version_info < (3, 15) or sys.exit("ced needs Python 3.11 to 3.14: try make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 
-.venv/installed: pyproject.toml constraints.txt | $(BIN)/pip
+.venv/installed: pyproject.toml hatch_build.py constraints.txt | $(BIN)/pip
 	$(PIP_INSTALL) --editable .
 	@touch $@
 
@@ -48,4 +55,13 @@ $(BIN)/pip:
 .venv-frameworks/installed: tests/frameworks/requirements.txt | $(BIN)/uv
 	$(BIN)/uv venv --quiet --no-project --allow-existing --python $(BIN)/python .venv-frameworks
 	$(BIN)/uv pip sync --quiet --python .venv-frameworks $<
+	@touch $@
+
+# Debian's Python for Arm, on which qemu-user runs the Arm build's tests.
+.venv-arm/installed: constraints.txt | $(BIN)/uv
+	rm -rf .venv-arm
+	mmdebstrap --quiet --variant=extract --skip=check/qemu --architectures=arm64 \
+		--include=python3.11-minimal,libpython3.11-stdlib,libstdc++6 bookworm .venv-arm
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --python-platform aarch64-manylinux_2_36 --python-version 3.11 \
+		--constraint constraints.txt --target .venv-arm/packages numpy ml-dtypes safetensors huggingface_hub
 	@touch $@

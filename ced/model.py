@@ -190,6 +190,7 @@ class Model:
     def warm_up(self) -> None:
         """Pay the first step's one-off costs now."""
         self.transcribe(np.zeros(SAMPLE_RATE // 2, np.float32), vad=False)
+        self.recogniser.tokenizer.continuing  # noqa: B018  it is made at first use, and silence has no token
 
     @cached_property
     def _stock(self) -> Engine:

@@ -4,21 +4,19 @@
 # It listens on every address, so it does not start without a key, unless you pass -e CED_REQUIRE_KEY=false.
 FROM python:3.11-slim
 
-# The default build of torch brings several GB of CUDA libraries. For a GPU, pass an index with a CUDA build.
-ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
+# For a GPU, pass --build-arg EXTRAS=[torch], which adds several GB.
+ARG EXTRAS=
 ARG MODEL=base
 
-COPY constraints.txt /tmp/constraints.txt
-RUN pip install --no-cache-dir --index-url "$TORCH_INDEX" --constraint /tmp/constraints.txt torch
-
 COPY . /tmp/ced
-RUN pip install --no-cache-dir --constraint /tmp/constraints.txt /tmp/ced && useradd --create-home --uid 1000 ced
+RUN pip install --no-cache-dir --constraint /tmp/ced/constraints.txt "/tmp/ced$EXTRAS" \
+    && rm -rf /root/.cache/zig && useradd --create-home --uid 1000 ced
 
-# The weights and graphs are part of the image, so that a container starts soon and without a network.
+# The weights are part of the image, already packed, so that a container starts soon and without a network.
 USER 1000
 WORKDIR /home/ced
 ENV HOME=/home/ced CED_MODEL=$MODEL CED_HOST=0.0.0.0 CED_PORT=8000 CED_REQUIRE_KEY=true
-# Graphs are keyed by the weights' times, of which an image keeps whole seconds only.
+# Packed weights are keyed by the checkpoint's times, of which an image keeps whole seconds only.
 RUN python -c "import os; from ced.whisper.checkpoint import Checkpoint; Checkpoint.open(os.environ['CED_MODEL'])" \
     && find .cache/huggingface -type f -exec touch --date=@0 {} + \
     && python -c "import os, ced; ced.load(os.environ['CED_MODEL'])"

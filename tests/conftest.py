@@ -16,7 +16,7 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session", autouse=True)
-def graph_store(tmp_path_factory):
+def weights_store(tmp_path_factory):
     """One for the whole run and its child processes, apart from the user's own."""
     own = tmp_path_factory.getbasetemp()
     os.environ["CED_CACHE_DIR"] = str((own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "cache")
@@ -41,7 +41,7 @@ def tiny():
 
 
 @pytest.fixture(scope="session")
-def speaker_model_file(graph_store):
+def speaker_model_file(weights_store):
     from speaker_model import export
 
     path = Path(os.environ["CED_CACHE_DIR"]).with_name("campplus.onnx")

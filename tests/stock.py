@@ -2,7 +2,6 @@
 
 from functools import cache
 from typing import NamedTuple
-from uuid import uuid4
 
 import torch
 
@@ -10,10 +9,10 @@ from ced.audio.mel import window_mel
 from ced.audio.units import WINDOW_FRAMES
 from ced.engine import loading
 from ced.engine.devices import Hardware
-from ced.engine.fused.building import build_bundle
-from ced.engine.fused.engine import FusedEngine
-from ced.engine.fused.runtime import has_exact_products, session_options
-from ced.engine.fused.store import stored_bundle
+from ced.engine.native.calls import Caller
+from ced.engine.native.engine import NativeEngine
+from ced.engine.native.library import load
+from ced.engine.native.packing import pack
 from ced.engine.protocol import ChunkRequest, Engine, TokenRequest
 from ced.text.tokenizer import Tokenizer
 from ced.whisper.checkpoint import Checkpoint
@@ -47,10 +46,9 @@ def load_stock(name, precision="fp32"):
     )
 
 
-def fused_engine(network, heads, silence=None):
-    """By way of the disk, as in use."""
-    bundle = stored_bundle(uuid4(), lambda: build_bundle(network, heads, silence, has_exact_products()))
-    return FusedEngine(network.dimensions, bundle, session_options())
+def native_engine(weights, heads, silence=None, *, path=None, threads=1, shortlist=None):
+    caller = Caller(threads, load(path) if path else None)
+    return NativeEngine(weights.dimensions, heads, pack(weights, silence, shortlist), caller)
 
 
 @cache

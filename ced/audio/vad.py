@@ -1,7 +1,7 @@
 """Voice activity detection with Silero VAD."""
 
 from functools import cache
-from importlib.metadata import distribution
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -55,8 +55,7 @@ class VoiceDetector:
 
 @cache
 def _session() -> onnxruntime.InferenceSession:
-    # The package is not imported, since that would set PyTorch's thread count for the whole process.
-    path = distribution("silero-vad").locate_file("silero_vad/data/silero_vad_16k_sequence.onnx")
+    path = Path(__file__).with_name("silero") / "silero_vad_16k_sequence.onnx"  # hatch_build.py puts it there
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     return onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])

@@ -17,7 +17,7 @@ from ced.benchmark.speech import Speech
 from ced.decoding.recogniser import Recogniser
 from ced.engine.devices import Hardware
 from ced.engine.eager import EagerEngine
-from ced.engine.loading import prepare_live
+from ced.engine.loading import load_adapted, on_device
 from ced.engine.pooled import PooledEngine, Step
 from ced.engine.protocol import ChunkRequest, Engine, TokenRequest
 from ced.errors import ModelError
@@ -101,8 +101,8 @@ def check_gpu(
 
 
 def _engines(checkpoint: Checkpoint, adapter: str | None, hardware: Hardware) -> Iterator[tuple[str, Engine]]:
-    adapted = prepare_live(checkpoint, adapter, hardware)
-    parts = adapted.network, checkpoint.alignment_heads(), adapted.silence
+    adapted = load_adapted(checkpoint, checkpoint.load_weights(), adapter)
+    parts = on_device(adapted.weights, hardware), checkpoint.alignment_heads(), adapted.silence
     yield "eager", EagerEngine(*parts)
     yield "pooled", PooledEngine(*parts)
     if hardware.device.startswith("cuda"):

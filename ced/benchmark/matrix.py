@@ -8,13 +8,12 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
-import torch
 
 from ced.benchmark.cost import StagedRun
-from ced.benchmark.profiles import Profile, profiled
+from ced.benchmark.profiles import Profiled
 from ced.benchmark.speech import Speech
-from ced.engine.fused.graph import Graph
-from ced.engine.fused.runtime import has_exact_products, open_session, session_options
+from ced.engine.native.calls import Caller, Int8Linear
+from ced.engine.native.engine import NativeEngine
 from ced.engine.protocol import ChunkRequest, Engine, TokenRequest
 from ced.model import Model
 from ced.streaming.state import StreamState
@@ -39,19 +38,29 @@ class _Counted:
         return getattr(self._engine, name)
 
     def encode(self, requests: Sequence[ChunkRequest]) -> list[Any]:
-        encoder, decoder = self.dimensions.encoder, self.dimensions.decoder
+        encoder = self.dimensions.encoder
         # The last layer has nothing more to do for the look-ahead once it has its keys and values.
         late = encoder.width * (encoder.width + 2 * encoder.hidden)
         rows = sum(each.stop - each.start for each in requests)
         self._count("encode", rows, _block_weights(encoder, 4) - late + 3 * encoder.width**2)
         committed = sum(each.commit - each.start for each in requests)
-        self._count("encode", committed, late + 2 * decoder.layers * decoder.width**2)
+        self._count("encode", committed, late)
         return self._engine.encode(requests)
+
+    def commit(self, states: Any, audio: Any, start: int) -> None:
+        decoder = self.dimensions.decoder
+        # The native engine makes the keys and values of cross-attention here, and the others as they encode.
+        stage = "decode" if isinstance(self._engine, NativeEngine) else "encode"
+        self._count(stage, len(states.hidden), 2 * decoder.layers * decoder.width**2)
+        self._engine.commit(states, audio, start)
 
     def decode(self, requests: Sequence[TokenRequest]) -> list[Any]:
         decoder, scored = self.dimensions.decoder, sum(each.scored_rows for each in requests)
         self._count("decode", sum(len(each.tokens) for each in requests), _block_weights(decoder, 6))
-        self._count("decode", scored, decoder.width * self.dimensions.vocabulary)
+        whole = decoder.width * self.dimensions.vocabulary
+        self._count(
+            "decode", scored, self._engine.output_weights if isinstance(self._engine, NativeEngine) else whole
+        )
         return self._engine.decode(requests)
 
     def _count(self, stage: str, rows: int, weights: int) -> None:
@@ -63,15 +72,14 @@ def measure_matrix(
     model: Model, speech: Speech, settings: Mapping[str, Any], seconds: float, threads: int
 ) -> dict[str, Any]:
     """A plain stream gives the rates, and a profiled one the shares of time."""
-    counted, profile = _Counted(model.recogniser.engine), Profile()
+    counted, profile = _Counted(model.recogniser.engine), Profiled(model.recogniser.engine)
     in_force, blocks = replace(model.stream(**settings).settings, revise=False), speech.blocks(seconds)
-    with profiled(model.recogniser.engine, profile) as watched:
-        engines: list[Any] = [counted, watched]
-        runs = [StagedRun(StreamState(replace(model.recogniser, engine=each), in_force)) for each in engines]
-        while turn := list(islice(blocks, _BLOCKS_A_TURN)):
-            for run in runs:
-                run.play(turn)
-        audio_seconds, _ = (run.finish() for run in runs)
+    engines: list[Any] = [counted, profile]
+    runs = [StagedRun(StreamState(replace(model.recogniser, engine=each), in_force)) for each in engines]
+    while turn := list(islice(blocks, _BLOCKS_A_TURN)):
+        for run in runs:
+            run.play(turn)
+    audio_seconds, _ = (run.finish() for run in runs)
     rates, stages = _product_rates(model, threads), {}
     for stage, stage_seconds in runs[0].wall_seconds.items():
         gflops = counted.operations[stage] / stage_seconds / 1e9
@@ -86,8 +94,7 @@ def measure_matrix(
             "share_of_time_in_products": round(profile.products[stage] / profiled_seconds, 3),
             "share_of_time_in_attention": round(profile.attention[stage] / profiled_seconds, 3),
         }
-    values = torch.ones(_UNCACHED_WEIGHTS, device=model.device) if model.device != "cpu" else None
-    memory = np.ones(_UNCACHED_WEIGHTS, np.float32) if values is None else values
+    memory = _for_model(np.ones(_UNCACHED_WEIGHTS, np.float32), model)
     return {
         "gflops_by_rows": {str(rows): round(rate, 1) for rows, rate in rates.items()},
         "memory_gb_per_second": round(memory.nbytes / _best_seconds(lambda: float(memory.max())) / 1e9, 1),
@@ -102,23 +109,38 @@ def _block_weights(stack: TransformerConfig, squares: int) -> int:
 def _product_rates(model: Model, threads: int) -> dict[int, float]:
     """GFLOP/s of bare products in the model's precision and shape, with weights that do not stay in cache."""
     stack = model.recogniser.engine.dimensions.encoder
-    weights = torch.randn(-(-_UNCACHED_WEIGHTS // (stack.hidden * stack.width)), stack.hidden, stack.width)
-    multiply: Callable[[torch.Tensor], object]
+    random, count = np.random.default_rng(0), -(-_UNCACHED_WEIGHTS // (stack.hidden * stack.width))
+    weight = random.standard_normal((stack.hidden, stack.width), np.float32)
+    layers: list[Callable[[Any], Any]]
     if model.precision == "int8":
-        graph = Graph(has_exact_products())
-        x = graph.input("x")
-        for index, weight in enumerate(weights):
-            graph.node("Shape", graph.product(x, weight), name=graph.output(f"y{index}", np.int64))
-        session = open_session(graph.serialise(), session_options(threads))
-        multiply = lambda rows: session.run(None, {"x": rows[None].numpy()})  # noqa: E731
+        caller = Caller(threads)
+        layers = [Int8Linear(weight, caller) for _ in range(count)]
     else:
-        weights = weights.to(model.device, torch.float16 if model.precision == "fp16" else torch.float32)
-        multiply = lambda rows: float(sum((rows @ weight.T)[0, 0] for weight in weights))  # noqa: E731
-    rates = {}
-    for count in ROW_COUNTS:
-        rows = torch.randn(count, stack.width).to(weights)
-        rates[count] = 2 * count * weights.numel() / _best_seconds(lambda rows=rows: multiply(rows)) / 1e9  # type: ignore[misc]
-    return rates
+        layers = [_for_model(weight.copy(), model).T.__rmatmul__ for _ in range(count)]
+
+    def rate(rows: int) -> float:
+        x = _for_model(random.standard_normal((rows, stack.width), np.float32), model)
+        return (
+            2
+            * rows
+            * count
+            * weight.size
+            / _best_seconds(lambda: float(sum(layer(x)[0, 0] for layer in layers)))
+            / 1e9
+        )
+
+    return {rows: rate(rows) for rows in ROW_COUNTS}
+
+
+def _for_model(array: np.ndarray, model: Model) -> Any:
+    """As the model's engine computes with it."""
+    if model.precision == "int8":
+        return array
+    import torch
+
+    return torch.from_numpy(array).to(
+        model.device, torch.float16 if model.precision == "fp16" else torch.float32
+    )
 
 
 def _best_seconds(work: Callable[[], object]) -> float:

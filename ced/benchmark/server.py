@@ -15,7 +15,7 @@ from typing import Any
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from ced.engine.fused.store import store_dir
+from ced.engine.native.store import store_dir
 from ced.errors import CedError
 
 STOP_SECONDS = 30
@@ -44,11 +44,12 @@ def resident_mb(metrics: Mapping[str, float]) -> float | None:
 
 @contextmanager
 def child_server(flags: Mapping[str, Any]) -> Iterator[ChildServer]:
-    """`flags` are keywords of `ced serve`. Of the caller's CED_* variables, only the cache's reaches it."""
+    """`flags` are keywords of `ced serve`. Of the caller's CED_* variables, only the engine's reach it."""
     command = [sys.executable, "-m", "ced", "serve", "--host=127.0.0.1", "--port=0"]
     command += [f"--{name.replace('_', '-')}={value}" for name, value in flags.items() if value is not None]
     variables = {name: value for name, value in os.environ.items() if not name.startswith("CED_")}
     variables["CED_CACHE_DIR"] = str(store_dir().parent)
+    variables["CED_VECTORS"] = os.environ.get("CED_VECTORS", "")
     with tempfile.TemporaryDirectory() as folder, (path := Path(folder) / "log").open("wb") as log:
         started = time.perf_counter()
         process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=variables)

@@ -14,7 +14,9 @@ from ced.benchmark.cost import measure_cost
 from ced.benchmark.load import HELD_P95_MS, Load, search_capacity
 from ced.benchmark.server import child_server, help_seconds
 from ced.benchmark.speech import Speech
+from ced.engine.native.library import chosen_path
 from ced.streaming.lanes import MAX_BATCH
+from ced.support.extras import require_torch
 from ced.support.machine import usable_cores
 
 JSON_VERSION = 1
@@ -62,6 +64,7 @@ class Suite:
         if "cost" in parts or "matrix" in parts:
             yield from self._run_here(parts)
         if "gpu" in parts:
+            require_torch("ced bench gpu")
             from ced.benchmark.gpu import check_gpu
 
             audio = self.speech, self.settings, self._seconds("gpu")
@@ -87,6 +90,8 @@ class Suite:
         model = ced.load(self.model, **self.model_options)
         model.warm_up()
         about = {"device": str(model.device), "precision": model.precision}
+        if model.precision == "int8":
+            about["vectors"] = chosen_path()
         if "cost" in parts:
             yield "cost", about | measure_cost(model, self.speech, self.settings, self._seconds("cost"))
         if "matrix" in parts:

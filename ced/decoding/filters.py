@@ -26,6 +26,7 @@ class Row:
     frames: Sequence[int]  # where each of them was heard
     peak: int  # where this row's attention is
     heard: AudioContext
+    unscored_logit: float = -np.inf  # of the text tokens that the engine passed over, together
 
     @property
     def reached_frame(self) -> int:

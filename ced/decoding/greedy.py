@@ -1,5 +1,6 @@
 """The one greedy loop. The live stream, the baseline and the teacher differ only in their `Rules`."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -26,6 +27,7 @@ class Rules:
     guards: Sequence[Filter] = ()  # they then overrule its best token, and change no probability
     stops: Sequence[Stop] = ()
     contender_range: float = 18.0  # of log-probability below the best text token; the rest count as 0
+    wanted: NDArray[np.int32] | None = None  # tokens that a filter needs the logits of, however unlikely
 
 
 @dataclass(frozen=True)
@@ -69,11 +71,13 @@ def greedy(
                 position,
                 len(draft) + 1,
                 prefix.skipped,
+                rules.wanted,
             )
         ]
-        for logits, attention in zip(result.logits, result.attention, strict=True):
+        for at, (logits, attention) in enumerate(zip(result.logits, result.attention, strict=True)):
             attention[:SINK_FRAMES] = 0
-            step = choose(rules, logits, attention, Row(tokens, frames, int(attention.argmax()), heard))
+            row = Row(tokens, frames, int(attention.argmax()), heard, result.unscored_logit(at))
+            step = choose(rules, logits, attention, row)
             is_over = step.token == rules.tokenizer.end_of_text or len(steps) >= max_tokens
             if is_over or any(stop(step, steps, heard) for stop in rules.stops):
                 return Hypothesis(steps, step)
@@ -89,39 +93,43 @@ def greedy(
 
 def choose(rules: Rules, logits: Logits, attention: NDArray[np.float32], row: Row) -> TokenStep:
     end_of_text = rules.tokenizer.end_of_text
-    probabilities = distribution(rules, logits, row)
+    contenders, probabilities = distribution(rules, logits, row)
     for guard in rules.guards:
         guard(logits, row)
+
+    def probability_of(token: int) -> float:
+        at = contenders.searchsorted(token)
+        return float(probabilities[at]) if at < len(contenders) and contenders[at] == token else 0.0
+
     token = int(logits.argmax())
-    token = token if probabilities[token] else end_of_text  # the guards left no contender
-    probability, ending = float(probabilities[token]), float(probabilities[end_of_text])
-    # einsum, since `@` may wake NumPy's BLAS threads.
-    continuing = float(np.einsum("t,t", probabilities, rules.tokenizer.continuing))
-    probabilities[token] = 0
-    while probabilities[second := int(probabilities.argmax())] and logits[second] == -np.inf:
-        probabilities[second] = 0
+    token = token if probability_of(token) else end_of_text  # the guards left no contender
+    rivals = probabilities * ((contenders != token) & (logits[contenders] > -np.inf))
+    runner_up = float(rivals.max(initial=0))
+    second = int(contenders[rivals.argmax()]) if runner_up else 0
     return TokenStep(
         token=token,
         best_text_token=second if token == end_of_text else token,
-        probability=probability,
-        runner_up=float(probabilities[second]),
-        ending=ending,
-        continuing=continuing,
+        probability=probability_of(token),
+        runner_up=runner_up,
+        ending=probability_of(end_of_text),
+        # einsum, since `@` may wake NumPy's BLAS threads.
+        continuing=float(np.einsum("t,t", probabilities, rules.tokenizer.continuing[contenders])),
         attention=attention,
         peak=row.peak,
     )
 
 
-def distribution(rules: Rules, logits: Logits, row: Row) -> NDArray[np.float32]:
-    """Apply the filters. Gives each token's probability, which is 0 unless it is a contender."""
+def distribution(rules: Rules, logits: Logits, row: Row) -> tuple[NDArray[np.intp], NDArray[np.float32]]:
+    """Apply the filters. Gives the contenders in order, and their probabilities."""
     for apply in rules.filters:
         apply(logits, row)
     end_of_text = rules.tokenizer.end_of_text
     best_text = logits[:end_of_text].max()
     is_contender = logits > best_text - rules.contender_range
     is_contender[end_of_text] = logits[end_of_text] > -np.inf
-    weights = logits - max(best_text, logits[end_of_text:].max())
-    np.exp(weights.clip(_LEAST_LOG_PROBABILITY, 0, out=weights), out=weights)
-    weights *= is_contender
-    weights *= 1 / np.einsum("t->", weights)
-    return weights
+    contenders = np.flatnonzero(is_contender)
+    own = logits[contenders]
+    peak = own.max(initial=-np.inf)
+    weights = np.exp(np.maximum(own - peak, _LEAST_LOG_PROBABILITY))
+    unscored = math.exp(row.unscored_logit - peak) if best_text > -np.inf else 0.0
+    return contenders, weights / np.float32(weights.sum() + unscored)

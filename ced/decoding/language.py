@@ -37,7 +37,8 @@ class StartTokenProbs:
         tokens = tokenizer.language_tokens
         shares = _softmax(logits[list(tokens.values())]).tolist() if tokens else [1.0]
         languages = dict(zip(tokens or tokenizer.languages, shares, strict=True))
-        return cls(languages, float(_softmax(logits)[tokenizer.no_speech]))
+        weights = np.exp(logits[logits > -np.inf] - (peak := logits.max()))
+        return cls(languages, float(np.exp(logits[tokenizer.no_speech] - peak) / weights.sum()))
 
     @property
     def language(self) -> str:

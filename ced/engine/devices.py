@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from ced.errors import ModelError, SettingsError
+from ced.support.extras import require_torch
 from ced.whisper.hub import first_line
 
 # The default first.
@@ -14,7 +15,6 @@ class Hardware:
     device: str
     precision: str
     threads: int | None
-    offline_precision: str  # the baseline is float32 unless int8 was asked for
 
     @classmethod
     def choose(cls, device: str | None, precision: str | None, threads: int | None) -> "Hardware":
@@ -26,7 +26,9 @@ class Hardware:
             raise ModelError(
                 f"precision {precision!r} is not offered on {kind}: choose {' or '.join(offered)}"
             )
-        return cls(chosen, precision or offered[0], threads, "int8" if precision == "int8" else "fp32")
+        if precision == "fp32":
+            require_torch("the precision fp32")
+        return cls(chosen, precision or offered[0], threads)
 
 
 def choose_device(name: str | None) -> str:
@@ -42,6 +44,7 @@ def choose_device(name: str | None) -> str:
 
 def _try_gpu(device: str) -> None:
     """PyTorch lists a GPU whose driver or card is too old for it, and fails only at the first operation."""
+    require_torch(f"the device {device!r}")
     import torch
 
     try:

@@ -1,5 +1,6 @@
 """What an engine is asked and what it answers. Everything that crosses this seam is NumPy or opaque."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -45,14 +46,23 @@ class TokenRequest:
     position: int
     scored_rows: int = 1  # how many of the last rows need a result
     skipped: range = range(0)  # of the `frames`: those that it does not attend to
+    wanted: NDArray[np.int32] | None = None  # tokens whose logits are needed, however unlikely they are
 
 
 @dataclass(frozen=True)
 class TokenResult:
-    """The caller may write into these."""
+    """The caller may write into these.
+
+    An engine may give minus infinity to text tokens that are far from the best and were not `wanted`.
+    """
 
     logits: NDArray[np.float32]  # [scored_rows, vocabulary]
     attention: NDArray[np.float32]  # [scored_rows, frames]: the mean of the alignment heads
+    unscored: Sequence[float] = ()  # for each row, if any token was passed over: see `unscored_logit`
+
+    def unscored_logit(self, row: int) -> float:
+        """An estimate for the tokens that were passed over, as if together they were one token."""
+        return self.unscored[row] if self.unscored else -math.inf
 
 
 class Engine(Protocol):

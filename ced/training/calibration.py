@@ -95,7 +95,7 @@ def _listen(recogniser: Recogniser, examples: Sequence[Example]) -> list[tuple[N
     return [row for policy in policies for row in policy.labelled()]
 
 
-def fit_head(features: Tensor, stood: Tensor, seed: int) -> dict[str, Tensor]:
+def fit_head(features: Tensor, stood: Tensor, seed: int) -> dict[str, NDArray[np.float32]]:
     """The weights that `CommitHead` reads. Cross-entropy makes its output a calibrated probability."""
     torch.manual_seed(seed)
     mean, spread = features.mean(0), features.std(0).clamp(min=0.05)
@@ -109,9 +109,10 @@ def fit_head(features: Tensor, stood: Tensor, seed: int) -> dict[str, Tensor]:
         (loss + prior).backward()
         optimiser.step()
     weight = hidden.weight.detach() / spread
-    return {
+    head = {
         "hidden.weight": weight,
-        "hidden.bias": hidden.bias.detach() - weight @ mean,
-        "out.weight": out.weight.detach(),
-        "out.bias": out.bias.detach(),
+        "hidden.bias": hidden.bias - weight @ mean,
+        "out.weight": out.weight,
+        "out.bias": out.bias,
     }
+    return {name: tensor.numpy(force=True) for name, tensor in head.items()}

@@ -6,14 +6,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import torch
+import numpy as np
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
-from torch import Tensor
+from safetensors.numpy import load_file, save
 
 from ced.errors import ModelError
-from ced.whisper.network import Network
 from ced.whisper.silence import Memory, Silence
+from ced.whisper.weights import Floats, Weights
 
 FORMAT = "ced-adapter"
 FORMAT_VERSION = 1
@@ -24,25 +23,25 @@ _OPTIONAL_METADATA = ("checksum", "checkpoint_fingerprint_bf16")
 class Adapter:
     checkpoint_name: str
     checkpoint_fingerprint: str
-    lora: dict[str, tuple[Tensor, Tensor]]  # linear layer -> (up [out, rank], down [rank, in])
+    lora: dict[str, tuple[Floats, Floats]]  # linear layer -> (up [out, rank], down [rank, in])
     silence: Silence
-    commit_head: dict[str, Tensor] = field(default_factory=dict)
+    commit_head: dict[str, Floats] = field(default_factory=dict)
     checkpoint_fingerprint_bf16: str | None = None
 
-    def merge_into(self, network: Network) -> None:
+    def merged_into(self, stock: Weights) -> Weights:
+        arrays = dict(stock.arrays)
         for name, (up, down) in self.lora.items():
-            layer = network.get_submodule(name)
-            # A new tensor, since the stock one may be mapped from the checkpoint's file.
-            layer.weight = torch.nn.Parameter(
-                layer.get_parameter("weight").addmm(up, down), requires_grad=False
-            )
+            # In float64, so that the order in which a machine sums does not show.
+            change = up.astype(np.float64) @ down.astype(np.float64)
+            arrays[f"{name}.weight"] = arrays[f"{name}.weight"] + change.astype(np.float32)
+        return Weights(stock.dimensions, arrays)
 
     def to_bytes(self) -> bytes:
         tensors = {f"low_rank/{name}/up": up for name, (up, _) in self.lora.items()}
         tensors |= {f"low_rank/{name}/down": down for name, (_, down) in self.lora.items()}
         tensors["silence/encoder"] = self.silence.encoder.keys_values
         tensors["silence/decoder"] = self.silence.decoder.keys_values
-        tensors = {name: tensor.half() for name, tensor in tensors.items()}
+        tensors = {name: tensor.astype(np.float16) for name, tensor in tensors.items()}
         tensors |= {f"commit_head/{name}": tensor for name, tensor in self.commit_head.items()}
         metadata = {
             "format": FORMAT,
@@ -54,17 +53,16 @@ class Adapter:
         }
         if self.checkpoint_fingerprint_bf16:
             metadata["checkpoint_fingerprint_bf16"] = self.checkpoint_fingerprint_bf16
-        tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+        tensors = {name: tensor.copy(order="C") for name, tensor in tensors.items()}
         return save(tensors, metadata | {"checksum": _checksum(tensors, metadata)})
 
     @classmethod
     def read(cls, path: Path) -> "Adapter":
         metadata = read_metadata(path)
-        with safe_open(path, "pt") as file:
-            stored = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        stored = load_file(path)
         if "checksum" in metadata and metadata["checksum"] != _checksum(stored, metadata):
             raise ModelError(f"adapter {path} is damaged: its checksum does not match, so copy it again")
-        tensors = {name: tensor.float() for name, tensor in stored.items()}
+        tensors = {name: tensor.astype(np.float32) for name, tensor in stored.items()}
         layers = {name.split("/")[1] for name in tensors if name.startswith("low_rank/")}
         head = "commit_head/"
         try:
@@ -91,7 +89,7 @@ def read_metadata(path: Path) -> dict[str, str]:
     if not path.is_file():
         raise ModelError(f"no adapter file at {path}: give a .safetensors file from `ced train`, or 'none'")
     try:
-        with safe_open(path, "pt") as file:
+        with safe_open(path, "np") as file:
             metadata = file.metadata() or {}
     except (SafetensorError, OSError) as error:
         raise ModelError(f"cannot read adapter {path}: {error}") from error
@@ -114,9 +112,9 @@ def identifying_bytes(path: Path) -> bytes:
     return len(text).to_bytes(8, "little") + text + content[data_start:]
 
 
-def _checksum(tensors: Mapping[str, Tensor], metadata: Mapping[str, str]) -> str:
+def _checksum(tensors: Mapping[str, np.ndarray], metadata: Mapping[str, str]) -> str:
     digest = hashlib.sha256(f"{metadata.get('encoder_stride')} {metadata.get('decoder_stride')}".encode())
     for name, tensor in sorted(tensors.items()):
         digest.update(f" {name} {list(tensor.shape)} ".encode())
-        digest.update(tensor.flatten().view(torch.uint8).numpy().tobytes())
+        digest.update(tensor.tobytes())
     return f"sha256:{digest.hexdigest()}"

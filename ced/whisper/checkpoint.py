@@ -1,18 +1,16 @@
-"""A Whisper checkpoint in the Hugging Face layout. Only its weights need PyTorch."""
+"""A Whisper checkpoint in the Hugging Face layout."""
 
 import json
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ced.audio.units import WINDOW_FRAMES
 from ced.errors import ModelError
 from ced.whisper.dimensions import AlignmentHeads, Dimensions, TransformerConfig
 from ced.whisper.hub import find_checkpoint, weight_files
-
-if TYPE_CHECKING:
-    from ced.whisper.network import Network
+from ced.whisper.weights import Weights, read_weights
 
 
 @dataclass(frozen=True)
@@ -40,11 +38,8 @@ class Checkpoint:
         generation = folder / "generation_config.json"
         return cls(folder, dimensions, config | (read_json(generation) if generation.exists() else {}))
 
-    def load_network(self) -> "Network":
-        """The stock weights, frozen, in float32 on the CPU."""
-        from ced.whisper.weights import read_network
-
-        return read_network(self.folder, self.dimensions)
+    def load_weights(self) -> Weights:
+        return read_weights(self.folder, self.dimensions)
 
     def alignment_heads(self) -> AlignmentHeads:
         stack = self.dimensions.decoder

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from math import inf
 from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:  # the fused engine asks for `visible_slots`, and does without PyTorch
+if TYPE_CHECKING:  # the native engine asks for `visible_slots`, and does without PyTorch
     from torch import Tensor
 
     from ced.whisper.silence import Memory

@@ -8,14 +8,12 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from ced.audio.mel import segment_mel
 from ced.support.resources import samples_dir
 from ced.whisper.masks import visible_slots
-from ced.whisper.network import Network
-from ced.whisper.silence import Memory, Silence, encode_silence
+from ced.whisper.silence import Memory, Silence, embed, encode_silence, run_encoder, softmax
+from ced.whisper.weights import Floats, Weights
 
 _PROBE_FRAMES = [40, 100, 200]  # short segments lean on the memory most
 _WAV_HEADER_BYTES = 44
@@ -23,74 +21,79 @@ _RIDGE = 0.1
 _CLEAR_GAIN = 2  # merging is fitted to the probes, so a smaller gain on them is none on other speech
 
 
-@torch.no_grad()
-def short_silence(stock: Network, encoder_stride: int = 12, decoder_stride: int = 6) -> Silence:
+def short_silence(stock: Weights, encoder_stride: int = 12, decoder_stride: int = 6) -> Silence:
     full = encode_silence(stock)
     speech = np.fromfile(samples_dir() / "demo.wav", "<i2", offset=_WAV_HEADER_BYTES) / np.float32(2**15)
-    mel = torch.from_numpy(segment_mel(speech, stock.dimensions.mels))
+    mel = segment_mel(speech, stock.dimensions.mels)
     layers = []
 
-    def attend(layer: int, queries: Tensor, keys_values: Tensor) -> Tensor:
-        probes = _Probes(queries * queries.shape[-1] ** -0.5, keys_values)
+    def attend(layer: int, queries: Floats, keys_values: Floats) -> Floats:
+        probes = _Probes(queries, keys_values)
         slots = full.encoder.keys_values[layer]
         outputs, log_totals = probes.attend(slots, 1)
         sampled = _sample(slots, encoder_stride)
-        merged = _merge(slots, encoder_stride, probes.queries, log_totals)
+        merged = _merge(slots, encoder_stride, queries, log_totals)
         sampled_error, merged_error = (
-            (probes.attend(short, encoder_stride)[0] - outputs).square().mean((1, 2), keepdim=True)
+            np.square(probes.attend(short, encoder_stride)[0] - outputs).mean((1, 2), keepdims=True)
             for short in (sampled, merged)
         )
-        layers.append(torch.where(merged_error * _CLEAR_GAIN < sampled_error, merged, sampled))
+        layers.append(np.where(merged_error * _CLEAR_GAIN < sampled_error, merged, sampled))
         return outputs
 
-    stock.encoder(torch.cat([stock.encoder.embed(mel, 0, frames) for frames in _PROBE_FRAMES]), attend)
+    run_encoder(stock, np.concatenate([embed(stock, mel, frames) for frames in _PROBE_FRAMES]), attend)
     decoder = Memory(_sample(full.decoder.keys_values, decoder_stride), decoder_stride)
-    return Silence(Memory(torch.stack(layers), encoder_stride), decoder)
+    return Silence(Memory(np.stack(layers), encoder_stride), decoder)
 
 
 @dataclass(frozen=True)
 class _Probes:
     """One layer's rows for a few lengths of speech, end to end."""
 
-    queries: Tensor  # scaled
-    keys_values: Tensor
+    queries: Floats  # scaled
+    keys_values: Floats
 
-    def attend(self, slots: Tensor, stride: int) -> tuple[Tensor, Tensor]:
+    def attend(self, slots: Floats, stride: int) -> tuple[Floats, Floats]:
         """The outputs beside this memory, and the logarithm of each row's softmax total."""
         memory, outputs, log_totals = Memory(slots[None], stride), [], []
-        parts = self.queries.split(_PROBE_FRAMES, 1), self.keys_values.split(_PROBE_FRAMES, 2)
+        ends = np.cumsum(_PROBE_FRAMES[:-1])
+        parts = np.split(self.queries, ends, 1), np.split(self.keys_values, ends, 2)
         for frames, queries, heard in zip(_PROBE_FRAMES, *parts, strict=True):
-            keys, values = torch.cat([slots, heard], 2)[:, :, visible_slots(memory.frames, frames)]
-            scores = queries @ keys.mT
+            keys, values = np.concatenate([slots, heard], 2)[:, :, visible_slots(memory.frames, frames)]
+            scores = queries @ keys.swapaxes(1, 2)
             scores[..., :-frames] += memory.bias
-            outputs.append(scores.softmax(2) @ values)
-            log_totals.append(scores.logsumexp(2, keepdim=True))
-        return torch.cat(outputs, 1), torch.cat(log_totals, 1)
+            weights, log_total = softmax(scores)
+            outputs.append(weights @ values)
+            log_totals.append(log_total)
+        return np.concatenate(outputs, 1), np.concatenate(log_totals, 1)
 
 
-def _sample(slots: Tensor, stride: int) -> Tensor:
-    return slots[..., stride // 2 :: stride, :].contiguous()
+def _sample(slots: Floats, stride: int) -> Floats:
+    return slots[..., stride // 2 :: stride, :].copy()
 
 
-def _merge(slots: Tensor, stride: int, queries: Tensor, log_totals: Tensor) -> Tensor:
+def _merge(slots: Floats, stride: int, queries: Floats, log_totals: Floats) -> Floats:
     """`slots` are [2, heads, slots, size]."""
-    count = slots.shape[2]
-    runs = torch.arange(stride // 2, count, stride)[:, None] + torch.arange(stride) - stride // 2
-    runs = runs.clamp(max=count - 1).to(slots.device)
-    lengths = torch.tensor(_PROBE_FRAMES, device=slots.device)
-    is_heard = runs[:, stride // 2].clamp(min=_PROBE_FRAMES[0]) < lengths.repeat_interleave(lengths)[:, None]
+    _, heads, count, size = slots.shape
+    runs = np.minimum(
+        np.arange(stride // 2, count, stride)[:, None] + np.arange(stride) - stride // 2, count - 1
+    )
+    is_heard = (
+        np.maximum(runs[:, stride // 2], _PROBE_FRAMES[0]) < np.repeat(_PROBE_FRAMES, _PROBE_FRAMES)[:, None]
+    )
 
-    def log_drawn(keys: Tensor) -> Tensor:
+    def log_drawn(keys: Floats) -> Floats:
         """[heads, runs, slots, size] -> [heads, runs, slots]"""
-        scores = (queries @ keys.flatten(1, 2).mT - log_totals).unflatten(2, keys.shape[1:3])
-        return scores.masked_fill(is_heard[..., None], -torch.inf).logsumexp(1)
+        scores = queries @ keys.reshape(heads, -1, size).swapaxes(1, 2) - log_totals
+        scores = scores.reshape(heads, -1, *keys.shape[1:3])
+        scores[:, is_heard] = -np.inf
+        return softmax(scores, 1)[1][:, 0]
 
-    drawn = log_drawn(slots[0][:, runs])
-    keys, values = (slots[:, :, runs] * drawn.softmax(2)[..., None]).sum(3)
+    shares, drawn = softmax(log_drawn(slots[0][:, runs]))
+    keys, values = (slots[:, :, runs] * shares[..., None]).sum(3)
     # A memory has one bias for all its slots, so a slot's own goes into its key, along what queries share.
     mean = queries.mean(1)
-    spread = queries.mT @ queries / queries.shape[1] + _RIDGE * torch.eye(keys.shape[2]).to(keys)
-    shared = torch.linalg.solve(spread, mean)
-    shared /= (shared * mean).sum(1, keepdim=True)
-    missing = drawn.logsumexp(2, keepdim=True) - log_drawn(keys[:, :, None]) - math.log(stride)
-    return torch.stack([keys + missing * shared[:, None], values])
+    spread = queries.swapaxes(1, 2) @ queries / queries.shape[1] + _RIDGE * np.eye(size, dtype=np.float32)
+    shared = np.linalg.solve(spread, mean[..., None])[..., 0]
+    shared /= (shared * mean).sum(1, keepdims=True)
+    missing = drawn - log_drawn(keys[:, :, None]) - math.log(stride)
+    return np.stack([keys + missing * shared[:, None], values])

@@ -1,82 +1,131 @@
-"""Reading weights in the Hugging Face layout into this project's modules."""
+"""Reading weights in the Hugging Face layout, under the names that `network.py` gives them."""
 
 import hashlib
 import pickle
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import torch
+import ml_dtypes
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
 from safetensors import SafetensorError
-from safetensors.torch import load_file
-from torch import Tensor
+from safetensors.numpy import load_file
 
 from ced.errors import ModelError
+from ced.support.extras import require_torch
 from ced.whisper.dimensions import Dimensions
 from ced.whisper.hub import weight_files
-from ced.whisper.network import Network
 
+if TYPE_CHECKING:
+    from ced.whisper.network import Network
+
+Floats = NDArray[np.float32]
 _FINGERPRINT_VALUES = 4096  # of each tensor
 
 
-def read_network(folder: Path, dimensions: Dimensions) -> Network:
-    with torch.device("meta"):
-        network = Network(dimensions)
+@dataclass(frozen=True)
+class Weights:
+    dimensions: Dimensions
+    arrays: dict[str, Floats]
+
+    def layer(self, name: str) -> tuple[Floats, Floats]:
+        return self.arrays[f"{name}.weight"], self.arrays[f"{name}.bias"]
+
+    def fingerprint(self, stored_as: DTypeLike = np.float16) -> str:
+        """The weights' identity, whatever their file format, and the same in float32 and float16."""
+        digest = hashlib.sha256()
+        for name, array in sorted(self.arrays.items()):
+            spread = array.ravel()[:: array.size // _FINGERPRINT_VALUES | 1]
+            digest.update(name.encode() + spread.astype(stored_as).astype(np.float16).tobytes())
+        return digest.hexdigest()[:32]
+
+    def fingerprints(self) -> tuple[str, str]:
+        """Their own, and that of a copy in bfloat16, which keeps fewer digits."""
+        return self.fingerprint(), self.fingerprint(ml_dtypes.bfloat16)
+
+    def network(self) -> "Network":
+        """Frozen, on the CPU. It shares these arrays."""
+        import torch
+
+        from ced.whisper.network import Network
+
+        with torch.device("meta"):
+            network = Network(self.dimensions)
+        network.load_state_dict(
+            {name: torch.from_numpy(own) for name, own in self.arrays.items()}, assign=True
+        )
+        return network.requires_grad_(False).eval()
+
+
+def fits(metadata: Mapping[str, str], fingerprints: tuple[str, str]) -> bool:
+    """Whether a file with this metadata was made for the weights that have these `fingerprints`."""
+    return any(metadata.get(f"checkpoint_fingerprint{suffix}") in fingerprints for suffix in ("", "_bf16"))
+
+
+def read_weights(folder: Path, dimensions: Dimensions) -> Weights:
     try:
-        stored: dict[str, Tensor] = {}
+        stored: dict[str, Floats] = {}
         for file in weight_files(folder):
-            is_pickle = file.suffix == ".bin"
-            stored |= torch.load(file, "cpu", weights_only=True) if is_pickle else load_file(file)
-        stored = {name.removeprefix("model."): tensor.float() for name, tensor in stored.items()}
-        network.load_state_dict(dict(_rename(stored, dimensions)), assign=True)
+            for name, array in (_read_pickle(file) if file.suffix == ".bin" else load_file(file)).items():
+                stored[name.removeprefix("model.")] = array.astype(np.float32, copy=False)
+        return Weights(dimensions, dict(_rename(stored, dimensions)))
     except (SafetensorError, pickle.UnpicklingError, OSError, EOFError, KeyError, RuntimeError) as error:
         cause = " ".join(str(error).split())[:200]
         raise ModelError(f"the weights in {folder} are damaged or incomplete: {cause}") from error
-    return network.requires_grad_(False).eval()
 
 
-def fingerprint(stock: Network, stored_as: torch.dtype = torch.float16) -> str:
-    """The weights' identity, whatever their file format, and the same in float32 and float16.
+def _read_pickle(file: Path) -> dict[str, Floats]:
+    require_torch(f"reading {file.name}, which is not in safetensors,")
+    import torch
 
-    bfloat16 keeps fewer digits, so such a copy has another: `stored_as` gives that one.
-    """
-    digest = hashlib.sha256()
-    for name, tensor in sorted(stock.state_dict().items()):
-        spread = tensor.flatten()[:: tensor.numel() // _FINGERPRINT_VALUES | 1]
-        digest.update(name.encode() + spread.to(stored_as).half().cpu().numpy().tobytes())
-    return digest.hexdigest()[:32]
+    return {
+        name: tensor.float().numpy() for name, tensor in torch.load(file, "cpu", weights_only=True).items()
+    }
 
 
-def _rename(stored: dict[str, Tensor], dimensions: Dimensions) -> Iterator[tuple[str, Tensor]]:
-    def module(ours: str, *theirs: str) -> Iterator[tuple[str, Tensor]]:
+def _rename(stored: dict[str, Floats], dimensions: Dimensions) -> Iterator[tuple[str, Floats]]:
+    def take(name: str, *shape: int) -> Floats:
+        if stored[name].shape != shape:
+            raise RuntimeError(f"{name} has the shape {stored[name].shape}, and config.json implies {shape}")
+        return stored.pop(name)
+
+    def module(ours: str, shape: tuple[int, ...], *theirs: str) -> Iterator[tuple[str, Floats]]:
         """Several of their modules may fuse into one of ours. Their key projections have no bias."""
-        weights = [stored[f"{name}.weight"] for name in theirs]
+        weights = [take(f"{name}.weight", *shape) for name in theirs]
         biases = [
-            torch.zeros(len(weight)) if name.endswith("k_proj") else stored[f"{name}.bias"]
-            for name, weight in zip(theirs, weights, strict=True)
+            np.zeros(shape[0], np.float32) if name.endswith("k_proj") else take(f"{name}.bias", shape[0])
+            for name in theirs
         ]
-        yield f"{ours}.weight", weights[0] if len(weights) == 1 else torch.cat(weights)
-        yield f"{ours}.bias", torch.cat(biases)
+        yield f"{ours}.weight", weights[0] if len(weights) == 1 else np.concatenate(weights)
+        yield f"{ours}.bias", np.concatenate(biases)
 
+    width = dimensions.encoder.width
+    norm, square = (width,), (width, width)
     for side, stack in (("encoder", dimensions.encoder), ("decoder", dimensions.decoder)):
-        yield f"{side}.positions", stored[f"{side}.embed_positions.weight"]
-        yield from module(f"{side}.norm", f"{side}.layer_norm")
+        yield f"{side}.positions", take(f"{side}.embed_positions.weight", stack.positions, width)
+        yield from module(f"{side}.norm", norm, f"{side}.layer_norm")
         for layer in range(stack.layers):
             ours, theirs = f"{side}.blocks.{layer}", f"{side}.layers.{layer}"
             fused = (f"{theirs}.self_attn.{part}_proj" for part in "qkv")
-            yield from module(f"{ours}.attention.query_key_value", *fused)
-            yield from module(f"{ours}.attention.norm", f"{theirs}.self_attn_layer_norm")
-            yield from module(f"{ours}.attention.out", f"{theirs}.self_attn.out_proj")
-            yield from module(f"{ours}.feed_forward.norm", f"{theirs}.final_layer_norm")
-            yield from module(f"{ours}.feed_forward.up", f"{theirs}.fc1")
-            yield from module(f"{ours}.feed_forward.down", f"{theirs}.fc2")
+            yield from module(f"{ours}.attention.query_key_value", square, *fused)
+            yield from module(f"{ours}.attention.norm", norm, f"{theirs}.self_attn_layer_norm")
+            yield from module(f"{ours}.attention.out", square, f"{theirs}.self_attn.out_proj")
+            yield from module(f"{ours}.feed_forward.norm", norm, f"{theirs}.final_layer_norm")
+            yield from module(f"{ours}.feed_forward.up", (stack.hidden, width), f"{theirs}.fc1")
+            yield from module(f"{ours}.feed_forward.down", (width, stack.hidden), f"{theirs}.fc2")
             if side == "decoder":
-                yield from module(f"{ours}.cross_attention.norm", f"{theirs}.encoder_attn_layer_norm")
-                yield from module(f"{ours}.cross_attention.query", f"{theirs}.encoder_attn.q_proj")
-                yield from module(f"{ours}.cross_attention.out", f"{theirs}.encoder_attn.out_proj")
-    yield from module("encoder.conv1", "encoder.conv1")
-    yield from module("encoder.conv2", "encoder.conv2")
+                yield from module(f"{ours}.cross_attention.norm", norm, f"{theirs}.encoder_attn_layer_norm")
+                yield from module(f"{ours}.cross_attention.query", square, f"{theirs}.encoder_attn.q_proj")
+                yield from module(f"{ours}.cross_attention.out", square, f"{theirs}.encoder_attn.out_proj")
+    yield from module("encoder.conv1", (width, dimensions.mels, 3), "encoder.conv1")
+    yield from module("encoder.conv2", (width, width, 3), "encoder.conv2")
     layers = range(dimensions.decoder.layers)
     audio = (f"decoder.layers.{layer}.encoder_attn.{part}_proj" for layer in layers for part in "kv")
-    yield from module("decoder.audio_key_value", *audio)
-    yield "decoder.tokens", stored["decoder.embed_tokens.weight"]
-    yield "decoder.logits.weight", stored.get("proj_out.weight", stored["decoder.embed_tokens.weight"])
+    yield from module("decoder.audio_key_value", square, *audio)
+    yield "decoder.tokens", (tokens := take("decoder.embed_tokens.weight", dimensions.vocabulary, width))
+    yield (
+        "decoder.logits.weight",
+        take("proj_out.weight", *tokens.shape) if "proj_out.weight" in stored else tokens,
+    )

@@ -66,8 +66,7 @@ def evaluate(flags: list[str], name: str, checkout: Path | None = None) -> Costs
 
 
 def offline(args: argparse.Namespace) -> Costs:
-    """`ced eval` runs its baseline in float32 only."""
-    model = ced.load(args.model, device="cpu", threads=1, precision="int8")
+    model = ced.load(args.model, device="cpu", threads=1)
     samples = read_audio(load_corpus(str(args.long)).clips[0].audio)
     model.transcribe(samples[:SAMPLE_RATE], offline=True, language=args.language)  # which loads it
     started = time.process_time()

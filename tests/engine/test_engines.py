@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,13 +10,14 @@ import pytest
 import torch
 from random_checkpoint import write_checkpoint
 from spoken import noise, words
-from stock import Stock, fused_engine, stock_tiny
+from stock import Stock, native_engine, stock_tiny
 from transformers import WhisperForConditionalGeneration
 
 from ced.audio.mel import samples_needed, segment_mel, window_mel
 from ced.audio.units import FRAME_SAMPLES, WINDOW_FRAMES
 from ced.decoding.offline.search import Search
 from ced.engine.eager import EagerEngine
+from ced.engine.native.library import usable_paths
 from ced.engine.pooled import PooledEngine
 from ced.engine.protocol import ChunkRequest, Engine, TokenRequest
 from ced.whisper.checkpoint import Checkpoint
@@ -23,16 +25,24 @@ from ced.whisper.shortening import short_silence
 
 
 class Kind(NamedTuple):
-    make: Callable[..., Engine]  # from a network, its alignment heads and a silence memory
+    make: Callable[..., Engine]  # from weights, its alignment heads and a silence memory
     error: float  # how far its number format may move the small checkpoint's logits, whose deviation is 1
     attention_error: float  # and its attention, as a share of each weight
 
 
+def in_pytorch(engine):
+    return lambda weights, *rest: engine(weights.network(), *rest)
+
+
 ENGINES = {
-    "eager": Kind(EagerEngine, error=1e-4, attention_error=1e-4),
-    "pooled": Kind(PooledEngine, error=1e-4, attention_error=1e-4),
-    "fused": Kind(fused_engine, error=0.25, attention_error=0.08),
+    "eager": Kind(in_pytorch(EagerEngine), error=1e-4, attention_error=1e-4),
+    "pooled": Kind(in_pytorch(PooledEngine), error=1e-4, attention_error=1e-4),
+    **{
+        path: Kind(partial(native_engine, path=path), error=0.25, attention_error=0.08)
+        for path in usable_paths()
+    },
 }
+REFERENCE = ENGINES["eager"].make
 
 ROUNDING = 1e-4
 FRAMES = 100
@@ -43,8 +53,14 @@ TOKENS = [257, 258, 262, 70, 71, 72, 73, 74]
 
 
 def build(make, checkpoint, *strides):
-    network = checkpoint.load_network()
-    return make(network, checkpoint.alignment_heads(), short_silence(network, *strides))
+    weights, silence = loaded(checkpoint.folder, *strides)
+    return make(weights, checkpoint.alignment_heads(), silence)
+
+
+@cache
+def loaded(folder, *strides):
+    weights = Checkpoint.open(folder).load_weights()
+    return weights, short_silence(weights, *strides)
 
 
 @pytest.fixture(scope="module")
@@ -194,7 +210,7 @@ def test_a_prompt_may_be_longer_than_the_audio(kind, small):
         engine = build(make, small, 300, 300)
         return read(engine, hear(engine, AUDIO), 10, TOKENS * 5)
 
-    ours, reference = hear_and_read(kind.make), hear_and_read(EagerEngine)
+    ours, reference = hear_and_read(kind.make), hear_and_read(REFERENCE)
     np.testing.assert_allclose(ours.logits, reference.logits, atol=kind.error, rtol=0)
     np.testing.assert_allclose(ours.attention, reference.attention, rtol=kind.attention_error)
 
@@ -272,7 +288,7 @@ def test_with_no_cache_it_is_stock_whisper(engine, kind, small):
 
 def test_a_stream_is_near_the_reference(engine, kind, small, strides):
     ours, reference = (
-        read(each, hear(each, AUDIO), 40) for each in (engine, build(EagerEngine, small, *strides))
+        read(each, hear(each, AUDIO), 40) for each in (engine, build(REFERENCE, small, *strides))
     )
     np.testing.assert_allclose(ours.logits, reference.logits, atol=kind.error, rtol=0)
     np.testing.assert_allclose(ours.attention, reference.attention, rtol=kind.attention_error)
@@ -280,7 +296,7 @@ def test_a_stream_is_near_the_reference(engine, kind, small, strides):
 
 def test_real_weights_hear_real_speech_as_the_reference_does(kind, clips):
     checkpoint, tokenizer, clip = Checkpoint.open("tiny"), stock_tiny().tokenizer, clips["weather"]
-    tested = Stock(kind.make(checkpoint.load_network(), checkpoint.alignment_heads()), tokenizer)
+    tested = Stock(kind.make(checkpoint.load_weights(), checkpoint.alignment_heads()), tokenizer)
     audio = tested.audio_cache(tested.encode(clip.samples))
     search = Search(*tested, audio, tokenizer.prefix("en", [], timestamps=True))
     assert words(tokenizer.decode(search.beam(1).tokens)) == words(clip.text)

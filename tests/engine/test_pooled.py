@@ -6,8 +6,7 @@ import pytest
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import ced
-from ced.engine.devices import Hardware
-from ced.engine.loading import prepare_live
+from ced.engine.loading import load_adapted
 from ced.engine.pooled import PooledEngine
 from ced.streaming.scheduler import run_until_idle
 from ced.streaming.state import StreamState
@@ -35,8 +34,8 @@ def reference():
 @pytest.fixture(scope="module")
 def parts():
     checkpoint = Checkpoint.open("tiny")
-    adapted = prepare_live(checkpoint, None, Hardware.choose("cpu", "fp32", 1))
-    return adapted.network, checkpoint.alignment_heads(), adapted.silence
+    adapted = load_adapted(checkpoint, checkpoint.load_weights(), None)
+    return adapted.weights.network(), checkpoint.alignment_heads(), adapted.silence
 
 
 def timed_texts(model, engine, recordings):

@@ -1,16 +1,23 @@
+import json
+import shutil
 import subprocess
 import sys
 import zipfile
 from pathlib import Path
 
-from ced.support import resources
+import pytest
+from random_checkpoint import write_checkpoint
+
+from ced.cli.main import main
+from ced.engine.native import build, library
+from ced.support import extras, resources
 
 ROOT = Path(__file__).resolve().parents[2]
 
 
 def test_the_wheel_carries_the_page_adapters_and_samples_inside_one_package(tmp_path):
-    build = [sys.executable, "-m", "hatchling", "build", "--target", "wheel", "--directory", tmp_path]
-    subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
+    command = [sys.executable, "-m", "hatchling", "build", "--target", "wheel", "--directory", tmp_path]
+    subprocess.run(command, cwd=ROOT, check=True, capture_output=True)
     [wheel] = tmp_path.glob("*.whl")
     assert wheel.stat().st_size < 80e6
     site = tmp_path.resolve() / "site"
@@ -27,8 +34,48 @@ def test_the_wheel_carries_the_page_adapters_and_samples_inside_one_package(tmp_
     installed = [Path(line) for line in found.stdout.splitlines()]
     assert installed == [site / "ced" / name for name in ("frontend", "models", "samples")]
     assert (installed[0] / "index.html").is_file() and (installed[2] / "demo.wav").is_file()
+    libraries = {path.name.rpartition("-")[0] for path in (site / "ced/engine/native/lib").iterdir()}
+    assert libraries == {
+        f"{path}-{build.this_target()}" for path in build.PATHS[build.this_target().split("-")[0]]
+    }
+    assert "MIT License" in (site / "ced/audio/silero/LICENSE").read_text()
     in_checkout = (resources.frontend_dir(), resources.models_dir(), resources.samples_dir())
     for source, copy in zip(in_checkout, installed, strict=True):
         assert {path.relative_to(source) for path in source.rglob("[!.]*")} == {
             path.relative_to(copy) for path in copy.rglob("[!.]*")
         }
+
+
+def test_a_checkout_compiles_again_when_the_c_changes(tmp_path, monkeypatch):
+    monkeypatch.setattr(build, "SOURCES", shutil.copytree(build.SOURCES, tmp_path / "c"))
+    monkeypatch.setattr(library, "LIBRARIES", tmp_path / "lib")
+    (tmp_path / "lib").mkdir()
+    stale = tmp_path / "lib" / build.library_name("plain", build.this_target())
+    stale.touch()
+    with (build.SOURCES / "network.c").open("a") as source:
+        source.write("EXPORT int added(void) { return 7; }\n")
+    assert library.load.__wrapped__("plain").added() == 7
+    assert not stale.exists()
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["train", "speech", "--out", "run"],
+        ["align", "corpus.jsonl", "--out", "aligned.jsonl"],
+        ["bench", "gpu"],
+        ["transcribe", "--device", "cuda", "SAMPLE"],
+        ["transcribe", "--precision", "fp32", "SAMPLE"],
+        ["transcribe", "--model", "./pickled", "SAMPLE"],
+    ],
+    ids=" ".join,
+)
+def test_what_needs_pytorch_says_how_to_install_it(arguments, sample, tmp_path, monkeypatch, capsys):
+    write_checkpoint(tmp_path / "pickled", suffix=".bin")
+    (tmp_path / "corpus.jsonl").write_text(json.dumps({"audio_filepath": str(sample.path), "text": "words"}))
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(extras, "find_spec", lambda name: None)
+    with pytest.raises(SystemExit, match="1"):
+        main([str(sample.path) if each == "SAMPLE" else each for each in arguments])
+    extra = "align" if arguments[0] == "align" else "torch"
+    assert f'needs PyTorch: run `pip install ".[{extra}]"` in ced' in capsys.readouterr().err.splitlines()[-1]

@@ -238,15 +238,14 @@ def test_a_later_format_and_a_foreign_file_are_refused(config, adapter, tmp_path
 
 
 def test_merged_weights_compute_what_was_trained(config):
-    checkpoint = Checkpoint.open(config.model)
-    merged = checkpoint.load_network()
-    student = Student(checkpoint.load_network(), short_silence(merged, 24, 12), rank=4, int8=False)
+    stock = Checkpoint.open(config.model).load_weights()
+    student = Student(stock.network(), short_silence(stock, 24, 12), rank=4, int8=False)
     request = ChunkRequest(None, torch.randn(80, 40).numpy(), 0, 20, 20)
     with torch.no_grad():
         for parameter in student.trainable().values():
             parameter.normal_(std=0.1)
         student.set_strength(0.7)
-        student.adapter("", "").merge_into(merged)
+        merged = student.adapter("", "").merged_into(stock).network()
     states = [EagerEngine(network, {}).encode([request])[0].hidden for network in (merged, student.network)]
     torch.testing.assert_close(*states, atol=1e-4, rtol=0)
 
@@ -315,6 +314,6 @@ def test_the_head_learns_calibrated_probabilities():
     features = 5 + 3 * torch.randn(4000, 3, generator=generator)
     truth = torch.sigmoid(features[:, 0] - 4)
     weights = fit_head(features, torch.bernoulli(truth, generator=generator), seed=0)
-    head = CommitHead({name: tensor.numpy() for name, tensor in weights.items()})
+    head = CommitHead(weights)
     predicted = torch.tensor([head.survival(row) for row in features[:300].numpy()])
     assert (predicted - truth[:300]).abs().mean() < 0.03

@@ -17,7 +17,6 @@ from ced import ModelError
 from ced.whisper.checkpoint import Checkpoint
 from ced.whisper.hub import find_checkpoint
 from ced.whisper.vocabulary import load_tokenizer
-from ced.whisper.weights import fingerprint
 
 
 def edit_json(path, **changes):
@@ -111,7 +110,7 @@ def test_uncached_model_without_a_network_says_so(tmp_path):
 def test_fingerprint_follows_the_weights_and_not_their_format(tmp_path):
     shapes = [{}, {"shards": 2}, BIN, {"dtype": torch.float16}, {"seed": 1}]
     folders = [write_checkpoint(tmp_path / str(index), **shape) for index, shape in enumerate(shapes)]
-    *same, other = [fingerprint(Checkpoint.open(folder).load_network()) for folder in folders]
+    *same, other = [Checkpoint.open(folder).load_weights().fingerprint() for folder in folders]
     assert len(set(same)) == 1
     assert other not in same
 

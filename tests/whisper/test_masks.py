@@ -11,6 +11,7 @@ from ced.audio.mel import StreamingMel, samples_needed, segment_mel
 from ced.engine.eager import EagerEngine
 from ced.engine.protocol import ChunkRequest
 from ced.training.distillation.masked import encode_masked
+from ced.whisper.checkpoint import Checkpoint
 from ced.whisper.masks import cross_mask, encoder_mask, text_mask, visible_slots
 from ced.whisper.shortening import short_silence
 from ced.whisper.silence import Memory, encode_silence
@@ -22,13 +23,23 @@ STEPS = [(8, 0), (16, 12), (8, 64), (64, 7), (FRAMES, 0)]
 
 
 @pytest.fixture(scope="module")
-def small(tmp_path_factory):
-    return load_stock(write_checkpoint(tmp_path_factory.mktemp("small")))
+def folder(tmp_path_factory):
+    return write_checkpoint(tmp_path_factory.mktemp("small"))
 
 
 @pytest.fixture(scope="module")
-def silence(small):
-    return encode_silence(small.engine.network)
+def small(folder):
+    return load_stock(folder)
+
+
+@pytest.fixture(scope="module")
+def shortened(folder):
+    return short_silence(Checkpoint.open(folder).load_weights())
+
+
+@pytest.fixture(scope="module")
+def silence(folder):
+    return encode_silence(Checkpoint.open(folder).load_weights())
 
 
 def encode_live(network, silence, samples, chunk, look_ahead):
@@ -44,14 +55,15 @@ def encode_live(network, silence, samples, chunk, look_ahead):
 
 def encode_at_once(network, silence, samples, chunk, look_ahead):
     ends = range(chunk, FRAMES + chunk, chunk)
-    plan = encoder_mask([(min(end, FRAMES), min(end + look_ahead, FRAMES)) for end in ends], silence.encoder)
-    return encode_masked(network, silence.encoder, [torch.from_numpy(segment_mel(samples, 80))], [plan])[0]
+    memory = silence.encoder.to(network.device, network.dtype)
+    plan = encoder_mask([(min(end, FRAMES), min(end + look_ahead, FRAMES)) for end in ends], memory)
+    return encode_masked(network, memory, [torch.from_numpy(segment_mel(samples, 80))], [plan])[0]
 
 
 @pytest.mark.parametrize("step", STEPS)
-@pytest.mark.parametrize("shortened", [False, True])
-def test_chunk_by_chunk_equals_the_masked_pass(small, silence, step, shortened):
-    how = (small.engine.network, short_silence(small.engine.network) if shortened else silence, AUDIO, *step)
+@pytest.mark.parametrize("is_short", [False, True])
+def test_chunk_by_chunk_equals_the_masked_pass(small, silence, shortened, step, is_short):
+    how = (small.engine.network, shortened if is_short else silence, AUDIO, *step)
     torch.testing.assert_close(encode_live(*how), encode_at_once(*how), atol=1e-4, rtol=0)
 
 

@@ -11,14 +11,14 @@ from ced.whisper.silence import Memory, Silence, encode_silence
 
 
 def test_merged_slots_keep_the_states_nearer_than_a_sample_of_slots(clips):
-    network = Checkpoint.open("base").load_network()
-    full, mel = encode_silence(network), segment_mel(clips["kitchen"].samples, 80)
+    weights = Checkpoint.open("base").load_weights()
+    full, mel = encode_silence(weights), segment_mel(clips["kitchen"].samples, 80)
 
     def states(silence):
-        engine = EagerEngine(network, {}, silence)
+        engine = EagerEngine(weights.network(), {}, silence)
         return engine.encode([ChunkRequest(engine.encoder_cache(80), mel, 0, 80, 80)])[0].hidden
 
     sample = Silence(Memory(full.encoder.keys_values[..., 6::12, :], 12), full.decoder)
-    short = short_silence(network)
+    short = short_silence(weights)
     assert short.encoder.keys_values.shape == sample.encoder.keys_values.shape
     assert torch.dist(states(short), states(full)) < 0.8 * torch.dist(states(sample), states(full))

@@ -12,6 +12,7 @@ import typer
 from ced.cli import options
 from ced.cli.messages import printable
 from ced.errors import CedError
+from ced.support.extras import require_torch
 
 if TYPE_CHECKING:
     from ced.data.clips import Clip
@@ -78,6 +79,7 @@ def command(
 def _align(
     clips: list["Clip"], wanted: list[int], model: str | None, device: str | None, threads: int | None
 ) -> None:
+    require_torch("ced align", extra="align")
     import torch
 
     from ced.data.alignment import ENGLISH_MODEL, Aligner

@@ -11,6 +11,7 @@ import typer
 
 from ced.cli import options
 from ced.cli.options import plain
+from ced.support.extras import require_torch
 from ced.training.config import TrainingConfig
 
 _LOG_SECONDS = 30
@@ -46,6 +47,7 @@ def command(
     threads: options.Threads = None,
 ) -> None:
     """Train an adapter that makes a Whisper checkpoint stream more accurately."""
+    require_torch("ced train")
     from ced.training.run import train
     from ced.training.scores import before_and_after
 

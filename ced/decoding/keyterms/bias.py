@@ -70,7 +70,9 @@ def greedy_with_terms(
 
     def search(spare_credit: float, draft: Sequence[int], refused: FalseStarts) -> Passes[Hypothesis]:
         bias = _Bias(terms, rules, prefix.tokens, spare_credit, final, refused)
-        biased = replace(rules, filters=[bias], stops=[bias.is_false_start, *rules.stops])
+        biased = replace(
+            rules, filters=[bias], stops=[bias.is_false_start, *rules.stops], wanted=terms.tokens
+        )
         while True:
             found = yield from greedy(biased, prefix, heard, max_tokens, draft, redraft)
             owed = bias.owed(len(found.steps), found.ending.token)

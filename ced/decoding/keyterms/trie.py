@@ -53,6 +53,9 @@ class KeyTerms:
                 spaced.append(_path(tokenizer, " " + form, list_cost))
                 unspaced += [_path(tokenizer, form, list_cost)] if is_unspaced(term[0]) else []
         self.spaced, self.unspaced = Node(spaced), Node(unspaced)
+        self.tokens = np.unique([token for tokens, _ in spaced + unspaced for token in tokens]).astype(
+            np.int32
+        )
         self.longest = max(len(tokens) for tokens, _ in spaced + unspaced)
         self.speller = Speller(terms)
         self.answer_credit = max(_ANSWER_CREDIT - _ANSWER_LIST_COST * math.log(len(terms)), 0.0)

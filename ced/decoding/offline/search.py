@@ -117,11 +117,10 @@ class Search:
         return longer[: going_on.searchsorted(size) + 1]
 
     def _likeliest(self, attempt: Attempt, result: TokenResult, count: int) -> list[Attempt]:
-        row = Row(attempt.tokens, (), 0, _HEARD)
-        probabilities = distribution(self._rules, result.logits[0], row)
-        best = np.argpartition(-probabilities, count)[:count].tolist()
-        chances = ((token, float(probabilities[token])) for token in best)
-        return [attempt.extended(token, chance, result.attention[0]) for token, chance in chances if chance]
+        row = Row(attempt.tokens, (), 0, _HEARD, result.unscored_logit(0))
+        tokens, chances = distribution(self._rules, result.logits[0], row)
+        best = np.argpartition(-chances, min(count, len(tokens) - 1))[:count]
+        return [attempt.extended(int(tokens[at]), float(chances[at]), result.attention[0]) for at in best]
 
     def _copy(self, text: Cache, positions: int) -> Cache:
         copy = self._engine.text_cache(len(self._start) + self._max_tokens)

@@ -11,7 +11,7 @@ from ced.decoding.commit.candidates import Proposal
 from ced.decoding.greedy import Prefix
 from ced.decoding.records import AudioContext
 from ced.engine.batching import Passes
-from ced.engine.protocol import TokenRequest
+from ced.engine.protocol import TokenRequest, TokenResult
 from ced.text.tokenizer import Tokenizer
 
 _MARKS = (
@@ -59,7 +59,7 @@ def turn_features(tokenizer: Tokenizer, word: LastWord, heard: AudioContext) -> 
         )
     ]
     features = [
-        *_follower_odds(tokenizer, result.logits[0]),
+        *_follower_odds(tokenizer, result),
         math.log(1 + prefix.tokens[-word.tokens]),  # tokens are numbered by frequency
         min(word.tokens, 4),
         math.log(1 + len(word.frames)),
@@ -70,12 +70,12 @@ def turn_features(tokenizer: Tokenizer, word: LastWord, heard: AudioContext) -> 
     return np.array(features, np.float32)
 
 
-def _follower_odds(tokenizer: Tokenizer, logits: NDArray[np.float32]) -> list[float]:
+def _follower_odds(tokenizer: Tokenizer, result: TokenResult) -> list[float]:
     """Log-probabilities: of each kind of mark, of end-of-text, of more text, and of the best token."""
-    text = logits[: tokenizer.end_of_text + 1]
+    text = result.logits[0, : tokenizer.end_of_text + 1]
     weights = np.exp((text - text.max()).clip(min=-30))
     shares = [weights[tokens].sum() for tokens in (*_mark_tokens(tokenizer), [-1])]
-    total = weights.sum()
+    total = weights.sum() + math.exp(result.unscored_logit(0) - text.max())
     return [math.log(max(share / total, 1e-5)) for share in (*shares, total - sum(shares), 1.0)]
 
 

@@ -72,12 +72,14 @@ class Sweep:
         return [self._system(values, along) for values in product(*axes)]
 
     def baselines(self, beam_size: int = 1) -> list[System]:
+        """They are in int8, as streams are, unless the sweep has only other precisions."""
         systems = []
+        precision = "fp32" if self.precisions and not {"int8", DEFAULT} & set(self.precisions) else None
         for model in dict.fromkeys(self.models):
             name = f"{model} offline" + (f", beam {beam_size}" if beam_size > 1 else "")
             arguments = {"beam_size": beam_size, "prompt": self.fixed.get("prompt")}
             arguments |= {name: self.fixed[name] for name in _OFFLINE_TOO if self.fixed.get(name)}
-            weights = Weights(model, "none", "fp32", speaker_model=self.speaker_model)
+            weights = Weights(model, "none", precision, speaker_model=self.speaker_model)
             systems.append(System(name, True, model, name, "", weights, arguments, {"beam_size": beam_size}))
         return systems
 

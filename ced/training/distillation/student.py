@@ -4,11 +4,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
+from ced.engine.native.calls import Caller
 from ced.training.distillation.int8 import FrozenInt8
 from ced.training.distillation.readout import Readout
 from ced.whisper.adapter import Adapter
 from ced.whisper.network import Network
 from ced.whisper.silence import Memory, Silence
+from ced.whisper.weights import Floats
 
 ENCODER_STRIDE = 24
 DECODER_STRIDE = 12
@@ -16,9 +18,9 @@ _DECODER_RANK_SHARE = 4  # a small rank, since a decoder can learn a few hours o
 
 
 class LoraLinear(nn.Module):
-    def __init__(self, layer: nn.Linear, rank: int, int8: bool) -> None:
+    def __init__(self, layer: nn.Linear, rank: int, int8: Caller | None) -> None:
         super().__init__()
-        self.frozen = FrozenInt8(layer) if int8 else layer
+        self.frozen = FrozenInt8(layer, int8) if int8 else layer
         self.down = nn.Parameter(torch.randn(rank, layer.in_features) * (3 * layer.in_features) ** -0.5)
         self.up = nn.Parameter(torch.zeros(layer.out_features, rank))
         self.strength = 1.0
@@ -30,16 +32,17 @@ class LoraLinear(nn.Module):
 class Student(nn.Module):
     def __init__(self, stock: Network, silence: Silence, rank: int, int8: bool) -> None:
         super().__init__()
+        caller = Caller(torch.get_num_threads()) if int8 else None
         self.network = stock
         self.readout = Readout(stock.decoder)
         for side, side_rank in ((stock.encoder, rank), (stock.decoder, max(rank // _DECODER_RANK_SHARE, 1))):
             for name, layer in list(side.blocks.named_modules()):
                 if isinstance(layer, nn.Linear):
-                    side.blocks.set_submodule(name, LoraLinear(layer, side_rank, int8))
-        if int8:
-            stock.decoder.add_module("audio_key_value", FrozenInt8(stock.decoder.audio_key_value))
-        self.encoder_silence = nn.Parameter(silence.encoder.keys_values.clone())
-        self.decoder_silence = nn.Parameter(silence.decoder.keys_values.clone())
+                    side.blocks.set_submodule(name, LoraLinear(layer, side_rank, caller))
+        if caller:
+            stock.decoder.add_module("audio_key_value", FrozenInt8(stock.decoder.audio_key_value, caller))
+        self.encoder_silence = nn.Parameter(torch.tensor(silence.encoder.keys_values))
+        self.decoder_silence = nn.Parameter(torch.tensor(silence.decoder.keys_values))
 
     @property
     def silence(self) -> Silence:
@@ -59,7 +62,7 @@ class Student(nn.Module):
         if own.lora.keys() != adapter.lora.keys() or any(mine.shape != given.shape for mine, given in pairs):
             raise ValueError("the adapter has other shapes")
         for mine, given in pairs:
-            mine.copy_(given)
+            mine.copy_(torch.from_numpy(given))
 
     def set_strength(self, strength: float) -> None:
         """Scale the encoder's changes. The decoder's stay whole, since it needs them to wait."""
@@ -72,9 +75,15 @@ class Student(nn.Module):
 
     def adapter(self, checkpoint_name: str, checkpoint_fingerprint: str) -> Adapter:
         layers = self.network.named_modules()
-        lora: dict[str, tuple[Tensor, Tensor]] = {
-            name: (layer.up * layer.strength, layer.down)
+        lora = {
+            name: (_array(layer.up * layer.strength), _array(layer.down))
             for name, layer in layers
             if isinstance(layer, LoraLinear)
         }
-        return Adapter(checkpoint_name, checkpoint_fingerprint, lora, self.silence)
+        encoder = Memory(_array(self.encoder_silence), ENCODER_STRIDE)
+        decoder = Memory(_array(self.decoder_silence), DECODER_STRIDE)
+        return Adapter(checkpoint_name, checkpoint_fingerprint, lora, Silence(encoder, decoder))
+
+
+def _array(tensor: Tensor) -> Floats:
+    return tensor.numpy(force=True).copy()

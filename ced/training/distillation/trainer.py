@@ -1,17 +1,16 @@
 """One step of distillation, and the state that a checkpoint must hold."""
 
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from ced.engine.devices import Hardware
 from ced.engine.eager import EagerEngine
-from ced.engine.fused.building import build_bundle
-from ced.engine.loading import load_fused
+from ced.engine.native.calls import Caller
+from ced.engine.native.engine import NativeEngine
+from ced.engine.native.packing import pack
 from ced.engine.protocol import Engine
 from ced.training.config import TrainingConfig, TrainingError
 from ced.training.distillation.losses import Losses, distil
@@ -19,12 +18,11 @@ from ced.training.distillation.optimiser import Muon
 from ced.training.distillation.student import DECODER_STRIDE, ENCODER_STRIDE, Student
 from ced.training.distillation.teacher import Teacher, TeacherTargets
 from ced.training.team import Team
-from ced.whisper.adapted import fits
-from ced.whisper.adapter import Adapter
+from ced.whisper.adapter import Adapter, read_metadata
 from ced.whisper.checkpoint import Checkpoint
 from ced.whisper.shortening import short_silence
 from ced.whisper.vocabulary import load_tokenizer
-from ced.whisper.weights import fingerprint
+from ced.whisper.weights import fits
 
 _SILENCE_LEARNING_RATE = 5e-3
 _WARM_UP_STEPS = 10
@@ -37,25 +35,24 @@ class Trainer:
         self._team = team
         checkpoint = Checkpoint.open(config.model)
         self.tokenizer = load_tokenizer(checkpoint)
-        stock = checkpoint.load_network()
-        self.fingerprint = fingerprint(stock)
-        self.fingerprint_bf16 = fingerprint(stock, torch.bfloat16)
-        silence = short_silence(stock.to(team.device), ENCODER_STRIDE, DECODER_STRIDE)
+        stock = checkpoint.load_weights()
+        self.fingerprint, self.fingerprint_bf16 = stock.fingerprints()
+        silence = short_silence(stock, ENCODER_STRIDE, DECODER_STRIDE)
         on_cpu = team.device.type == "cpu"
         self._bfloat16 = team.device.type == "cuda"
         heads, teachers_silence = checkpoint.alignment_heads(), short_silence(stock, *_TEACHERS_STRIDES)
-        if on_cpu:
-            hardware = Hardware.choose("cpu", "int8", torch.get_num_threads())
-            build = partial(build_bundle, stock, heads, teachers_silence)
-            engine: Engine = load_fused(checkpoint, heads, hardware, _TEACHERS_STRIDES, build)
-        else:
-            engine = EagerEngine(
-                stock.to(torch.bfloat16 if self._bfloat16 else torch.float32), heads, teachers_silence
+        engine: Engine
+        if on_cpu:  # with no shortlist, since the student learns from every logit
+            engine = NativeEngine(
+                stock.dimensions, heads, pack(stock, teachers_silence), Caller(torch.get_num_threads())
             )
+        else:
+            network = stock.network().to(team.device, torch.bfloat16 if self._bfloat16 else torch.float32)
+            engine = EagerEngine(network, heads, teachers_silence)
         self.teacher = Teacher(engine, self.tokenizer)
 
         torch.manual_seed(config.seed)
-        self.student = Student(checkpoint.load_network(), silence, config.rank, int8=on_cpu).to(team.device)
+        self.student = Student(stock.network(), silence, config.rank, int8=on_cpu).to(team.device)
         if config.init:
             self._start_from(config.init)
         self._parameters = self.student.trainable()
@@ -67,7 +64,7 @@ class Trainer:
 
     def _start_from(self, path: Path) -> None:
         adapter = Adapter.read(path)
-        if not fits(path, {self.fingerprint, self.fingerprint_bf16}):
+        if not fits(read_metadata(path), (self.fingerprint, self.fingerprint_bf16)):
             raise TrainingError(f"{path} was trained for '{adapter.checkpoint_name}', not for these weights")
         try:
             self.student.start_from(adapter)

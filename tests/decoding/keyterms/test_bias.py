@@ -34,6 +34,7 @@ def decode(
 
     def run(requests):
         [request] = requests
+        assert set(term) <= set(request.wanted)  # or an engine with a shortlist might not score them
         request.text[request.position :] = request.tokens
         lengths = range(1, len(request.text) + 1)[-request.scored_rows :]
         rows = [logits_of(odds.get(tuple(request.text[len(START) : length]), {END: 1})) for length in lengths]
@@ -41,7 +42,7 @@ def decode(
 
     terms = KeyTerms.__new__(KeyTerms)
     terms.spaced, terms.unspaced, terms.longest = Node([(term, (credit,) * len(term))]), Node([]), len(term)
-    terms.answer_credit = answer_credit
+    terms.answer_credit, terms.tokens = answer_credit, np.array(term, np.int32)
     rules = Rules(TOKENIZER, [NoSymbols(TOKENIZER)])
     context = replace(heard(steadiness=steadiness), voiced=np.arange(heard().frames) < voiced_frames)
     [found] = run_all(

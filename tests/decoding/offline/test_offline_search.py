@@ -33,8 +33,10 @@ def heard(clips):
 
 def next_log_probs(tokenizer, tokens, logits):
     row = Row(tokens, (), 0, AudioContext.whole(1500))
-    with np.errstate(divide="ignore"):
-        return np.log(distribution(offline_rules(tokenizer), logits.copy(), row), dtype=np.float64)
+    contenders, probabilities = distribution(offline_rules(tokenizer), logits.copy(), row)
+    log_probs = np.full(len(logits), -np.inf)
+    log_probs[contenders] = np.log(probabilities, dtype=np.float64)
+    return log_probs
 
 
 def spell(tokenizer, *parts):

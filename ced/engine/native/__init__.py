@@ -1,0 +1,1 @@
+"""The engine for a CPU: arithmetic in C, and every decision in Python."""

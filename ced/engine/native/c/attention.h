@@ -1,0 +1,128 @@
+// Attention, straight from caches of float16 keys and values.
+#pragma once
+
+#include "linear.h"
+
+enum { MAX_SLOTS = 3072, MAX_HEAD_SIZE = 256 };  // the slots are those of a cache and its silence memory
+
+// Each head has its keys as [capacity / LANES][size][LANES] and then its values as [size / LANES][capacity][LANES].
+// Both are then `Panels`, so one multiplication serves for the scores and for the output.
+typedef struct {
+    Half *slots;
+    int capacity, size;    // both are padded to LANES
+    int64_t layer_stride;  // 0 where every layer uses the same slots in turn
+} Cache;
+
+// What some rows may attend to. These are the three masks, as `ced/whisper/masks.py` gives them.
+typedef struct {
+    Cache cache;
+    int length;                       // the positions before this one,
+    int skipped_start, skipped_stop;  // except these,
+    int first_silent;                 // and the silence memory from this slot on
+} View;
+
+typedef struct {
+    Cache cache;
+    int count;
+    float bias;  // of each slot's score
+} Memory;
+
+typedef struct {
+    int heads, size;
+    Memory memory;
+    bool is_causal;  // each row then sees one position more than the row before, and the last sees them all
+} Attention;
+
+INLINE Half *keys_of(Cache cache, int layer, int head) {
+    return cache.slots + layer * cache.layer_stride + (ptrdiff_t)head * 2 * cache.capacity * cache.size;
+}
+
+INLINE Half *values_of(Cache cache, int layer, int head) {
+    return keys_of(cache, layer, head) + (ptrdiff_t)cache.capacity * cache.size;
+}
+
+// Store one head of `count` rows, from `position` on. In a row, its values lie `apart` after its keys.
+static void store_head(Cache cache, int layer, int head, int size, Rows keys, int apart, int position, int count) {
+    Half *stored_keys = keys_of(cache, layer, head), *stored_values = values_of(cache, layer, head);
+    for (ptrdiff_t row = 0, slot = position; row < count; row++, slot++) {
+        for (int i = 0; i < size; i += LANES) {
+            const float *own = keys.at + row * keys.stride + i;
+            Floats key = 0.0f, value = 0.0f;
+            if (i + LANES <= size)
+                key = load(own), value = load(own + apart);
+            else
+                for (int lane = 0; lane < size - i; lane++) key[lane] = own[lane], value[lane] = own[apart + lane];
+            HalfBits bits = to_halves(key);
+            Half *column = stored_keys + (slot / LANES * cache.size + i) * LANES + slot % LANES;
+            UNROLLED for (int lane = 0; lane < LANES; lane++) column[lane * LANES] = bits[lane];
+            STORE(stored_values + (ptrdiff_t)i * cache.capacity + slot * LANES, to_halves(value));
+        }
+    }
+}
+
+static void hide(float *scores, int start, int stop) {
+    for (int slot = start; slot < stop; slot++) scores[slot] = -INFINITY;
+}
+
+// The numerators of a softmax of `scale` times the scores, in place. Gives 1 over their sum.
+static float exponentiate(float *scores, int count, float scale) {
+    Floats greatest = -INFINITY, sums = 0.0f;
+    for (int i = 0; i < count; i += LANES) greatest = maximum(greatest, load(scores + i));
+    float offset = -greatest_lane(greatest) * scale * LOG2_E;
+    for (int i = 0; i < count; i += LANES) {
+        Floats weights = power_of_two(multiply_add(load(scores + i), scale * LOG2_E, offset));
+        STORE(scores + i, weights);
+        sums += weights;
+    }
+    return 1 / sum_of_lanes(sums);
+}
+
+// One head's attention for `count` rows. If `weights` is given, it gets those of the last `weighed` rows:
+// [weighed][view.length].
+static void attend_head(const Attention *attention, View view, int layer, int head, Rows queries, int count,
+                        float *out, ptrdiff_t out_stride, float *weights, int weighed) {
+    const Memory *memory = &attention->memory;
+    const int size = attention->size, padded = view.cache.size, first_panel = view.first_silent / LANES;
+    const float scale = 1 / __builtin_sqrtf(size);
+    // A row of scores has whole panels of the memory, and then whole panels of the positions.
+    const int silent = memory->count - view.first_silent, hidden = silent ? view.first_silent % LANES : 0;
+    const int origin = vectors_in(hidden + silent) * LANES;
+    float scores[FLOAT_ROWS * MAX_SLOTS], sums[FLOAT_ROWS * MAX_HEAD_SIZE], shares[FLOAT_ROWS];
+
+    for (int row = 0, tiles = (count + FLOAT_ROWS - 1) / FLOAT_ROWS, rows; tiles; tiles--, row += rows) {
+        rows = (count - row) / tiles;
+        const int length = view.length - (attention->is_causal ? count - row - rows : 0);
+        const int slots = origin + vectors_in(length) * LANES;
+        Rows own = {queries.at + row * queries.stride, queries.stride};
+
+        if (silent) {
+            const Half *keys = keys_of(memory->cache, layer, head) + first_panel * padded * LANES;
+            multiply_floats(rows, own, (Panels){keys, padded * LANES, origin / LANES, size}, scores, slots, WRITE);
+        }
+        Panels keys = {keys_of(view.cache, layer, head), padded * LANES, vectors_in(length), size};
+        multiply_floats(rows, own, keys, scores + origin, slots, WRITE);
+
+        for (int r = 0; r < rows; r++) {
+            float *line = scores + r * slots;
+            for (int i = 0; i < origin; i += LANES) STORE(line + i, load(line + i) + memory->bias / scale);
+            hide(line, 0, hidden);
+            hide(line, hidden + silent, origin);
+            hide(line + origin, view.skipped_start, view.skipped_stop);
+            hide(line, origin + length - (attention->is_causal ? rows - 1 - r : 0), slots);
+            shares[r] = exponentiate(line, slots, scale);
+            ptrdiff_t at = row + r - (count - weighed);
+            if (weights && at >= 0)
+                for (int i = 0; i < length; i++) weights[at * length + i] = line[origin + i] * shares[r];
+        }
+
+        Panels values = {values_of(view.cache, layer, head), view.cache.capacity * LANES, padded / LANES, length};
+        multiply_floats(rows, (Rows){scores + origin, slots}, values, sums, padded, WRITE);
+        if (silent) {
+            const Half *first = values_of(memory->cache, layer, head) + view.first_silent * LANES;
+            values = (Panels){first, memory->cache.capacity * LANES, padded / LANES, silent};
+            multiply_floats(rows, (Rows){scores + hidden, slots}, values, sums, padded, ADD);
+        }
+        for (int r = 0; r < rows; r++)
+            for (int i = 0; i < size; i++) out[(row + r) * out_stride + i] = sums[r * padded + i] * shares[r];
+    }
+}

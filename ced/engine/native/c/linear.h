@@ -1,0 +1,262 @@
+// Matrix multiplications: in int8 for the linear layers, and with float16 for attention.
+//
+// Each row is quantised by itself, and sums of integers are exact. So a row's result does not depend on the
+// other rows, on the size of a tile, or on the number of threads.
+#pragma once
+
+#include "team.h"
+
+// Every row of floats is padded with zeros to a multiple of PADDING.
+enum { PADDING = 64, MAX_WIDTH = 8192 };
+
+// Narrow sums are widened after each RUN of inputs. Each sums 16 products: those of the first two inputs of every
+// GROUP, or those of the last two. By the Cauchy-Schwarz inequality such a sum fits 16 bits if its 16 weights and
+// its 16 inputs each have a Euclidean norm of at most 181. Rounding adds at most 2 to a norm. This bound costs
+// little precision, since few rows have many large values so close together.
+enum { RUN = 32, MAX_NORM = 179 };
+
+typedef struct {
+    int inputs, outputs;  // padded
+    const uint8_t *bytes;  // in panels of LANES outputs: [outputs / LANES][inputs / GROUP][LANES][GROUP]
+    const float *scales;  // [outputs]: a weight is this, times its byte less 128
+    const float *bias;
+    const float *balance;  // [inputs]: multiplies a row before it is rounded. The weights are divided by it
+} Linear;
+
+typedef struct {
+    int inputs, outputs;
+    const Half *weights;  // [outputs / LANES][inputs][LANES]
+    const float *bias;
+} FloatLinear;
+
+typedef struct {
+    int width;  // without the padding
+    const float *gain, *bias;
+} Norm;
+
+typedef struct {
+    float step;     // a value is its byte times this
+    int32_t excess;  // what WEIGHT_OFFSET adds to each of the row's sums
+} RowScale;
+
+typedef struct {
+    const float *at;
+    ptrdiff_t stride;
+} Rows;
+
+// What one call works in. Each array has a row for each row of the call.
+typedef struct {
+    Team team;
+    float *x, *inner, *attended;
+    int8_t *bytes;  // the input of the next multiplication
+    uint16_t *starts;  // for each RUN of those, the two values that its narrow sums start from
+    RowScale *scales;
+    uint64_t multiplying_ticks, attending_ticks, all_ticks;
+} Work;
+
+// ---- From floats to bytes, with the layer norm or the GELU that comes before
+
+static void normalise(const Norm *norm, const float *x, int padded, float *out) {
+    Floats sums = 0.0f, squares = 0.0f;
+    for (int i = 0; i < padded; i += LANES) sums += load(x + i);
+    float mean = sum_of_lanes(sums) / norm->width;
+    for (int i = 0; i < padded; i += LANES) squares = multiply_add(load(x + i) - mean, load(x + i) - mean, squares);
+    float variance = (sum_of_lanes(squares) - (padded - norm->width) * mean * mean) / norm->width;
+    float scale = 1 / __builtin_sqrtf(variance + 1e-5f);
+    for (int i = 0; i < padded; i += LANES)
+        STORE(out + i, multiply_add((load(x + i) - mean) * scale, load(norm->gain + i), load(norm->bias + i)));
+}
+
+// The totals of the lanes that go into each of the two narrow sums.
+#define BY_NARROW_SUM(x) ({ __auto_type four = (x.lo + x.hi).lo + (x.lo + x.hi).hi; four.even + four.odd; })
+
+// Every path rounds alike, so all must also suit AVX2, which saturates unless two neighbours sum to 128 at most.
+static RowScale quantise_row(const float *x, int count, int8_t *bytes, uint16_t *starts) {
+    Floats peak = 1e-20f;
+    float squared_norm = 0;
+    for (int i = 0; i < count; i += RUN) {
+        Floats a = load(x + i), b = load(x + i + LANES), squares = multiply_add(a, a, b * b);
+        peak = maximum(maximum(peak, size_of(JOIN(a.even + a.odd, b.even + b.odd))), maximum(size_of(a), size_of(b)));
+        __auto_type two = BY_NARROW_SUM(squares);
+        squared_norm = greater(squared_norm, greater(two.x, two.y));
+    }
+    RowScale scale = {greater(greatest_lane(peak) / 127, __builtin_sqrtf(squared_norm) / MAX_NORM), 0};
+    for (int i = 0; i < count; i += RUN) {
+        Bytes a = CONVERT(Bytes, (Ints)multiply_add(load(x + i), 1 / scale.step, ROUNDER));
+        Bytes b = CONVERT(Bytes, (Ints)multiply_add(load(x + i + LANES), 1 / scale.step, ROUNDER));
+        STORE(bytes + i, a), STORE(bytes + i + LANES, b);
+        Ints excess = (CONVERT(Ints, a) + CONVERT(Ints, b)) * WEIGHT_OFFSET;
+        __auto_type two = BY_NARROW_SUM(excess);
+        *starts++ = -two.x, *starts++ = -two.y;
+        scale.excess += two.x + two.y;
+    }
+    return scale;
+}
+
+typedef struct {
+    const Work *work;
+    const Linear *layer;  // that will read the bytes
+    Rows x;
+    const Norm *norm;  // or null
+    bool has_gelu;
+    int first_row;  // of the work's that get the result
+} Quantising;
+
+static void quantise_rows(const void *job, int start, int stop) {
+    const Quantising *q = job;
+    const int width = q->layer->inputs;
+    float changed[MAX_WIDTH];
+    for (ptrdiff_t row = start; row < stop; row++) {
+        const float *x = q->x.at + row * q->x.stride;
+        if (q->norm) normalise(q->norm, x, width, changed), x = changed;
+        for (int i = 0; i < width; i += LANES)
+            STORE(changed + i, (q->has_gelu ? gelu(load(x + i)) : load(x + i)) * load(q->layer->balance + i));
+        ptrdiff_t to = q->first_row + row, at = to * width;
+        q->work->scales[to] = quantise_row(changed, width, q->work->bytes + at, q->work->starts + at / RUN * 2);
+    }
+}
+
+// ---- int8
+
+enum { BLOCK_ROWS = 120, TILE_OUTPUTS = TILE_PANELS * LANES };  // a block's bytes stay in the second-level cache
+typedef enum { WRITE, ADD } Output;
+
+typedef struct {
+    const Linear *layer;
+    const Work *work;
+    int rows;
+    float *out;
+    Output output;
+} Multiplying;
+
+// `rows` is a constant at each call, so that the sums stay in registers. Meanwhile the weights at `ahead` are
+// fetched from memory, `pace` bytes at each step.
+INLINE void multiply_tile(const Multiplying *m, int rows, ptrdiff_t row, ptrdiff_t column, uintptr_t ahead, int pace) {
+    const Linear *layer = m->layer;
+    const ptrdiff_t inputs = layer->inputs;
+    const uint8_t *weights = layer->bytes + column * inputs;
+    const int8_t *x = m->work->bytes + row * inputs;
+    const uint16_t *starts = m->work->starts + row * inputs / RUN * 2;
+    Ints sums[6][TILE_PANELS] = {0}, narrow[6][TILE_PANELS];
+#define EACH_SUM UNROLLED for (int panel = 0; panel < TILE_PANELS; panel++) UNROLLED for (int r = 0; r < rows; r++)
+    for (ptrdiff_t run = 0; run < inputs; run += RUN) {
+        EACH_SUM narrow[r][panel] =
+            HAS_NARROW_SUMS ? (Ints)LOAD(int32_t, starts + (r * inputs + run) / RUN * 2) : sums[r][panel];
+        ROLLED for (ptrdiff_t i = run; i < run + RUN; i += GROUP, ahead += pace) {
+            UNROLLED for (int panel = 0; panel < TILE_PANELS; panel++)
+                __builtin_prefetch((const void *)(ahead + panel * inputs * LANES), 0, 2);
+            EACH_SUM narrow[r][panel] = dot(narrow[r][panel], LOAD(Ints, weights + (panel * inputs + i) * LANES),
+                                            LOAD(int32_t, x + r * inputs + i));
+        }
+        EACH_SUM sums[r][panel] = HAS_NARROW_SUMS ? sums[r][panel] + widen(narrow[r][panel]) : narrow[r][panel];
+    }
+    UNROLLED for (int r = 0; r < rows; r++) {
+        RowScale scale = m->work->scales[row + r];
+        UNROLLED for (int panel = 0; panel < TILE_PANELS; panel++) {
+            ptrdiff_t at = column + panel * LANES;
+            float *out = m->out + (row + r) * layer->outputs + at;
+            Floats exact = CONVERT(Floats, sums[r][panel] - (HAS_NARROW_SUMS ? 0 : scale.excess));
+            Floats y = multiply_add(exact, load(layer->scales + at) * scale.step, load(layer->bias + at));
+            STORE(out, m->output == ADD ? y + load(out) : y);
+        }
+    }
+}
+
+// Expands to one call of `tile` for each count of rows up to `most`, with that count as a constant.
+#define FOR_ROWS(count, most, tile) \
+    switch (count) { \
+        case 1: tile(1); break; \
+        case 2: tile(2); break; \
+        case 3: if (most >= 3) tile(3); break; \
+        case 4: if (most >= 4) tile(4); break; \
+        case 5: if (most >= 5) tile(5); break; \
+        case 6: if (most >= 6) tile(6); break; \
+    }
+
+// Each item is one block of rows and TILE_OUTPUTS columns. Its tiles share the fetching of the next item's weights.
+static void multiply_items(const void *job, int start, int stop) {
+    const Multiplying *m = job;
+    const int inputs = m->layer->inputs, across = m->layer->outputs / TILE_OUTPUTS;
+    for (int item = start; item < stop; item++) {
+        int row = item / across * BLOCK_ROWS, last = least(row + BLOCK_ROWS, m->rows);
+        ptrdiff_t column = item % across * TILE_OUTPUTS;
+        int tiles = (last - row + TILE_ROWS - 1) / TILE_ROWS, pace = (LANES * GROUP + tiles - 1) / tiles;
+        uintptr_t ahead = (uintptr_t)m->layer->bytes + (column + TILE_OUTPUTS) * inputs;
+        for (int rows; tiles; tiles--, row += rows, ahead += pace * (inputs / GROUP)) {
+            rows = (last - row) / tiles;
+#define TILE(count) multiply_tile(m, count, row, column, ahead, pace)
+            FOR_ROWS(rows, TILE_ROWS, TILE)
+#undef TILE
+        }
+    }
+}
+
+// `layer` of the rows that were last quantised.
+static void multiply(Work *work, const Linear *layer, int rows, float *out, Output output) {
+    uint64_t started = ticks();
+    int items = (rows + BLOCK_ROWS - 1) / BLOCK_ROWS * (layer->outputs / TILE_OUTPUTS);
+    share(&work->team, multiply_items, &(Multiplying){layer, work, rows, out, output}, items);
+    work->multiplying_ticks += ticks() - started;
+}
+
+// `layer` of `rows`, after `norm` if there is one and after a GELU if `has_gelu`.
+static void linear(Work *work, const Linear *layer, const float *rows, int count, const Norm *norm, bool has_gelu,
+                   float *out, Output output) {
+    Quantising job = {work, layer, {rows, layer->inputs}, norm, has_gelu, 0};
+    share(&work->team, quantise_rows, &job, count);
+    multiply(work, layer, count, out, output);
+}
+
+// ---- float16
+
+enum { FLOAT_ROWS = FLOAT_SUMS < 6 ? FLOAT_SUMS : 6 };
+
+// A matrix in panels of LANES columns. Each panel is [depth][LANES], and they lie `stride` apart.
+typedef struct {
+    const Half *at;
+    ptrdiff_t stride;
+    int count, depth;
+} Panels;
+
+INLINE void float_tile(int rows, int panels, Rows a, Panels b, int first, float *out, ptrdiff_t stride, Output output) {
+    const Half *halves = b.at + first * b.stride;
+    Floats sums[6][4] = {0};
+    out += first * LANES;
+    if (output == ADD)
+        UNROLLED for (int r = 0; r < rows; r++)
+            UNROLLED for (int p = 0; p < panels; p++) sums[r][p] = load(out + r * stride + p * LANES);
+    for (ptrdiff_t i = 0; i < b.depth; i++) {
+        UNROLLED for (int p = 0; p < panels; p++) {
+            Floats own = load_halves(halves + p * b.stride + i * LANES);
+            UNROLLED for (int r = 0; r < rows; r++) sums[r][p] = multiply_add(a.at[r * a.stride + i], own, sums[r][p]);
+        }
+    }
+    UNROLLED for (int r = 0; r < rows; r++)
+        UNROLLED for (int p = 0; p < panels; p++) STORE(out + r * stride + p * LANES, sums[r][p]);
+}
+
+// Fewer rows take more panels at once, which keeps the multipliers busy.
+INLINE void float_tiles(int rows, Rows a, Panels b, float *out, ptrdiff_t stride, Output output) {
+    const int panels = 4 * rows < FLOAT_SUMS ? 4 : 2 * rows < FLOAT_SUMS ? 2 : 1;
+    int first = 0;
+    for (; first + panels <= b.count; first += panels) float_tile(rows, panels, a, b, first, out, stride, output);
+    for (; first < b.count; first++) float_tile(rows, 1, a, b, first, out, stride, output);
+}
+
+// Up to FLOAT_ROWS rows of `a` times `b`.
+static void multiply_floats(int rows, Rows a, Panels b, float *out, ptrdiff_t stride, Output output) {
+#define TILES(count) float_tiles(count, a, b, out, stride, output)
+    FOR_ROWS(rows, FLOAT_ROWS, TILES)
+#undef TILES
+}
+
+// For the small layers whose inputs need more than 8 bits.
+static void float_linear(const FloatLinear *layer, Rows x, int count, float *out) {
+    Panels weights = {layer->weights, layer->inputs * LANES, layer->outputs / LANES, layer->inputs};
+    for (ptrdiff_t row = 0; row < count; row++)
+        for (int i = 0; i < layer->outputs; i += LANES) STORE(out + row * layer->outputs + i, load(layer->bias + i));
+    for (ptrdiff_t row = 0; row < count; row += FLOAT_ROWS) {
+        Rows own = {x.at + row * x.stride, x.stride};
+        multiply_floats(least(FLOAT_ROWS, count - row), own, weights, out + row * layer->outputs, layer->outputs, ADD);
+    }
+}

@@ -1,0 +1,221 @@
+// Whisper's forward pass, as in `ced/whisper/network.py`. The rows of all requests are packed together.
+//
+// Nothing here checks or allocates: `engine.py` does both, and `library.py` mirrors the structs.
+
+#include "attention.h"
+#include "output.h"
+
+// A layer norm and two linear layers, with attention or a GELU between them.
+typedef struct {
+    Norm norm;
+    Linear in, out;
+} Sublayer;
+
+typedef struct {
+    Sublayer attention, feed_forward;
+    Sublayer cross_attention;  // this and the rest are the decoder's only
+    Linear audio_key_value;
+    const int32_t *alignment;  // for each head: its place among the alignment heads, or -1
+} Block;
+
+typedef struct {
+    int layers, width;  // padded
+    const Block *blocks;
+    const float *positions;
+    Norm norm;
+    Attention attention;
+} Stack;
+
+typedef struct {
+    Stack stack;
+    FloatLinear conv1;
+    Linear conv2;
+} Encoder;
+
+typedef struct {
+    Stack stack;
+    const Half *tokens;
+    Attention cross_attention;
+} Decoder;
+
+typedef struct {
+    int position, rows;
+    int kept;              // rows that need a result: the first for the encoder, and the last for the decoder
+    View own, audio;       // for self-attention, and for cross-attention
+    const float *columns;  // of mel, as `ChunkRequest.columns` gives them
+    float *alignment;      // [alignment heads][kept][audio.length]
+} Request;
+
+typedef struct {
+    Work *work;
+    const Stack *stack;
+    const Attention *attention;
+    const Request *requests;
+    int count, layer;
+    bool only_kept;  // the other rows give their keys and values, and get no output
+} Pass;
+
+// Requests are taken in order, since one may be the next chunk of the same stream.
+static void attend_own(const void *job, int first_head, int stop_head) {
+    const Pass *p = job;
+    const int size = p->attention->size, width = p->attention->heads * size;
+    const ptrdiff_t stride = p->stack->blocks[p->layer].attention.in.outputs;
+    for (int head = first_head; head < stop_head; head++) {
+        const float *queries = p->work->inner + head * size;
+        float *out = p->work->attended + head * size;
+        for (const Request *r = p->requests; r < p->requests + p->count; r++) {
+            int rows = p->only_kept ? r->kept : r->rows;
+            Rows own = {queries, stride}, keys = {queries + width, stride};
+            store_head(r->own.cache, p->layer, head, size, keys, width, r->own.length - r->rows, r->rows);
+            attend_head(p->attention, r->own, p->layer, head, own, rows, out, p->stack->width, NULL, 0);
+            queries += r->rows * stride, out += (ptrdiff_t)rows * p->stack->width;
+        }
+    }
+}
+
+static void attend_audio(const void *job, int first_head, int stop_head) {
+    const Pass *p = job;
+    const ptrdiff_t width = p->stack->width;
+    for (int head = first_head; head < stop_head; head++) {
+        ptrdiff_t place = p->stack->blocks[p->layer].alignment[head], at = head * p->attention->size;
+        for (const Request *r = p->requests; r < p->requests + p->count; at += r->rows * width, r++) {
+            float *weights = place < 0 ? NULL : r->alignment + place * r->kept * r->audio.length;
+            Rows queries = {p->work->inner + at, width};
+            float *out = p->work->attended + at;
+            attend_head(p->attention, r->audio, p->layer, head, queries, r->rows, out, width, weights, r->kept);
+        }
+    }
+}
+
+// Adds an attention sublayer to `x`, but for its last multiplication.
+static void attend(Pass pass, Task *task, const Sublayer *part, int rows) {
+    Work *work = pass.work;
+    linear(work, &part->in, work->x, rows, &part->norm, false, work->inner, WRITE);
+    uint64_t started = ticks();
+    share(&work->team, task, &pass, pass.attention->heads);
+    work->attending_ticks += ticks() - started;
+}
+
+static void add_attended(Work *work, const Sublayer *part, int rows) {
+    linear(work, &part->out, work->attended, rows, NULL, false, work->x, ADD);
+}
+
+static void add_feed_forward(Work *work, const Sublayer *part, int rows) {
+    linear(work, &part->in, work->x, rows, &part->norm, false, work->inner, WRITE);
+    linear(work, &part->out, work->inner, rows, NULL, true, work->x, ADD);
+}
+
+// Moves the kept rows of `x` together, and gives their count.
+static int keep_rows(Pass pass, bool from_the_end) {
+    const ptrdiff_t width = pass.stack->width;
+    float *from = pass.work->x, *to = pass.work->x;
+    for (const Request *r = pass.requests; r < pass.requests + pass.count; from += r->rows * width, r++) {
+        const float *kept = from + (from_the_end ? r->rows - r->kept : 0) * width;
+        for (ptrdiff_t i = 0; i < r->kept * width; i += LANES, to += LANES) STORE(to, load(kept + i));
+    }
+    return (to - pass.work->x) / width;
+}
+
+static void finish(Work *work, const Stack *stack, int rows, float *hidden) {
+    for (ptrdiff_t at = 0; at < (ptrdiff_t)rows * stack->width; at += stack->width)
+        normalise(&stack->norm, work->x + at, stack->width, hidden + at);
+}
+
+// Three neighbouring rows lie end to end, so each convolution is a linear layer of overlapping windows.
+static int embed_audio(Work *work, const Encoder *encoder, const Request *requests, int count) {
+    const ptrdiff_t width = encoder->stack.width;
+    ptrdiff_t rows = 0;
+    for (const Request *r = requests; r < requests + count; rows += r->rows, r++) {
+        float_linear(&encoder->conv1, (Rows){r->columns, encoder->conv1.inputs / 3}, 2 * r->rows + 1, work->inner);
+        if (r->position == 0)  // the second convolution's own padding
+            for (int i = 0; i < width; i += LANES) STORE(work->inner + i, (Floats)0.0f);
+        Quantising job = {work, &encoder->conv2, {work->inner, 2 * width}, NULL, true, rows};
+        share(&work->team, quantise_rows, &job, r->rows);
+    }
+    multiply(work, &encoder->conv2, rows, work->x, WRITE);
+    float *x = work->x;
+    for (const Request *r = requests; r < requests + count; r++)
+        for (ptrdiff_t i = r->position * width; i < (r->position + r->rows) * width; i += LANES, x += LANES)
+            STORE(x, gelu(load(x)) + load(encoder->stack.positions + i));
+    return rows;
+}
+
+// `hidden` gets the states of the kept rows.
+EXPORT void ced_encode(Work *work, const Encoder *encoder, const Request *requests, int count, float *hidden) {
+    uint64_t started = ticks();
+    const Stack *stack = &encoder->stack;
+    int rows = embed_audio(work, encoder, requests, count);
+    for (int layer = 0; layer < stack->layers; layer++) {
+        const Block *block = &stack->blocks[layer];
+        Pass pass = {work, stack, &stack->attention, requests, count, layer, layer == stack->layers - 1};
+        attend(pass, attend_own, &block->attention, rows);
+        if (pass.only_kept) rows = keep_rows(pass, false);
+        add_attended(work, &block->attention, rows);
+        add_feed_forward(work, &block->feed_forward, rows);
+    }
+    finish(work, stack, rows, hidden);
+    work->all_ticks += ticks() - started;
+}
+
+// Gives the decoder's cross-attention the keys and values of these states, from `position` on.
+EXPORT void ced_commit(Work *work, const Decoder *decoder, const float *hidden, int rows, const Cache *audio,
+                       int position) {
+    uint64_t started = ticks();
+    const int heads = decoder->cross_attention.heads, size = decoder->cross_attention.size;
+    for (int layer = 0; layer < decoder->stack.layers; layer++) {
+        const Linear *projection = &decoder->stack.blocks[layer].audio_key_value;
+        linear(work, projection, hidden, rows, NULL, false, work->inner, WRITE);
+        for (int head = 0; head < heads; head++) {
+            Rows keys = {work->inner + head * size, projection->outputs};
+            store_head(*audio, layer, head, size, keys, heads * size, position, rows);
+        }
+    }
+    work->all_ticks += ticks() - started;
+}
+
+// `tokens` are those of all requests. `hidden` gets the last states of the kept rows, for the output layer.
+EXPORT void ced_decode(Work *work, const Decoder *decoder, const Request *requests, int count, const int32_t *tokens,
+                       float *hidden) {
+    uint64_t started = ticks();
+    const Stack *stack = &decoder->stack;
+    const ptrdiff_t width = stack->width;
+    int rows = 0;
+    for (const Request *r = requests; r < requests + count; r++) {
+        for (int position = r->position; position < r->position + r->rows; position++, rows++) {
+            const Half *token = decoder->tokens + tokens[rows] * width;
+            const float *place = stack->positions + position * width;
+            for (int i = 0; i < width; i += LANES)
+                STORE(work->x + rows * width + i, load_halves(token + i) + load(place + i));
+        }
+    }
+    Pass pass = {work, stack, NULL, requests, count, 0, false};
+    for (; pass.layer < stack->layers; pass.layer++) {
+        const Block *block = &stack->blocks[pass.layer];
+        pass.attention = &stack->attention;
+        attend(pass, attend_own, &block->attention, rows);
+        add_attended(work, &block->attention, rows);
+        pass.attention = &decoder->cross_attention;
+        attend(pass, attend_audio, &block->cross_attention, rows);
+        add_attended(work, &block->cross_attention, rows);
+        add_feed_forward(work, &block->feed_forward, rows);
+    }
+    finish(work, stack, keep_rows(pass, true), hidden);
+    work->all_ticks += ticks() - started;
+}
+
+// One of the registers that the `cpuid` instruction fills, or for leaf -1 the vector state that the system saves.
+#if defined(__x86_64__)
+EXPORT uint32_t ced_cpuid(int leaf, int subleaf, int index) {
+    uint32_t out[4] = {0};
+    if (leaf < 0)
+        __asm__("xgetbv" : "=a"(out[0]), "=d"(out[3]) : "c"(0));
+    else
+        __asm__("cpuid" : "=a"(out[0]), "=b"(out[1]), "=c"(out[2]), "=d"(out[3]) : "a"(leaf), "c"(subleaf));
+    return out[index];
+}
+#endif
+
+// Windows calls this as it loads the library. The C runtime would provide it, but nothing else needs that.
+#if defined(_WIN32)
+int DllMainCRTStartup(void) { return true; }
+#endif

@@ -1,0 +1,113 @@
+// The output layer: whole, or only for the tokens that a cheap estimate puts on a shortlist.
+#pragma once
+
+#include "linear.h"
+
+enum { MAX_VOCABULARY = 1 << 16 };  // of a checkpoint with a shortlist
+
+typedef struct {
+    FloatLinear project;  // from a state to a few numbers
+    Linear estimate;      // from those to every token's logit
+    Linear exact;         // its bytes are [outputs][inputs], so that each token's lie together
+    int length;           // the least number of tokens that an estimate puts on the list
+    int first_special;    // tokens from this one on are always on it
+    float tail_gain;      // corrects the sum of the other tokens' estimates
+} Shortlist;
+
+EXPORT void ced_linear(Work *work, const Linear *layer, const float *x, int rows, float *out) {
+    uint64_t started = ticks();
+    linear(work, layer, x, rows, NULL, false, out, WRITE);
+    work->all_ticks += ticks() - started;
+}
+
+// The logit that the whole layer would give this token, to the last bit.
+INLINE float score(const Linear *exact, const int8_t *x, RowScale scale, ptrdiff_t token) {
+    const uint8_t *weights = exact->bytes + token * exact->inputs;
+    Ints sums = 0;
+    for (int i = 0; i < exact->inputs; i += LANES * GROUP)
+        sums += widen(dot(0, LOAD(Ints, weights + i), LOAD(Ints, x + i)));
+    return (float)(__builtin_reduce_add(sums) - scale.excess) * (exact->scales[token] * scale.step);
+}
+
+static void score_all(const Linear *exact, const int8_t *x, RowScale scale, const int32_t *tokens, int count,
+                      float *logits) {
+    for (int at = 0; at < count; at++) {
+        ptrdiff_t later = tokens[least(at + 6, count - 1)];
+        for (int i = 0; i < exact->inputs; i += 64) __builtin_prefetch(exact->bytes + later * exact->inputs + i);
+        __builtin_prefetch(exact->scales + later);
+        logits[tokens[at]] = score(exact, x, scale, tokens[at]);
+    }
+}
+
+// A value that at least `length` of the estimates reach, and not many more. It is found by bisection among the
+// best of each PADDING / LANES estimates.
+static float threshold(const float *estimates, int count, int length) {
+    Floats best[MAX_VOCABULARY / PADDING], highest = -INFINITY, lowest = INFINITY;
+    for (int group = 0; group < count / PADDING; group++) {
+        const float *own = estimates + group * PADDING;
+        best[group] = load(own);
+        for (int i = LANES; i < PADDING; i += LANES) best[group] = maximum(best[group], load(own + i));
+        highest = maximum(highest, best[group]), lowest = minimum(lowest, best[group]);
+    }
+    float high = greatest_lane(highest), low = -greatest_lane(-lowest);
+    for (int halving = 0; halving < 10; halving++) {
+        float middle = (low + high) / 2;
+        Ints reached = 0;
+        for (int group = 0; group < count / PADDING; group++) reached -= best[group] >= middle;
+        *(__builtin_reduce_add(reached) >= length ? &low : &high) = middle;
+    }
+    return low;
+}
+
+// The tokens that one row needs scored, whatever their estimates.
+typedef struct {
+    const int32_t *tokens;
+    int count;
+} Wanted;
+
+typedef struct {
+    const Shortlist *shortlist;
+    const Work *work;
+    const Wanted *wanted;
+    float *logits, *tails;
+} Scoring;
+
+static void score_rows(const void *job, int start, int stop) {
+    const Scoring *s = job;
+    const Linear *exact = &s->shortlist->exact;
+    const int first_special = s->shortlist->first_special;
+    for (ptrdiff_t row = start; row < stop; row++) {
+        const int8_t *x = s->work->bytes + row * exact->inputs;
+        const RowScale scale = s->work->scales[row];
+        float *logits = s->logits + row * exact->outputs;
+        float least_estimate = threshold(logits, first_special, s->shortlist->length);
+        for (int at = 0; at < s->wanted[row].count; at++) logits[s->wanted[row].tokens[at]] = INFINITY;
+        Floats tail = 0.0f;
+        int32_t listed[1024];
+        int count = 0;
+        for (int at = 0; at < first_special; at += LANES) {
+            Ints is_listed = load(logits + at) >= least_estimate;
+            tail += power_of_two(is_listed ? (Floats)-INFINITY : (load(logits + at) - least_estimate) * LOG2_E);
+            STORE(logits + at, (Floats)-INFINITY);
+            if (!__builtin_reduce_or(is_listed)) continue;
+            for (int lane = 0; lane < LANES; lane++) listed[count] = at + lane, count -= is_listed[lane];
+            if (count + LANES > 1024) score_all(exact, x, scale, listed, count, logits), count = 0;
+        }
+        score_all(exact, x, scale, listed, count, logits);
+        s->tails[2 * row] = least_estimate, s->tails[2 * row + 1] = sum_of_lanes(tail) * s->shortlist->tail_gain;
+        for (int token = first_special; token < exact->outputs; token++) logits[token] = score(exact, x, scale, token);
+    }
+}
+
+// `logits` gets exact values for each row's shortlist, and minus infinity for the other tokens. `tails` gets two
+// numbers for each row: the exponentials of those tokens' logits sum to about the second times e to the first.
+EXPORT void ced_shortlist(Work *work, const Shortlist *shortlist, const float *hidden, int rows, const Wanted *wanted,
+                          float *logits, float *tails) {
+    uint64_t started = ticks();
+    const int width = shortlist->exact.inputs;
+    float_linear(&shortlist->project, (Rows){hidden, width}, rows, work->inner);
+    linear(work, &shortlist->estimate, work->inner, rows, NULL, false, logits, WRITE);
+    quantise_rows(&(Quantising){work, &shortlist->exact, {hidden, width}, NULL, false, 0}, 0, rows);
+    share(&work->team, score_rows, &(Scoring){shortlist, work, wanted, logits, tails}, rows);
+    work->all_ticks += ticks() - started;
+}

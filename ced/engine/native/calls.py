@@ -1,0 +1,74 @@
+"""One call into the C: its working memory, and the threads that help with it."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from ctypes import CDLL
+from typing import Any
+
+import numpy as np
+
+from ced.engine.native import library as c
+from ced.engine.native.packing import Packed, pack_linear, pad
+from ced.engine.native.structs import Structs
+from ced.whisper.weights import Floats
+
+
+class Caller:
+    """Any number of threads may call at once. They then share the helpers."""
+
+    def __init__(self, threads: int = 1, library: CDLL | None = None) -> None:
+        self.library, self.threads = library or c.load(c.chosen_path()), threads
+        self.seconds: dict[str, float] | None = None  # a benchmark sets this, to learn where the time goes
+        self._helpers = ThreadPoolExecutor(max(threads - 1, 1), "ced-helper")
+
+    def call(self, name: str, *arguments: Any, rows: int, width: int, inner: int) -> None:
+        """It may have `rows` of states that are `width` wide, and at most `inner` wide within a layer."""
+        arrays = (
+            np.empty((rows, width), np.float32),
+            np.empty((rows, inner), np.float32),
+            np.zeros((rows, width), np.float32),  # attention does not write the padding
+            np.empty((rows, inner), np.int8),
+            np.empty((rows, inner // c.RUN, 2), np.uint16),
+            np.empty((rows, 2), np.float32),
+        )
+        work = c.Work(c.Team(self.threads), *(array.ctypes.data for array in arrays))
+        started = time.perf_counter()
+        try:
+            for _ in range(self.threads - 1):
+                self._helpers.submit(self.library.ced_help, work)
+            getattr(self.library, name)(work, *arguments)
+        finally:
+            work.team.is_over = True
+        if self.seconds is not None and work.all_ticks:
+            tick = (time.perf_counter() - started) / work.all_ticks
+            self.seconds["multiplying"] += work.multiplying_ticks * tick
+            self.seconds["attending"] += work.attending_ticks * tick
+
+    def linear(self, layer: Any, x: Floats) -> Floats:
+        """`x` and the result are padded."""
+        if x.shape[1:] != (layer.inputs,) or x.dtype != np.float32 or not x.flags.c_contiguous:
+            raise ValueError(f"a layer with {layer.inputs} inputs cannot take {x.dtype} {x.shape}")
+        out = np.empty((len(x), layer.outputs), np.float32)
+        self.call(
+            "ced_linear",
+            layer,
+            x.ctypes.data,
+            len(x),
+            out.ctypes.data,
+            rows=len(x),
+            width=0,
+            inner=layer.inputs,
+        )
+        return out
+
+
+class Int8Linear:
+    """One layer by itself, for training and for benchmarks."""
+
+    def __init__(self, weight: Floats, caller: Caller) -> None:
+        self._packed = Packed({f"layer.{part}": array for part, array in pack_linear(weight).items()})
+        self._struct = Structs(self._packed).linear("layer", weight.shape[1], len(weight))
+        self._caller, self._outputs = caller, len(weight)
+
+    def __call__(self, x: Floats) -> Floats:
+        return self._caller.linear(self._struct, pad(x, 1))[:, : self._outputs]

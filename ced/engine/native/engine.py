@@ -1,0 +1,153 @@
+"""An `Engine` whose every step is one call into the C. It checks each request, since the C trusts it."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ced.engine.native import library as c
+from ced.engine.native.cache import SlotCache
+from ced.engine.native.calls import Caller
+from ced.engine.native.packing import Packed, pad, padded
+from ced.engine.native.structs import Structs, alignment_pairs
+from ced.engine.protocol import ChunkRequest, TokenRequest, TokenResult
+from ced.whisper.dimensions import AlignmentHeads, Dimensions
+from ced.whisper.weights import Floats
+
+
+class NativeStates(NamedTuple):
+    hidden: Floats  # [frames, width]
+
+
+class NativeEngine:
+    def __init__(self, dimensions: Dimensions, heads: AlignmentHeads, packed: Packed, caller: Caller) -> None:
+        self.dimensions, self.heads, self.packed, self.caller = dimensions, heads, packed, caller
+        self._structs = structs = Structs(packed)
+        self._encoder, self._decoder = structs.encoder(dimensions), structs.decoder(dimensions, heads)
+        self._output = structs.output_layer(dimensions)
+        self._encoder_memory, self._decoder_memory = map(structs.memory_frames, ("encoder", "decoder"))
+        self._alignment_heads = len(alignment_pairs(heads))
+        self._width = padded(dimensions.encoder.width)
+        self._inner = max(
+            3 * self._width, padded(dimensions.encoder.hidden), padded(dimensions.decoder.hidden)
+        )
+
+    @property
+    def output_weights(self) -> int:
+        """How many weights of the output layer a pass reads, for one row."""
+        if isinstance(self._output, c.Linear):
+            return self._output.inputs * self._output.outputs
+        estimate, exact = self._output.estimate, self._output.exact
+        listed = min(self._output.length + exact.outputs - self._output.first_special, exact.outputs)
+        return estimate.inputs * estimate.outputs + listed * exact.inputs
+
+    def encoder_cache(self, frames: int) -> SlotCache:
+        return SlotCache(self.dimensions.encoder, frames)
+
+    def audio_cache(self, frames: int) -> SlotCache:
+        return SlotCache(self.dimensions.decoder, frames)
+
+    def text_cache(self, positions: int) -> SlotCache:
+        return SlotCache(self.dimensions.decoder, positions)
+
+    def copy_text(self, source: SlotCache, target: SlotCache, positions: int) -> None:
+        target.copy_from(source, positions)
+
+    def encode(self, requests: Sequence[ChunkRequest]) -> list[NativeStates]:
+        stack, structs, held = self.dimensions.encoder, (c.Request * len(requests))(), []
+        for at, request in enumerate(requests):
+            start, commit, stop = request.start, request.commit, request.stop
+            if not 0 <= start <= commit <= stop <= stack.positions or start == stop:
+                raise ValueError(f"cannot encode frames {start} to {stop} and commit those before {commit}")
+            if len(request.mel) != self.dimensions.mels:
+                raise ValueError(f"the checkpoint reads {self.dimensions.mels} mels, not {len(request.mel)}")
+            if cache := request.cache:
+                cache.check(stack, start, stop)
+                view = cache.view(stop, self._encoder_memory)
+            else:
+                cache = SlotCache(stack, stop - start, shares_layers=True)
+                view = c.View(cache.struct, stop - start, first_silent=len(self._encoder_memory))
+            held.append((cache, columns := request.columns()))
+            structs[at] = c.Request(start, stop - start, commit - start, view, columns=columns.ctypes.data)
+        hidden = self._run("ced_encode", self._encoder, structs)
+        return [NativeStates(hidden[own, : stack.width]) for own in _spans([each.kept for each in structs])]
+
+    def commit(self, states: NativeStates, audio: SlotCache, start: int) -> None:
+        rows, width = states.hidden.shape
+        audio.check(self.dimensions.decoder, start, start + rows)
+        if width != self.dimensions.decoder.width:
+            raise ValueError("the states come from another network")
+        hidden = pad(states.hidden, 1)
+        self._call("ced_commit", self._decoder, hidden.ctypes.data, rows, audio.struct, start, rows=rows)
+
+    def decode(self, requests: Sequence[TokenRequest]) -> list[TokenResult]:
+        hidden, attentions = self.read(requests)
+        logits, unscored = self._logits(hidden, requests)
+        spans = _spans([request.scored_rows for request in requests])
+        return [
+            TokenResult(logits[own, : self.dimensions.vocabulary], attention, unscored[own])
+            for own, attention in zip(spans, attentions, strict=True)
+        ]
+
+    def read(self, requests: Sequence[TokenRequest]) -> tuple[Floats, list[Floats]]:
+        """`decode` but for the output layer: the scored rows' padded states, and each one's attention."""
+        stack, structs, alignments = self.dimensions.decoder, (c.Request * len(requests))(), []
+        for at, request in enumerate(requests):
+            rows, stop = len(request.tokens), request.position + len(request.tokens)
+            request.text.check(stack, request.position, stop)
+            request.audio.check(stack, 0, request.frames)
+            if stop > stack.positions or not 0 < request.scored_rows <= rows:
+                raise ValueError(
+                    f"cannot score {request.scored_rows} of {rows} tokens from {request.position} on"
+                )
+            alignment = np.empty((self._alignment_heads, request.scored_rows, request.frames), np.float32)
+            alignments.append(alignment)
+            views = (
+                request.text.view(stop),
+                request.audio.view(request.frames, self._decoder_memory, request.skipped),
+            )
+            structs[at] = c.Request(
+                request.position, rows, request.scored_rows, *views, None, alignment.ctypes.data
+            )
+        tokens = self._tokens([token for request in requests for token in request.tokens])
+        hidden = self._run("ced_decode", self._decoder, structs, tokens.ctypes.data)
+        return hidden, [np.add.reduce(alignment) / np.float32(len(alignment)) for alignment in alignments]
+
+    def _logits(self, hidden: Floats, requests: Sequence[TokenRequest]) -> tuple[Floats, list[float]]:
+        if isinstance(self._output, c.Linear):
+            return self.caller.linear(self._output, hidden), []
+        rows, wanted, held = len(hidden), (c.Wanted * len(hidden))(), []
+        for request, own in zip(requests, _spans([request.scored_rows for request in requests]), strict=True):
+            if request.wanted is not None:
+                held.append(tokens := self._tokens(request.wanted))
+                wanted[own] = [c.Wanted(tokens.ctypes.data, len(tokens))] * request.scored_rows
+        logits, tails = (
+            np.empty((rows, self._output.exact.outputs), np.float32),
+            np.empty((rows, 2), np.float32),
+        )
+        outputs = logits.ctypes.data, tails.ctypes.data
+        self._call("ced_shortlist", self._output, hidden.ctypes.data, rows, wanted, *outputs, rows=rows)
+        return logits, [base + math.log(total) if total > 0 else -math.inf for base, total in tails.tolist()]
+
+    def _tokens(self, tokens: Sequence[int] | np.ndarray) -> np.ndarray:
+        array = np.ascontiguousarray(tokens, np.int32).ravel()
+        if array.view(np.uint32).max(initial=0) >= self.dimensions.vocabulary:  # a negative one is large here
+            raise ValueError("a token is not in the vocabulary")
+        return array
+
+    def _run(self, name: str, network: Any, structs: Any, *inputs: int) -> Floats:
+        """The states of the kept rows."""
+        hidden = np.empty((sum(each.kept for each in structs), self._width), np.float32)
+        rows = sum(each.rows for each in structs)
+        self._call(name, network, structs, len(structs), *inputs, hidden.ctypes.data, rows=rows)
+        return hidden
+
+    def _call(self, name: str, *arguments: Any, rows: int) -> None:
+        self.caller.call(name, *arguments, rows=rows, width=self._width, inner=self._inner)
+
+
+def _spans(sizes: list[int]) -> Iterator[slice]:
+    stop = 0
+    for size in sizes:
+        yield slice(stop, stop := stop + size)

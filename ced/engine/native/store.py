@@ -1,0 +1,116 @@
+"""Packed weights on disk, so that a later start is quick, and processes map the same pages.
+
+A file is a line with the checksum of all that follows, a line of JSON, and the arrays.
+"""
+
+import hashlib
+import json
+import mmap
+import os
+import re
+import warnings
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+from platformdirs import user_cache_path
+
+from ced.engine.native.packing import Packed, padded
+
+MAX_BYTES = 8 * 2**30  # beyond this, the files that were used longest ago are removed
+FORMAT_VERSION = 1
+_NAME = re.compile(r"[0-9a-f]{32}\.packed")
+
+
+def store_dir() -> Path:
+    return Path(os.environ.get("CED_CACHE_DIR") or user_cache_path("ced")).expanduser() / "weights"
+
+
+def stored(source: object, pack: Callable[[], Packed]) -> Packed:
+    """Read, or else packed and kept. `source` must spell out all that `pack` depends on."""
+    path = store_dir() / f"{_key(source)}.packed"
+    if packed := _read(path):
+        return packed
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # Others wait for these weights, and do not fill the memory with their own.
+        with FileLock(path.with_suffix(".lock")):
+            if packed := _read(path):
+                return packed
+            packed = pack()
+            _write(packed, path)
+            _evict(keep=path)
+    except OSError as error:
+        warnings.warn(
+            f"cannot keep the model's packed weights in {path.parent} ({error.strerror or error}), so each"
+            " start packs them: set CED_CACHE_DIR to a folder that can be written",
+            stacklevel=2,
+        )
+    return _read(path) or packed or pack()
+
+
+def _key(source: object) -> str:
+    digest = hashlib.sha256(repr((FORMAT_VERSION, source)).encode())
+    # The code that packs is part of the key, so no change to that can leave stale weights in use.
+    package = Path(__file__).parents[2]
+    for path in sorted([*package.glob("engine/**/*.py"), *package.glob("whisper/*.py")]):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()[:32]
+
+
+def _read(path: Path) -> Packed | None:
+    """None if it is absent or damaged."""
+    try:
+        with path.open("rb") as file:
+            expected, header = int(file.readline(16)), file.readline(2**24)
+            checksum, origin = zlib.crc32(header), file.tell()
+            while block := file.read(2**18):  # read and not mapped, so that unused pages take no memory
+                checksum = zlib.crc32(block, checksum)
+            if checksum != expected:
+                return None
+            pages = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    except (OSError, ValueError):
+        return None
+    with suppress(OSError):
+        os.utime(path)
+    index = json.loads(header)
+    arrays = {
+        name: np.ndarray(shape, dtype, pages, origin + at) for name, shape, dtype, at in index["arrays"]
+    }
+    return Packed(arrays, index["facts"])
+
+
+def _write(packed: Packed, path: Path) -> None:
+    """The file appears whole or not at all. What a power cut leaves of it fails its checksum."""
+    entries, at = [], 0
+    parts: list[bytes | memoryview] = []
+    for name, array in packed.arrays.items():  # each starts at a multiple of 64 bytes, a cache line
+        entries.append([name, array.shape, array.dtype.str, at])
+        parts += np.ascontiguousarray(array).data, bytes(padded(array.nbytes) - array.nbytes)
+        at += padded(array.nbytes)
+    header = json.dumps({"version": FORMAT_VERSION, "arrays": entries, "facts": packed.facts}).encode()
+    parts.insert(0, header.ljust(padded(16 + len(header) + 1) - 16 - 1) + b"\n")
+    checksum = 0
+    for part in parts:
+        checksum = zlib.crc32(part, checksum)
+    partial = path.with_suffix(".partial")
+    try:
+        with partial.open("wb") as file:
+            file.writelines([b"%15d\n" % checksum, *parts])
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _evict(keep: Path) -> None:
+    """Only whole files of packed weights: the folder may hold a user's own, or one that is being written."""
+    with suppress(OSError):  # another process may be at it too
+        files = [path for path in keep.parent.iterdir() if _NAME.fullmatch(path.name)]
+        total = 0
+        for path in sorted(files, key=lambda path: -path.stat().st_mtime):
+            total += path.stat().st_size
+            if total > MAX_BYTES and path != keep:
+                path.unlink()

@@ -1,0 +1,94 @@
+"""What lets an engine estimate every token's logit cheaply, so that it need score only the likely ones.
+
+The output layer `W` is over half of the decoder's weights. Decoder states vary in few directions, so
+`W @ state` is close to `W @ mean + (W @ basis) @ project @ (state - mean)`, with `RANK` columns in `basis`.
+"""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from safetensors import safe_open
+from safetensors.numpy import load_file, save
+
+from ced.support.resources import models_dir
+from ced.whisper.silence import softmax
+from ced.whisper.weights import Floats, Weights, fits
+
+FORMAT = "ced-shortlist"
+FORMAT_VERSION = 1
+RANK = 192
+LENGTH = 1024  # the text tokens that are scored for each state
+_TAIL_ROWS = 1000
+_RIDGE = 1e-4  # of the mean variance, for directions that the sample of states lacks
+
+
+@dataclass(frozen=True)
+class Shortlist:
+    mean: Floats  # [width]
+    project: Floats  # [rank, width]
+    basis: Floats  # [width, rank]
+    first_special: int  # tokens from this one on are always scored
+    tail_gain: float = 1.0  # the true probability of the unlisted tokens, over the sum of their estimates
+
+    @classmethod
+    def fit(cls, stock: Weights, states: Floats, first_special: int, rank: int = RANK) -> "Shortlist":
+        """The estimate of that rank whose squared error on states like these is least."""
+        output = stock.arrays["decoder.logits.weight"][:first_special].astype(np.float64)
+        variances, axes = np.linalg.eigh(np.cov(states.T))
+        deviations = np.sqrt(variances.clip(min=0) + _RIDGE * variances.mean())
+        whitened = output @ (axes * deviations)
+        energies, directions = (each[..., ::-1][..., :rank] for each in np.linalg.eigh(whitened.T @ whitened))
+        # Both factors are rounded to 8 bits, so each takes half of the spread between the directions.
+        balance = (energies / energies[0]) ** 0.25
+        project = ((axes / deviations) @ directions * balance).T
+        basis = (axes * deviations) @ directions / balance
+        fitted = cls(states.mean(0), project.astype(np.float32), basis.astype(np.float32), first_special)
+        true, estimated, _ = fitted.tails(stock, states[:: -(-len(states) // _TAIL_ROWS)])
+        return replace(fitted, tail_gain=float((true.sum() + 1e-9) / (estimated.sum() + 1e-9)))
+
+    def tails(self, stock: Weights, states: Floats) -> tuple[Floats, Floats, NDArray[np.bool_]]:
+        """For each state: the unlisted tokens' probability, its estimate, and whether they hold the best."""
+        output = stock.arrays["decoder.logits.weight"]
+        text = output[: self.first_special]
+        estimates = (states - self.mean) @ self.project.T @ (text @ self.basis).T + text @ self.mean
+        is_unlisted = estimates < np.sort(estimates)[:, -LENGTH:][:, :1]
+        exact, log_totals = softmax(states @ output.T)
+        true, estimated = exact[:, : len(text)] * is_unlisted, np.exp(estimates - log_totals) * is_unlisted
+        return true.sum(1), estimated.sum(1) * self.tail_gain, true.max(1) == exact.max(1)
+
+    def to_bytes(self, stock: Weights) -> bytes:
+        metadata = dict(
+            zip(("checkpoint_fingerprint", "checkpoint_fingerprint_bf16"), stock.fingerprints(), strict=True)
+        )
+        metadata |= {
+            "format": FORMAT,
+            "format_version": str(FORMAT_VERSION),
+            "first_special": str(self.first_special),
+            "tail_gain": f"{self.tail_gain:.2f}",
+        }
+        arrays = {
+            name: getattr(self, name).astype(np.float16, order="C") for name in ("mean", "project", "basis")
+        }
+        return save(arrays, metadata)
+
+    @staticmethod
+    def shipped_files() -> list[Path]:
+        return sorted(models_dir().glob("shortlists/*.safetensors"))
+
+    @classmethod
+    def shipped(cls, stock: Weights) -> "Shortlist | None":
+        """The one that was fitted for these weights, if any."""
+        fingerprints = stock.fingerprints()
+        for path in cls.shipped_files():
+            with safe_open(path, "np") as file:
+                metadata = file.metadata()
+            if fits(metadata, fingerprints):
+                arrays = {name: array.astype(np.float32) for name, array in load_file(path).items()}
+                return cls(
+                    **arrays,
+                    first_special=int(metadata["first_special"]),
+                    tail_gain=float(metadata["tail_gain"]),
+                )
+        return None

@@ -1,0 +1,150 @@
+"""The native engine's rounding, its shortlists on real speech, and what it refuses before the C runs."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from spoken import noise
+from stock import Stock, load_stock, native_engine, stock_tiny
+
+import ced
+from ced.decoding.filters import Row
+from ced.decoding.greedy import Rules, distribution
+from ced.decoding.records import AudioContext
+from ced.engine.native import library
+from ced.engine.native.calls import Caller, Int8Linear
+from ced.engine.native.engine import NativeEngine
+from ced.engine.protocol import ChunkRequest, TokenRequest
+from ced.support.resources import models_dir
+from ced.whisper.checkpoint import Checkpoint
+from ced.whisper.shortlist import Shortlist
+
+
+@pytest.fixture(scope="module", params=library.usable_paths())
+def caller(request):
+    return Caller(library=library.load(request.param))
+
+
+def row_errors(actual, expected):
+    return np.linalg.norm(actual - expected, axis=1) / np.linalg.norm(expected, axis=1)
+
+
+def test_quiet_rows_are_as_exact_as_loud_ones(caller):
+    random = np.random.default_rng(0)
+    weight, rows = (
+        random.standard_normal((200, 384), np.float32),
+        random.standard_normal((37, 384), np.float32),
+    )
+    rows *= np.logspace(-8, 8, 37, dtype=np.float32)[:, None]
+    assert row_errors(Int8Linear(weight, caller)(rows), rows @ weight.T).max() < 0.02
+
+
+@given(st.lists(st.sampled_from([-1.0, 0.0, 1.0]), min_size=1, max_size=130), st.integers(1, 20))
+def test_the_largest_products_do_not_overflow(caller, pattern, copies):
+    row = np.array([1.0, *pattern] * copies, np.float32)
+    rows = np.stack([row, -row, 0 * row])
+    np.testing.assert_allclose(Int8Linear(rows, caller)(rows), rows @ rows.T, rtol=0.03)
+
+
+def test_the_encoder_is_near_float32(clips):
+    ours, reference = (
+        each.encode(clips["weather"].samples) for each in (load_stock("tiny", "int8"), stock_tiny())
+    )
+    assert np.median(row_errors(ours.hidden, reference.hidden.numpy())) < 0.15
+
+
+def test_every_shipped_adapter_has_a_shortlist_beside_it():
+    assert [path.name for path in Shortlist.shipped_files()] == sorted(
+        path.name for path in models_dir().glob("*.safetensors")
+    )
+
+
+def test_the_shipped_shortlist_holds_the_likely_tokens_and_few_others(clips):
+    checkpoint, listed = Checkpoint.open("tiny"), load_stock("tiny", "int8")
+    whole = Stock(native_engine(checkpoint.load_weights(), checkpoint.alignment_heads()), listed.tokenizer)
+    audio = listed.audio_cache(listed.encode(clips["demo"].samples))
+    tokens = listed.tokenizer.prefix("en", []) + listed.tokenizer.encode(" " + clips["demo"].text)
+    ours, expected = (each.score(audio, tokens).logits for each in (listed, whole))
+    assert np.isfinite(ours[expected > expected.max(1, keepdims=True) - 4]).all()
+    assert np.isfinite(ours).mean() < 0.06
+
+
+def test_probabilities_allow_for_the_tokens_that_are_not_listed():
+    """After this start, with nothing to hear, the decoder could write anything."""
+    checkpoint, listed = Checkpoint.open("tiny"), load_stock("tiny", "int8")
+    whole = Stock(native_engine(checkpoint.load_weights(), checkpoint.alignment_heads()), listed.tokenizer)
+    audio = listed.audio_cache(listed.encode(noise(3, 0.1)))
+    tokens = listed.tokenizer.prefix("en", []) + listed.tokenizer.encode(" His name is Mr.")
+
+    def best_probability(result, unscored):
+        row = Row([], [], 0, AudioContext.whole(1500), unscored)
+        return distribution(Rules(listed.tokenizer, []), result.logits[-1], row)[1].max()
+
+    expected, ours = best_probability(whole.score(audio, tokens), -np.inf), listed.score(audio, tokens)
+    assert best_probability(ours, -np.inf) > 1.1 * expected
+    assert best_probability(ours, ours.unscored_logit(-1)) == pytest.approx(expected, rel=0.05)
+
+
+def test_a_path_that_the_processor_lacks_is_refused(monkeypatch):
+    monkeypatch.setenv("CED_VECTORS", "avx1024")
+    with pytest.raises(ced.ModelError, match="'avx1024', and this processor can run .*plain"):
+        ced.load("tiny")
+    monkeypatch.setenv("CED_VECTORS", "plain")
+    assert Caller().library is library.load("plain")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"tokens": [51_865]},
+        {"tokens": [-1]},
+        {"tokens": []},
+        {"wanted": np.array([60_000], np.int32)},
+        {"position": 8},
+        {"position": -1},
+        {"frames": 21},
+        {"frames": -1},
+        {"scored_rows": 2},
+        {"scored_rows": 0},
+    ],
+    ids=str,
+)
+def test_a_pass_beyond_any_bound_is_refused(tiny, change):
+    engine = tiny.recogniser.engine
+    request = TokenRequest(engine.text_cache(8), engine.audio_cache(20), 20, [1], 7)
+    engine.decode([request])
+    with pytest.raises(ValueError):
+        engine.decode([replace(request, **change)])
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"stop": 31},
+        {"start": -1},
+        {"commit": 31},
+        {"commit": 9},
+        {"mel": np.zeros((128, 70), np.float32)},
+        {"cache": None, "stop": 1501},
+    ],
+    ids=lambda change: "-".join(change),
+)
+def test_a_step_beyond_any_bound_is_refused(tiny, change):
+    engine = tiny.recogniser.engine
+    request = ChunkRequest(engine.encoder_cache(30), np.zeros((80, 70), np.float32), 10, 20, 30)
+    [states] = engine.encode([request])
+    with pytest.raises(ValueError):
+        engine.encode([replace(request, **change)])
+    with pytest.raises(ValueError):
+        engine.commit(states, engine.audio_cache(19), 10)
+
+
+def test_weights_and_caches_of_another_network_are_refused(tiny):
+    engine = tiny.recogniser.engine
+    wider = replace(engine.dimensions, vocabulary=52_000)
+    with pytest.raises(ced.ModelError, match="decoder.tokens has the shape"):
+        NativeEngine(wider, engine.heads, engine.packed, engine.caller)
+    with pytest.raises(ValueError, match="another network"):
+        engine.decode([TokenRequest(engine.text_cache(8), engine.encoder_cache(20), 20, [1], 0)])
