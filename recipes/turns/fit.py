@@ -44,7 +44,7 @@ def main() -> None:
     ]
     features, ends = (torch.tensor(np.array(column, np.float32)) for column in zip(*rows, strict=True))
     weights = fit_head(features, ends, 0)
-    weights["out.bias"] -= ends.mean().logit()
+    weights["out.bias"] -= float(ends.mean().logit())
     write_weights(TURN_HEAD, TURN_HEAD_VERSION, weights)
     print(f"Wrote {TURN_HEAD}, from {len(ends)} pauses of which {ends.sum():.0f} were ends.")
 
