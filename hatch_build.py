@@ -63,7 +63,8 @@ def silero_files(folder: Path) -> list[Path]:
         folder.mkdir(exist_ok=True)
         with TemporaryDirectory() as scratch:
             download = ["download", "--quiet", "--no-deps", "--only-binary=:all:", "--dest", scratch, SILERO]
-            subprocess.run([sys.executable, "-m", "pip", *download], check=True)
+            if subprocess.run([sys.executable, "-m", "pip", *download], check=False).returncode:
+                raise OSError(f"pip could not fetch {SILERO}: if you use a mirror, name it in PIP_INDEX_URL")
             with zipfile.ZipFile(next(Path(scratch).glob("*.whl"))) as wheel:
                 for name, path in paths.items():
                     if not is_pinned(name, content := wheel.read(name)):

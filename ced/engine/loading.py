@@ -91,7 +91,8 @@ def load_native(
     checkpoint: Checkpoint, hardware: Hardware, changes: object, pack_weights: Callable[[Weights], Packed]
 ) -> NativeEngine:
     """`changes` stands for all that `pack_weights` adds to the checkpoint's weights."""
-    caller = Caller(_threads(checkpoint.dimensions, hardware))
+    # A helper waits for work in a loop, so one without a core of its own would only slow the others.
+    caller = Caller(min(_threads(checkpoint.dimensions, hardware), usable_cores()))
     files = [path.resolve() for path in weight_files(checkpoint.folder)]
     weights = [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in files]
     shortlists = [_digest(path) for path in Shortlist.shipped_files()]

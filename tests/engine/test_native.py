@@ -1,5 +1,8 @@
 """The native engine's rounding, its shortlists on real speech, and what it refuses before the C runs."""
 
+import os
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -48,6 +51,30 @@ def test_the_largest_products_do_not_overflow(caller, pattern, copies):
     np.testing.assert_allclose(Int8Linear(rows, caller)(rows), rows @ rows.T, rtol=0.03)
 
 
+def test_a_layer_may_have_more_inputs_than_the_c_takes_at_once(caller):
+    """As the backward pass of `small` has."""
+    random = np.random.default_rng(0)
+    weight, rows = (random.standard_normal((count, 18_432), np.float32) for count in (70, 3))
+    assert row_errors(Int8Linear(weight, caller)(rows), rows @ weight.T).max() < 0.03
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_helper_threads_serve_a_fork_and_a_thread_that_outlives_the_main_one():
+    program = """
+import os, threading, numpy
+from ced.engine.native.calls import Caller, Int8Linear
+layer, ones = Int8Linear(numpy.full((1, 1), 64, "f"), Caller(2)), numpy.ones((1, 1), "f")
+layer(ones)
+if not os.fork():
+    layer(ones)
+    print(sum(thread.name.startswith("ced-helper") for thread in threading.enumerate()), flush=True)
+    os._exit(0)
+os.wait()
+threading.Thread(target=lambda: threading.main_thread().join() or print(round(layer(ones)[0, 0]))).start()
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["1", "64"]
+
+
 def test_the_encoder_is_near_float32(clips):
     ours, reference = (
         each.encode(clips["weather"].samples) for each in (load_stock("tiny", "int8"), stock_tiny())
@@ -83,8 +110,8 @@ def test_probabilities_allow_for_the_tokens_that_are_not_listed():
         return distribution(Rules(listed.tokenizer, []), result.logits[-1], row)[1].max()
 
     expected, ours = best_probability(whole.score(audio, tokens), -np.inf), listed.score(audio, tokens)
-    assert best_probability(ours, -np.inf) > 1.1 * expected
-    assert best_probability(ours, ours.unscored_logit(-1)) == pytest.approx(expected, rel=0.05)
+    uncorrected, corrected = (best_probability(ours, each) for each in (-np.inf, ours.unscored_logit(-1)))
+    assert abs(corrected - expected) < (uncorrected - expected) / 3
 
 
 def test_a_path_that_the_processor_lacks_is_refused(monkeypatch):

@@ -100,7 +100,7 @@ def test_a_damaged_file_is_built_again(stored, checkpoint, builds, at, damage):
     assert len(builds) == 2
 
 
-def test_new_weights_under_the_same_name_get_new_stored(stored, checkpoint):
+def test_new_weights_under_the_same_name_are_packed_again(stored, checkpoint):
     before = ced.load(checkpoint).fingerprint
     write_checkpoint(checkpoint, seed=1)
     assert ced.load(checkpoint).fingerprint != before
@@ -138,7 +138,7 @@ def test_the_file_used_longest_ago_makes_room(stored, tmp_path, builds, monkeypa
     assert len(builds) == 3 and len(files(stored)) == 2
 
 
-def test_only_files_are_ever_removed(stored, checkpoint, monkeypatch):
+def test_only_packed_weights_are_ever_removed(stored, checkpoint, monkeypatch):
     monkeypatch.setattr(store, "MAX_BYTES", 0)
     others = [stored / name for name in ("sales.packed", "a" * 32, "b" * 32 + ".partial")]
     stored.mkdir(parents=True)

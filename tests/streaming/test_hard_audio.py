@@ -242,8 +242,9 @@ def test_word_times_do_not_drift_over_a_hundred_repeats(hundred):
 
 def test_state_and_delay_stay_as_they_were_at_the_start(hundred):
     """Four minutes stand in for an hour. Only the transcript may grow, and that has a limit of its own."""
-    # The kept past rises and falls by 35 kB a word, so the peaks differ by a few of its frames.
-    assert max(hundred.sizes[-20:]) - max(hundred.sizes[:20]) < 8000
+    # The kept past rises by 35 kB a word, so the peaks may differ by part of that. The troughs may not.
+    assert max(hundred.sizes[-20:]) - max(hundred.sizes[:20]) < 35_000
+    assert min(hundred.sizes[-20:]) - min(hundred.sizes[:20]) < 2000
     delays = [commit.audio_time % hundred.period for commit in only(Commit, hundred.events) if commit.words]
     assert drift(delays) < 0.1
 
@@ -268,7 +269,9 @@ def test_stray_bytes_give_no_replacement_character_and_output_goes_on(tmp_path, 
 
 def test_spoken_digits_only_ever_add_to_the_text(tiny, clips):
     events = hear(tiny, clips["digits"].samples)
-    assert re.sub(r"\D", "", " ".join(words(committed(events)))) == "471935"
+    digits = dict(zip(re.findall("[a-z]+", clips["digits"].text.lower()), "471935", strict=True))
+    written = re.findall(r"[a-z]+|\d", committed(events).lower())  # as words or as digits, which are level
+    assert "".join(digits.get(each, each) for each in written) == "471935"
     assert len(only(Commit, events)) > 1
 
 

@@ -32,7 +32,7 @@ def observe(monkeypatch):
 
     def record(transcriber, step, encoded):
         if encoded is not None:
-            states.append((step.audio_time, torch.as_tensor(encoded.keys_values).clone()))
+            states.append((step.audio_time, torch.as_tensor(encoded.hidden).clone()))
         return take(transcriber, step, encoded)
 
     def feed(model, samples, rate):

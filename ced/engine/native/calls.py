@@ -1,8 +1,11 @@
 """One call into the C: its working memory, and the threads that help with it."""
 
+import os
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from ctypes import CDLL
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -19,7 +22,9 @@ class Caller:
     def __init__(self, threads: int = 1, library: CDLL | None = None) -> None:
         self.library, self.threads = library or c.load(c.chosen_path()), threads
         self.seconds: dict[str, float] | None = None  # a benchmark sets this, to learn where the time goes
-        self._helpers = ThreadPoolExecutor(max(threads - 1, 1), "ced-helper")
+        self._helpers: dict[
+            int, ThreadPoolExecutor
+        ] = {}  # by process, since a fork has none of these threads
 
     def call(self, name: str, *arguments: Any, rows: int, width: int, inner: int) -> None:
         """It may have `rows` of states that are `width` wide, and at most `inner` wide within a layer."""
@@ -34,8 +39,8 @@ class Caller:
         work = c.Work(c.Team(self.threads), *(array.ctypes.data for array in arrays))
         started = time.perf_counter()
         try:
-            for _ in range(self.threads - 1):
-                self._helpers.submit(self.library.ced_help, work)
+            if self.threads > 1:
+                self._summon_helpers(work)
             getattr(self.library, name)(work, *arguments)
         finally:
             work.team.is_over = True
@@ -61,14 +66,24 @@ class Caller:
         )
         return out
 
+    def _summon_helpers(self, work: Any) -> None:
+        if (process := os.getpid()) not in self._helpers:
+            self._helpers[process] = ThreadPoolExecutor(self.threads - 1, "ced-helper")
+        with suppress(RuntimeError):  # none can start once the main thread has ended, and the call needs none
+            for _ in range(self.threads - 1):
+                self._helpers[process].submit(self.library.ced_help, work)
+
 
 class Int8Linear:
     """One layer by itself, for training and for benchmarks."""
 
     def __init__(self, weight: Floats, caller: Caller) -> None:
-        self._packed = Packed({f"layer.{part}": array for part, array in pack_linear(weight).items()})
-        self._struct = Structs(self._packed).linear("layer", weight.shape[1], len(weight))
-        self._caller, self._outputs = caller, len(weight)
+        self._caller, self._outputs, self._parts = caller, len(weight), []
+        for start in range(0, weight.shape[1], c.MAX_WIDTH):  # a wider layer is a sum of several
+            own = weight[:, (inputs := slice(start, start + c.MAX_WIDTH))]
+            structs = Structs(Packed({f"layer.{name}": array for name, array in pack_linear(own).items()}))
+            self._parts.append((inputs, structs.linear("layer", own.shape[1], len(own)), structs))
 
     def __call__(self, x: Floats) -> Floats:
-        return self._caller.linear(self._struct, pad(x, 1))[:, : self._outputs]
+        results = (self._caller.linear(layer, pad(x[:, inputs], 1)) for inputs, layer, _ in self._parts)
+        return reduce(np.add, results)[:, : self._outputs]

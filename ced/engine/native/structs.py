@@ -71,6 +71,7 @@ class Structs:
         return range(*frames)
 
     def linear(self, name: str, inputs: int, outputs: int) -> Any:
+        _check(f"count of inputs to {name}", inputs, c.MAX_WIDTH)
         inputs, outputs = padded(inputs), padded(outputs)
         return c.Linear(
             inputs,
@@ -82,8 +83,6 @@ class Structs:
         )
 
     def _stack(self, side: str, stack: TransformerConfig, blocks: list[Any], attention: Any) -> Any:
-        _check("width", 3 * padded(stack.width), c.MAX_WIDTH)
-        _check("hidden size", stack.hidden, c.MAX_WIDTH)
         return c.Stack(
             stack.layers,
             padded(stack.width),

@@ -108,15 +108,18 @@ INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return __builtin_elem
 INLINE Floats load_halves(const Half *halves) { return CONVERT(Floats, LOAD(Halves, halves)); }
 INLINE HalfBits to_halves(Floats x) { return (HalfBits)CONVERT(Halves, x); }
 #else
-// A float16 is a float32 that is 2^112 times smaller, less its last 13 bits.
 INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return a * b + c; }
+
+// A float16's exponent is 112 less than a float32's. Below 2^-14, it is a count of steps of 2^-24.
 INLINE Floats load_halves(const Half *halves) {
-    Bits bits = CONVERT(Bits, LOAD(HalfBits, halves));
-    return (Floats)((bits & 0x8000) << 16 | (bits & 0x7fff) << 13) * 0x1p112f;
+    Bits bits = CONVERT(Bits, LOAD(HalfBits, halves)), size = bits & 0x7fff;
+    Bits small = (Bits)(CONVERT(Floats, (Ints)size) * 0x1p-24f);
+    return (Floats)((bits & 0x8000) << 16 | ((Ints)size < 0x400 ? small : (size << 13) + (112 << 23)));
 }
 INLINE HalfBits to_halves(Floats x) {
-    Bits bits = (Bits)(x * 0x1p-112f), size = bits & 0x7fffffff;
-    return CONVERT(HalfBits, (bits >> 16 & 0x8000) | (size + 0xfff + (size >> 13 & 1)) >> 13);
+    Bits size = (Bits)x & 0x7fffffff, small = (Bits)((Floats)size + 0.5f);  // 0.5 has steps of 2^-24
+    Bits large = (size - (112 << 23) + 0xfff + (size >> 13 & 1)) >> 13;
+    return CONVERT(HalfBits, ((Bits)x >> 16 & 0x8000) | ((Floats)size < 0x1p-14f ? small : large));
 }
 #endif
 
