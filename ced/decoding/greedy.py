@@ -106,14 +106,18 @@ def choose(rules: Rules, logits: Logits, attention: NDArray[np.float32], row: Ro
     rivals = probabilities * ((contenders != token) & (logits[contenders] > -np.inf))
     runner_up = float(rivals.max(initial=0))
     second = int(contenders[rivals.argmax()]) if runner_up else 0
+    # einsum, since `@` may wake NumPy's BLAS threads.
+    continuing = float(np.einsum("t,t", probabilities, rules.tokenizer.continuing[contenders]))
+    # Most word endings are too rare for a shortlist, yet the commit head needs their total.
+    if row.unscored_logit > -np.inf:
+        continuing += max(1 - float(probabilities.sum()), 0) * rules.tokenizer.continuing_share
     return TokenStep(
         token=token,
         best_text_token=second if token == end_of_text else token,
         probability=probability_of(token),
         runner_up=runner_up,
         ending=probability_of(end_of_text),
-        # einsum, since `@` may wake NumPy's BLAS threads.
-        continuing=float(np.einsum("t,t", probabilities, rules.tokenizer.continuing[contenders])),
+        continuing=continuing,
         attention=attention,
         peak=row.peak,
     )

@@ -93,6 +93,10 @@ class Tokenizer:
         """1 for each token that would lengthen the word before it."""
         return np.array([_continues(self.token_bytes(token)) for token in range(self._size)], np.float32)
 
+    @cached_property
+    def continuing_share(self) -> float:
+        return float(self.continuing.mean())
+
     def token_bytes(self, token: int) -> bytes:
         return self._bytes.get(token, b"")
 

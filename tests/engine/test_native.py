@@ -14,7 +14,7 @@ from stock import Stock, load_stock, native_engine, stock_tiny
 
 import ced
 from ced.decoding.filters import Row
-from ced.decoding.greedy import Rules, distribution
+from ced.decoding.greedy import Rules, choose, distribution
 from ced.decoding.records import AudioContext
 from ced.engine.native import library
 from ced.engine.native.calls import Caller, Int8Linear
@@ -112,6 +112,22 @@ def test_probabilities_allow_for_the_tokens_that_are_not_listed():
     expected, ours = best_probability(whole.score(audio, tokens), -np.inf), listed.score(audio, tokens)
     uncorrected, corrected = (best_probability(ours, each) for each in (-np.inf, ours.unscored_logit(-1)))
     assert abs(corrected - expected) < (uncorrected - expected) / 3
+
+
+def test_the_odds_that_a_word_goes_on_allow_for_them_too(clips):
+    """The commit head reads these. Without the unlisted word endings, it commits too soon."""
+    checkpoint, listed = Checkpoint.open("tiny"), load_stock("tiny", "int8")
+    whole = Stock(native_engine(checkpoint.load_weights(), checkpoint.alignment_heads()), listed.tokenizer)
+    audio, rules = listed.audio_cache(listed.encode(clips["demo"].samples)), Rules(listed.tokenizer, [])
+    tokens = listed.tokenizer.prefix("en", []) + listed.tokenizer.encode(" " + clips["demo"].text)
+
+    def log_continuing(result, at):
+        row = Row([], [], 0, AudioContext.whole(1500), result.unscored_logit(at))
+        return np.log(choose(rules, result.logits[at], result.attention[at], row).continuing + 1e-6)
+
+    ours, expected = (each.score(audio, tokens) for each in (listed, whole))
+    errors = [log_continuing(ours, at) - log_continuing(expected, at) for at in range(4, len(tokens))]
+    assert abs(np.mean(errors)) < 0.2
 
 
 def test_a_path_that_the_processor_lacks_is_refused(monkeypatch):
