@@ -9,6 +9,7 @@ from ced.streaming.scheduler import run_until_idle
 from ced.support.resources import samples_dir
 
 SPEECH_SECONDS = 2  # gives nearly the figure that 25 s do, and start-up waits for it
+_SERVED_FACTOR = 1.25  # a stream that arrives by a socket, 20 ms at a time, costs about this much more
 
 
 def measure_speech_cost(stream: AnyState) -> float:
@@ -20,4 +21,4 @@ def measure_speech_cost(stream: AnyState) -> float:
     stream.put_end()
     started = time.thread_time()
     list(run_until_idle([stream], max_chunks=1))
-    return (time.thread_time() - started) / SPEECH_SECONDS
+    return _SERVED_FACTOR * (time.thread_time() - started) / SPEECH_SECONDS
