@@ -213,7 +213,7 @@ def test_a_file_that_waits_leaves_the_server_ready(tiny):
             assert '"ready"' in speaker.recv()
 
 
-@pytest.mark.parametrize(("cores", "cost"), [(2, 0.25), (1, 0.5)])
+@pytest.mark.parametrize(("cores", "cost"), [(2, 1.25 * 0.25), (1, 1.25 * 0.5)])
 def test_a_speakers_cost_is_measured_at_start_up(tiny, monkeypatch, cores, cost):
     async def start():
         async with service.running():
