@@ -40,9 +40,8 @@ class Hook(BuildHookInterface):
         native = runpy.run_path(str(package / "engine" / "native" / "build.py"))
         target = os.environ.get("CED_TARGET") or native["this_target"]()
         made = [*native["build"](native["LIBRARIES"], target), *silero_files(package / "audio" / "silero")]
-        if (
-            version == "editable"
-        ):  # the files are used where they are, and the C is compiled again if it changes
+        # An editable install uses the files where they are, and compiles the C again if it changes.
+        if version == "editable":
             requires = self.metadata.config["build-system"]["requires"]
             build_data["dependencies"] += [each for each in requires if each.startswith("ziglang")]
             return

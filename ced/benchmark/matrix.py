@@ -120,14 +120,8 @@ def _product_rates(model: Model, threads: int) -> dict[int, float]:
 
     def rate(rows: int) -> float:
         x = _for_model(random.standard_normal((rows, stack.width), np.float32), model)
-        return (
-            2
-            * rows
-            * count
-            * weight.size
-            / _best_seconds(lambda: float(sum(layer(x)[0, 0] for layer in layers)))
-            / 1e9
-        )
+        seconds = _best_seconds(lambda: float(sum(layer(x)[0, 0] for layer in layers)))
+        return 2 * rows * count * weight.size / seconds / 1e9
 
     return {rows: rate(rows) for rows in ROW_COUNTS}
 

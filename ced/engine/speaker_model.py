@@ -36,7 +36,7 @@ class SpeakerModel:
         with self._lock:
             if self._session is None:
                 path = Path(self._path).expanduser() if self._path else _fetch()
-                self._session, self.fingerprint = _open(path), _digest(path)
+                self._session, self.fingerprint = _open(path), _digest(path) if self._path else SHA256
             return self._session
 
     def embed(self, samples: Samples) -> NDArray[np.float32]:

@@ -22,9 +22,8 @@ class Caller:
     def __init__(self, threads: int = 1, library: CDLL | None = None) -> None:
         self.library, self.threads = library or c.load(c.chosen_path()), threads
         self.seconds: dict[str, float] | None = None  # a benchmark sets this, to learn where the time goes
-        self._helpers: dict[
-            int, ThreadPoolExecutor
-        ] = {}  # by process, since a fork has none of these threads
+        # By process, since a fork has none of these threads.
+        self._helpers: dict[int, ThreadPoolExecutor] = {}
 
     def call(self, name: str, *arguments: Any, rows: int, width: int, inner: int) -> None:
         """It may have `rows` of states that are `width` wide, and at most `inner` wide within a layer."""

@@ -154,9 +154,8 @@ def _x86_paths() -> dict[str, bool]:
 
 def _has_arm_dot_product() -> bool:
     if sys.platform == "win32":
-        return bool(
-            ctypes.windll.kernel32.IsProcessorFeaturePresent(43)
-        )  # PF_ARM_V82_DP_INSTRUCTIONS_AVAILABLE
+        # 43 is PF_ARM_V82_DP_INSTRUCTIONS_AVAILABLE.
+        return bool(ctypes.windll.kernel32.IsProcessorFeaturePresent(43))
     if sys.platform == "darwin":
         return True
     return bool(ctypes.CDLL(None).getauxval(16) >> 20 & 1)  # HWCAP_ASIMDDP of AT_HWCAP

@@ -33,7 +33,6 @@ typedef uint16_t Pairs __attribute__((ext_vector_type(2 * LANES)));  // two 16-b
 // Neither needs an aligned address.
 #define LOAD(Type, address) ({ Type value_; __builtin_memcpy(&value_, address, sizeof value_); value_; })
 #define STORE(address, value) ({ __auto_type value_ = value; __builtin_memcpy(address, &value_, sizeof value_); })
-#define BITS_AS(Type, value) __builtin_bit_cast(Type, value)
 #define CONVERT(Type, value) __builtin_convertvector(value, Type)
 #define JOIN(low, high) __builtin_shufflevector(low, high, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15)
 
@@ -130,15 +129,11 @@ INLINE uint64_t ticks(void) { return __builtin_readcyclecounter(); }
 #elif defined(__aarch64__)
 INLINE void relax(void) { __asm__ volatile("yield"); }
 INLINE uint64_t ticks(void) { return __builtin_arm_rsr64("cntvct_el0"); }
-#else
-INLINE void relax(void) {}
-INLINE uint64_t ticks(void) { return 0; }
 #endif
 
 // The rest is the same everywhere.
 
 INLINE int least(int a, int b) { return a < b ? a : b; }
-INLINE int most(int a, int b) { return a > b ? a : b; }
 INLINE int vectors_in(int count) { return (count + LANES - 1) / LANES; }
 INLINE Floats load(const float *values) { return LOAD(Floats, values); }
 INLINE float greater(float a, float b) { return a > b ? a : b; }
