@@ -1,0 +1,353 @@
+"""Sets that are as hard as conversation, spliced from short clips. The same input gives the same sets.
+
+`dev` makes sets for choosing settings, from `--dev` and the speakers that `ced train` holds out:
+  dev-dialogues  Three minutes each of short turns, one-word answers, numbers, hesitations and overlap. Each
+                 speaker's phrases keep their order. `condition` is clean, telephone, gated or room.
+  hard-talk      25 s each of unrelated turns, with a faint speaker, reverberation and noise.
+  hard-words     Single words between silences, half of them in the telephone's band.
+  hard-read      `--dev` with hesitations, reverberation and noise.
+
+`speakers` makes sets for scoring who spoke, from all the speakers that it is given:
+  NAME-talks     A minute each of 2 to 6 speakers in one room.
+  NAME-alone     A minute each of one speaker.
+"""
+
+import argparse
+import json
+import re
+import wave
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator
+
+from ced.audio.units import SAMPLE_RATE, Samples
+from ced.data.clips import Clip, TimedWord
+from ced.data.corpora import load_corpus
+from ced.training.acoustics import in_room, over_telephone, with_noise
+from ced.training.data import is_held_out
+
+DIALOGUES, DIALOGUE_SECONDS = 8, 180
+CONDITIONS = ("clean", "telephone", "gated", "room")
+SCENES, SCENE_SECONDS, WORDS = 32, 25, 120
+TALK_SECONDS = 60
+PHRASE_GAP_SECONDS = 0.08
+LONGEST_TURN_SECONDS = 7
+HESITATION_SECONDS = (0.3, 1.6)
+SPEECH_LEVEL = 0.05
+_DIGIT = r"(oh|zero|one|two|three|four|five|six|seven|eight|nine|ten|\w+teen|\w+ty|hundred)"
+_UNIT = rf"\b(\w|{_DIGIT})\b"
+SPELLING = re.compile(f"{_UNIT} {_UNIT}", re.IGNORECASE)  # it can be written in too many ways to score
+NUMBER = re.compile(rf"(\w\w+ )?{_DIGIT}( {_DIGIT})+", re.IGNORECASE)
+
+Recording = tuple[Samples, dict[str, Any]]  # with the fields of its line in the manifest
+
+
+@lru_cache(maxsize=256)
+def audio_of(clip: Clip) -> Samples:
+    return clip.read(SAMPLE_RATE)[0]
+
+
+@dataclass(frozen=True)
+class Phrase:
+    clip: Clip
+    text: str
+    start: float
+    end: float
+    words: tuple[TimedWord, ...] = ()
+
+    def read(self) -> tuple[Samples, float]:
+        """The audio at one level, with no silence at its ends, and where in the clip it starts."""
+        first = int(self.start * SAMPLE_RATE)
+        samples = audio_of(self.clip)[first : int(self.end * SAMPLE_RATE)]
+        loud = np.flatnonzero(np.abs(samples) > 0.05 * np.abs(samples).max())
+        skipped = max(loud[0] - SAMPLE_RATE // 20, 0)
+        samples = samples[skipped : loud[-1] + SAMPLE_RATE // 10]
+        return samples * (SPEECH_LEVEL / samples.std()), (first + skipped) / SAMPLE_RATE
+
+
+@dataclass
+class Splice:
+    """Phrases laid one after another, after a second of silence."""
+
+    samples: Samples = field(default_factory=lambda: np.zeros(SAMPLE_RATE, np.float32))
+    turns: list[dict[str, Any]] = field(default_factory=list)
+    words: list[tuple[str, float, float]] = field(default_factory=list)
+
+    @property
+    def seconds(self) -> float:
+        return len(self.samples) / SAMPLE_RATE
+
+    def has(self, phrase: Phrase) -> bool:
+        return any(turn["text"] == phrase.text for turn in self.turns)
+
+    def add(self, phrase: Phrase, gap_seconds: float, gain_db: float) -> None:
+        """A negative gap overlaps the phrase before."""
+        said, origin = phrase.read()
+        first = len(self.samples) + int(gap_seconds * SAMPLE_RATE)
+        self.samples = np.pad(self.samples, (0, max(first + len(said) - len(self.samples), 0)))
+        self.samples[first : first + len(said)] += said * 10 ** (gain_db / 20)
+        start, end = first / SAMPLE_RATE, (first + len(said)) / SAMPLE_RATE
+        self.turns.append({"speaker": phrase.clip.speaker, "text": phrase.text, "start": start, "end": end})
+        for word in phrase.words:
+            times = np.clip([word.start - origin + start, word.end - origin + start], start, end).round(3)
+            self.words.append((word.text.lower(), *times.tolist()))
+
+    def finish(self) -> Recording:
+        text = " ".join(turn["text"] for turn in self.turns)
+        return np.pad(self.samples, (0, SAMPLE_RATE)), {"text": text, "turns": self.turns}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    commands = parser.add_subparsers(required=True)
+    dev, speakers = commands.add_parser("dev"), commands.add_parser("speakers")
+    for command, make in ((dev, make_dev), (speakers, make_speakers)):
+        command.add_argument("speech", nargs="+", help="manifests. Those with word times give phrases")
+        command.add_argument("--noise", required=True, help="a manifest of noise and music")
+        command.add_argument("--out", type=Path, required=True)
+        command.set_defaults(make=make)
+    dev.add_argument("--dev", required=True, help="a manifest with word times")
+    speakers.add_argument("--name", required=True)
+    speakers.add_argument("--count", type=int, default=20, help="the most recordings of each kind")
+    args = parser.parse_args()
+    clips = [clip for source in args.speech for clip in load_corpus(source).clips]
+    for name, recordings in args.make(args, clips, load_corpus(args.noise).clips):
+        write(args.out, name, recordings)
+
+
+def make_dev(
+    args: argparse.Namespace, clips: list[Clip], noises: Sequence[Clip]
+) -> Iterator[tuple[str, Iterable[Recording]]]:
+    dev = load_corpus(args.dev).clips
+    held_out = [c for c in clips if c.text and c.language == "en" and is_held_out(c.speaker, c.audio)]
+    unheard = [noise for noise in noises if is_held_out(noise.speaker, noise.audio)]
+    yield "dev-dialogues", dialogues([*held_out, *dev], unheard or noises, np.random.default_rng(0))
+
+    random = np.random.default_rng(0)
+    turns = [[turn for clip in own for turn in short_phrases(clip)] for own in by_speaker(held_out)]
+    speakers, words = [own for own in turns if own], [w for clip in held_out for w in single_words(clip)]
+    yield "hard-talk", [scene(speakers, words, noises, random) for _ in range(SCENES)]
+    yield "hard-words", [word_alone(words[at], random) for at in random.permutation(len(words))[:WORDS]]
+    yield "hard-read", [halting(clip, noises, random) for clip in dev]
+
+
+def make_speakers(
+    args: argparse.Namespace, clips: list[Clip], noises: Sequence[Clip]
+) -> Iterator[tuple[str, Iterable[Recording]]]:
+    speakers, random = by_speaker(clips), np.random.default_rng(0)
+    yield f"{args.name}-talks", [talk(speakers, noises, random) for _ in range(args.count)]
+    enough = [own for own in speakers if seconds_of(own) >= TALK_SECONDS]
+    yield f"{args.name}-alone", map(speaker_alone, enough[: args.count])
+
+
+def by_speaker(clips: Iterable[Clip]) -> list[list[Clip]]:
+    found = defaultdict(list)
+    for clip in clips:
+        found[clip.speaker].append(clip)
+    return list(found.values())
+
+
+def seconds_of(clips: Iterable[Clip]) -> float:
+    return sum(clip.duration for clip in clips)
+
+
+def pick(choices: Sequence[Any], random: Generator) -> Any:
+    return choices[random.integers(len(choices))]
+
+
+def phrases(clip: Clip) -> list[Phrase]:
+    """The clip cut at its pauses, or whole if it has no word times."""
+    if not clip.words:
+        return [Phrase(clip, clip.text, 0, clip.duration)]
+    gaps = [at for at, (a, b) in enumerate(pairwise(clip.words), 1) if b.start - a.end > PHRASE_GAP_SECONDS]
+    runs = [clip.words[first:stop] for first, stop in pairwise([0, *gaps, len(clip.words)])]
+    return [
+        Phrase(clip, " ".join(w.text for w in run), max(run[0].start - 0.04, 0), run[-1].end + 0.04, run)
+        for run in runs
+    ]
+
+
+def short_phrases(clip: Clip) -> list[Phrase]:
+    return [
+        p for p in phrases(clip) if p.end - p.start < LONGEST_TURN_SECONDS and not SPELLING.search(p.text)
+    ]
+
+
+def single_words(clip: Clip) -> list[Phrase]:
+    """Those said alone, and short ones that end a phrase, which are nearly as clear."""
+    return [phrase for phrase in short_phrases(clip) if " " not in phrase.text] + [
+        Phrase(clip, word.text, word.start, word.end + 0.04, (word,))
+        for word, following in pairwise(clip.words)
+        if following.start - word.end > 0.2 and 0.25 < word.end - word.start < 0.5
+    ]
+
+
+@dataclass
+class Talker:
+    """What a speaker has yet to say, in order, and words to answer with."""
+
+    script: deque[Phrase]
+    answers: list[Phrase]
+
+    @classmethod
+    def of(cls, clips: list[Clip]) -> "Talker":
+        script = deque(p for clip in sorted(clips, key=lambda clip: clip.audio.name) for p in phrases(clip))
+        return cls(script, [word for clip in clips for word in single_words(clip)])
+
+    def next_turn(self, random: Generator) -> list[Phrase]:
+        if self.answers and random.random() < 0.25:
+            answer = self.answers.pop(random.integers(len(self.answers)))
+            return [answer] * (2 if random.random() < 0.15 else 1)
+        turn: list[Phrase] = []
+        wanted_seconds = random.exponential(2)
+        while self.script and sum(phrase.end - phrase.start for phrase in turn) <= wanted_seconds:
+            turn.append(self.script.popleft())
+        return turn
+
+
+def dialogues(clips: list[Clip], noises: Sequence[Clip], random: Generator) -> Iterator[Recording]:
+    """A speaker with much to say leads, a new one answers, and in most dialogues a third gives numbers."""
+    speakers = sorted(by_speaker(clips), key=seconds_of, reverse=True)
+    counters = [own for own in speakers if sum(bool(NUMBER.fullmatch(clip.text)) for clip in own) >= 3]
+    fluent = [own for own in speakers if own not in counters and seconds_of(own) >= DIALOGUE_SECONDS / 3]
+    leads = [Talker.of(own) for own in fluent if seconds_of(own) >= 2 * DIALOGUE_SECONDS]
+    guests = [Talker.of(own) for own in fluent[len(leads) :]]
+    if not (leads and guests and counters):
+        raise SystemExit(
+            "dialogues need three kinds of held-out speaker: one with six minutes of speech, "
+            "another with one minute, and one who says numbers"
+        )
+    for index in range(DIALOGUES):
+        lap, condition = index // len(CONDITIONS), CONDITIONS[index % len(CONDITIONS)]
+        talkers = [leads[(index + lap) % len(leads)], guests[index % len(guests)]]
+        if index % 5:
+            own = counters[(index + lap) % len(counters)]
+            said = [phrases(c)[0] for c in own if NUMBER.fullmatch(c.text) or " " not in c.text]
+            talkers.append(Talker(deque(said), []))
+        splice = dialogue(talkers, random)
+        samples, fields = splice.finish()
+        more = {"words": splice.words, "condition": condition}
+        yield in_condition(samples, condition, pick(noises, random), random), fields | more
+
+
+def dialogue(talkers: list[Talker], random: Generator) -> Splice:
+    splice, last = Splice(), None
+    gains_db, shares = random.uniform(-8, 0, len(talkers)), np.array([1, 1, 0.3][: len(talkers)])
+    while splice.seconds < DIALOGUE_SECONDS and any(talker.script for talker in talkers):
+        who = random.choice(len(talkers), p=shares / shares.sum())
+        others_can_talk = any(talker.script for talker in talkers[:2] if talker is not talkers[who])
+        if who == last and others_can_talk:
+            continue
+        for at, phrase in enumerate(talkers[who].next_turn(random)):
+            if at or who == last:
+                gap = random.uniform(*HESITATION_SECONDS) if random.random() < 0.4 else random.uniform(0, 0.2)
+            else:
+                gaps = [random.uniform(-0.3, 0), random.uniform(0.1, 0.7), random.uniform(0.7, 2.5)]
+                gap = random.choice(gaps, p=[0.15, 0.55, 0.3])
+            splice.add(phrase, gap, gains_db[who])
+            last = who
+    return splice
+
+
+def in_condition(samples: Samples, condition: str, noise: Clip, random: Generator) -> Samples:
+    if condition == "room":
+        return with_noise(in_room(samples, random), audio_of(noise), random.uniform(15, 25))
+    hiss = random.standard_normal(len(samples), dtype=np.float32)
+    if condition == "gated":
+        return gated(with_noise(samples, hiss, 28))
+    if condition == "telephone":
+        spectrum = np.fft.rfft(with_noise(samples, hiss, 30))
+        spectrum *= np.interp(np.fft.rfftfreq(len(samples), 1 / SAMPLE_RATE), [200, 300], [0, 1])
+        return over_telephone(np.fft.irfft(spectrum, len(samples)).astype(np.float32))
+    return with_noise(samples, hiss, 45)  # no microphone gives digital silence
+
+
+def gated(samples: Samples) -> Samples:
+    """Digital silence from 100 ms after the level falls 16 dB below the mean, as in a call."""
+    frames = np.pad(samples, (0, -len(samples) % 160)).reshape(-1, 160)
+    is_open = np.convolve(frames.std(axis=1) > 0.15 * samples.std(), np.ones(10))[: len(frames)] > 0
+    gain = np.convolve(np.repeat(is_open, 160), np.full(40, 1 / 40), "same")
+    return (samples * gain[: len(samples)]).astype(np.float32)
+
+
+def scene(
+    speakers: list[list[Phrase]], words: list[Phrase], noises: Sequence[Clip], random: Generator
+) -> Recording:
+    shares = np.sqrt([len(own) for own in speakers])
+    present = random.choice(len(speakers), 3, replace=False, p=shares / shares.sum())
+    gains_db, splice = [0, random.uniform(-8, 0), random.uniform(-24, -12)], Splice()
+    while splice.seconds < SCENE_SECONDS:
+        who = random.integers(3)
+        phrase = pick(words if random.random() < 0.25 else speakers[present[who]], random)
+        if not splice.has(phrase):
+            splice.add(phrase, gap_between_turns(2.5, random), gains_db[who])
+    samples, fields = splice.finish()
+    return recorded(samples, noises, random), {"text": fields["text"]}
+
+
+def talk(speakers: list[list[Clip]], noises: Sequence[Clip], random: Generator) -> Recording:
+    present = [speakers[at] for at in random.choice(len(speakers), random.integers(2, 7), replace=False)]
+    gains_db, splice = random.uniform(-12, 0, len(present)), Splice()
+    shares = random.dirichlet([2] * len(present))
+    while splice.seconds < TALK_SECONDS:
+        who = random.choice(len(present), p=shares)
+        clip = pick(present[who], random)
+        choices = single_words(clip) if random.random() < 0.25 else short_phrases(clip)
+        if choices and not splice.has(phrase := pick(choices, random)):
+            splice.add(phrase, gap_between_turns(1.5, random), gains_db[who])
+    samples, fields = splice.finish()
+    return recorded(samples, noises, random), fields
+
+
+def gap_between_turns(longest: float, random: Generator) -> float:
+    return random.choice([random.uniform(-0.4, 0), random.uniform(0, 0.6), random.uniform(0.6, longest)])
+
+
+def halting(clip: Clip, noises: Sequence[Clip], random: Generator) -> Recording:
+    gaps = [
+        (a.end + b.start) / 2 for a, b in pairwise(clip.words) if b.start - a.end > PHRASE_GAP_SECONDS / 4
+    ]
+    parts = np.split(audio_of(clip), [int(at * SAMPLE_RATE) for at in gaps if random.random() < 0.7])
+    padded = [np.pad(part, (0, int(random.uniform(*HESITATION_SECONDS) * SAMPLE_RATE))) for part in parts]
+    return recorded(np.concatenate(padded), noises, random), {"text": clip.text}
+
+
+def recorded(samples: Samples, noises: Sequence[Clip], random: Generator) -> Samples:
+    noise = audio_of(pick(noises, random))
+    return with_noise(in_room(samples, random), noise, random.uniform(15, 35))
+
+
+def word_alone(word: Phrase, random: Generator) -> Recording:
+    samples = np.pad(word.read()[0] * 10 ** (random.uniform(-20, 6) / 20), (SAMPLE_RATE // 2, SAMPLE_RATE))
+    return over_telephone(samples) if random.random() < 0.5 else samples, {"text": word.text}
+
+
+def speaker_alone(clips: list[Clip]) -> Recording:
+    taken = clips[: np.searchsorted(np.cumsum([clip.duration for clip in clips]), TALK_SECONDS) + 1]
+    turns = [{"speaker": clip.speaker, "text": clip.text} for clip in taken]
+    fields = {"text": " ".join(clip.text for clip in taken), "turns": turns}
+    return np.concatenate([audio_of(clip) for clip in taken]), fields
+
+
+def write(folder: Path, name: str, recordings: Iterable[Recording]) -> None:
+    """The manifest comes last, so that one that exists has all its audio."""
+    (folder / name).mkdir(parents=True, exist_ok=True)
+    lines = []
+    for index, (samples, fields) in enumerate(recordings):
+        with wave.open(str(folder / (path := f"{name}/{index:03}.wav")), "wb") as file:
+            file.setparams((1, 2, SAMPLE_RATE, 0, "NONE", ""))
+            file.writeframes((samples.clip(-1, 1) * 32767).astype("<i2").tobytes())
+        line = {"audio_filepath": path, "duration": round(len(samples) / SAMPLE_RATE, 3), "language": "en"}
+        lines.append(json.dumps(line | fields | {"text": fields["text"].lower()}) + "\n")
+    (folder / f"{name}.jsonl").write_text("".join(lines), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()
