@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ced.evaluation.metrics.equivalences import Equivalences
 from ced.evaluation.metrics.figures import Figures
 from ced.evaluation.report.page import report_html
 from ced.evaluation.report.plot import plot_svg
@@ -27,6 +28,7 @@ def evaluate(
     saved: Sequence[SavedRun],
     out: Path,
     workers: int,
+    equivalences: Equivalences,
     settings: dict[str, Any],
 ) -> Figures:
     """Gives the content of results.json."""
@@ -47,8 +49,8 @@ def evaluate(
         if name != run.system.name:
             run.system = replace(run.system, name=name, series=name)
 
-    scored = [ScoredRun.of(run, entries) for run in runs]
-    results = build_results(scored, entries, settings)
+    scored = [ScoredRun.of(run, entries, equivalences) for run in runs]
+    results = build_results(scored, entries, settings | {"equivalences": equivalences.groups})
     _write(out, results, scored, entries)
     return results
 

@@ -9,8 +9,10 @@ from typing import Any
 import ced
 from ced.data.clips import Clip, Corpus
 from ced.evaluation.metrics import figures
+from ced.evaluation.metrics.equivalences import Equivalences
 from ced.evaluation.metrics.figures import Figures
 from ced.evaluation.metrics.scoring import ClipScore, score_clip
+from ced.evaluation.metrics.text import ASIDES
 from ced.evaluation.metrics.translation import translated_text
 from ced.evaluation.run.runner import Run
 from ced.evaluation.run.systems import System
@@ -18,6 +20,7 @@ from ced.evaluation.run.traces import Failure, Trace
 from ced.text.languages import language_code
 
 RESULTS_VERSION = 1
+SCORING_VERSION = 2  # raised when the same texts get other error counts
 
 
 @dataclass(frozen=True)
@@ -40,11 +43,13 @@ class ScoredRun:
     scores: list[ClipScore | Failure]
 
     @classmethod
-    def of(cls, run: Run, entries: Sequence[Entry]) -> "ScoredRun":
+    def of(cls, run: Run, entries: Sequence[Entry], equivalences: Equivalences) -> "ScoredRun":
         scores: list[ClipScore | Failure] = []
         for entry, outcome in zip(entries, run.outcomes, strict=True):
             outcome = Failure("it has no transcript") if entry.lacks_text else outcome
-            scores.append(score_clip(entry.clip, outcome) if isinstance(outcome, Trace) else outcome)
+            scores.append(
+                score_clip(entry.clip, outcome, equivalences) if isinstance(outcome, Trace) else outcome
+            )
         return cls(run.system, run.model, scores)
 
 
@@ -75,13 +80,14 @@ def build_results(runs: Sequence[ScoredRun], entries: Sequence[Entry], settings:
     corpora = _group(entries, lambda entry: entry.corpus)
     return {
         "version": RESULTS_VERSION,
+        "scoring_version": SCORING_VERSION,
         "ced_version": ced.__version__,
         "machine": {"platform": platform.system(), "processor": platform.machine(), "cores": os.cpu_count()},
         "settings": settings,
         "corpora": [{"name": name, "clips": len(indices)} for name, indices in corpora.items()],
         "systems": [_describe(run, _baseline(run, runs), entries) for run in runs],
         "comparisons": _comparisons(runs, entries),
-        "notes": _notes(entries),
+        "notes": _notes(entries, settings),
     }
 
 
@@ -162,8 +168,15 @@ def _group(entries: Sequence[Entry], key: Callable[[Entry], str | None]) -> dict
     return groups
 
 
-def _notes(entries: Sequence[Entry]) -> list[str]:
+def _notes(entries: Sequence[Entry], settings: dict[str, Any]) -> list[str]:
     notes = []
+    listed = {form.lower() for group in settings["equivalences"] for form in group}
+    asides = (aside for entry in entries for aside in ASIDES.findall(entry.clip.text or ""))
+    if marks := [aside for aside in asides if aside[0] != "(" and aside.lower() not in listed]:
+        notes.append(
+            f"Words in brackets count as spoken, and the references have some, such as {marks[0][:40]}. "
+            f"To leave it out, give --equivalences a file with the line: {marks[0][:40]} ="
+        )
     for name, group in _group(entries, lambda entry: entry.corpus).items():
         clips = [entries[index].clip for index in group]
         if not entries[group[0]].transcribed:

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from ced.data.clips import Clip, TimedWord
 from ced.evaluation.metrics import figures
 from ced.evaluation.metrics.bootstrap import median_interval, ratio_interval
+from ced.evaluation.metrics.equivalences import Equivalences
 from ced.evaluation.metrics.latency import length_adaptive_average_lagging
 from ced.evaluation.metrics.scoring import score_clip
 from ced.evaluation.metrics.text import choose_rules, normalise, tokenise
@@ -80,8 +81,78 @@ def test_rules_follow_the_language_or_else_the_letters(language, reference, rule
 def test_english_rules_are_whispers_own():
     from transformers.models.whisper.english_normalizer import EnglishTextNormalizer
 
-    text = "Uh, the cause is kinda odd: Dr. Lee's got $1,200.50 (or so), and won't pay twenty-one per cent."
+    text = "Uh, the cause is kinda odd: Dr. Lee's got $1,200.50 or so, and won't pay twenty-one per cent."
     assert list(normalise(text, "english")) == EnglishTextNormalizer({})(text).split()
+
+
+@pytest.mark.parametrize(
+    "forms",
+    [
+        ("OK, go", "Okay go", "O.K. Go"),
+        ("Alright then", "all right then"),
+        ("E-mails, e-mail", "emails e mail"),
+        ("four one two five five five oh one two three", "(412) 555-0123", "412.555.0123", "4125550123"),
+        ("one five two one", "1-5-2-1", "1, 5, 2, 1", "15 21", "fifteen twenty one", "1,521"),
+        ("double oh seven", "007", "0-0-7", "0,0,7"),
+        ("at ten oh five", "at 10:05"),
+    ],
+)
+def test_spellings_of_the_same_speech_are_equal(forms):
+    assert len({normalise(form, "english") for form in forms}) == 1
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [("555-0123", "555-123"), ("3.5", "35"), ("3.05", "3.5"), ("6 of 10", "610"), ("$5, 10", "$510")],
+)
+def test_other_numbers_are_not_equal(one, other):
+    assert normalise(one, "english") != normalise(other, "english")
+
+
+@given(st.lists(st.text("0012", min_size=1, max_size=4), min_size=2), st.sampled_from([" ", "-", ", ", ". "]))
+def test_digits_are_equal_in_any_grouping(groups, between):
+    for rules in ("english", "words"):
+        assert normalise(between.join(groups), rules) == ("".join(groups),)
+
+
+@pytest.mark.parametrize("language", ["en", "de"])
+def test_words_in_brackets_count_on_both_sides(language):
+    assert transcript("go home", "go (sad music) home [Applause] <noise>", language).count("insert") == 4
+    assert transcript("do (not) go", "do go", language).count("delete") == 1
+    assert transcript("do (not) go", "do not go", language).errors == 0
+
+
+OWN = Equivalences(
+    (
+        ("wifi", "Wi-Fi"),
+        ("WLAN", "wi fi"),
+        ("new york", "New York City"),
+        ("[noise]",),
+        ("erm",),
+        ("國", "国"),
+    )
+)
+
+
+@pytest.mark.parametrize(
+    ("text", "rules", "words"),
+    [
+        ("WiFi, wi-fi, WLAN", "english", "wlan wlan wlan"),  # groups that share a form are one
+        ("New York City is a city", "english", "new york is a city"),
+        ("Erm, a [NOISE] noise", "words", "a noise"),
+        ("中国", "characters", "中 國"),
+    ],
+)
+def test_a_users_equivalences_replace_whole_normalised_words(text, rules, words):
+    assert normalise(text, rules, OWN) == tuple(words.split())
+
+
+def test_latency_follows_equivalent_spellings():
+    words = (TimedWord("wi", 0, 1), TimedWord("fi", 1, 2), TimedWord("five", 2, 3), TimedWord("six", 3, 4))
+    said = [("commit", "[noise] WiFi", 2.5), ("commit", " 5", 3.5), ("commit", "-6", 5.0), ("done", "", 9.0)]
+    events = [{"type": kind, "text": text, "audio_time": time} for kind, text, time in said]
+    scored = score_clip(Clip("a", Path("a"), "wi fi five six", "en", words=words), Trace(events, 9.0), OWN)
+    assert (scored.errors, scored.delays("committed", "audio")) == (0, [0.5, 1.0])
 
 
 def test_curly_apostrophes_and_vowel_signs_break_no_words():
@@ -95,6 +166,7 @@ def test_tokens_know_their_source_through_merges_and_splits():
         ("he", "he"),
         ("will", "won't"),
         ("not", "won't"),
+        ("sic", "sic"),
         ("pay", "pay"),
         ("$25", "twenty five dollars"),
         ("30%", "thirty percent"),
@@ -104,13 +176,14 @@ def test_tokens_know_their_source_through_merges_and_splits():
 
 
 AWKWARD = "one twenty hundred and a half point oh dollars cents it's been 's ( ) [ ] uh 5 th , - cat ｶ ﾞ 日"
+AWKWARD += " 05 1 e mail alright wi fi erm [noise]"
 
 
 @given(st.lists(st.sampled_from(AWKWARD.split())), st.sampled_from(["english", "words", "characters"]))
 def test_tokens_are_the_normalised_text_in_order(words, rules):
     text = " ".join(words)
-    tokens = tokenise(text, rules)
-    assert tuple(token.text for token in tokens) == normalise(text, rules)
+    tokens = tokenise(text, rules, OWN)
+    assert tuple(token.text for token in tokens) == normalise(text, rules, OWN)
     assert all(0 <= token.start < token.end <= len(text) for token in tokens)
     assert [token.end for token in tokens] == sorted(token.end for token in tokens)
 

@@ -171,6 +171,37 @@ def score(folder, events):
     return json.loads((folder / "out" / "results.json").read_text())["systems"][0]
 
 
+def test_equivalences_come_from_a_file_and_are_recorded(tmp_path, capsys):
+    corpus = write_lines(tmp_path / "speech.jsonl", [{"path": "a.wav", "text": "the wi-fi [noise] is off"}])
+    events = write_lines(tmp_path / "other.jsonl", said("a.wav", "The WiFi is off."))
+    (tmp_path / "same.txt").write_text("# Ours\r\n\r\nwifi=Wi-Fi \r\n[noise] =", encoding="utf-16")
+    for flags, wer in (([], 3 / 6), (["--equivalences", tmp_path / "same.txt"], 0)):
+        assert run(tmp_path, corpus, "--events", events, *flags) == 0
+        results = json.loads((tmp_path / "out" / "results.json").read_text())
+        assert results["systems"][0]["wer"] == wer
+        assert ("the line: [noise] =" in capsys.readouterr().err) == (not flags)
+    assert results["settings"]["equivalences"] == [["wifi", "Wi-Fi"], ["[noise]"]]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a = b\nwifi,wi-fi", "line 2: 'wifi,wi-fi' has no '='"),
+        ("& = and", "line 1: each form needs a letter or a digit, and '&' has none"),
+        ("a = b =", "line 1: each form needs"),
+        ("a = b # why", "line 1: a comment needs a line of its own"),
+        ("a = " + "b" * 101, "line 1: a form may have 100 characters"),
+        ("# nothing", "no equivalences in it"),
+    ],
+)
+def test_bad_equivalences_get_one_line(tmp_path, capsys, text, message):
+    (tmp_path / "same.txt").write_text(text)
+    corpus = write_lines(tmp_path / "speech.jsonl", SPEECH[:1])
+    assert run(tmp_path, corpus, "--streaming", "--equivalences", tmp_path / "same.txt") == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+
+
 def test_event_types_may_be_in_capitals(tmp_path):
     events = [{"type": "system", "name": "Mine", "chunk_ms": 500.0}, *said("a.wav", "Good day.")]
     expected = score(tmp_path, events)

@@ -81,6 +81,12 @@ def command(
     withhold_keyterms: Annotated[
         bool, _option("--withhold-keyterms", "Score key terms without giving them to ced.", CLIPS)
     ] = False,
+    equivalences: Annotated[
+        Path | None,
+        _option(
+            "--equivalences", "Spellings that score as the same: lines such as wifi = wi-fi.", CLIPS, "FILE"
+        ),
+    ] = None,
     fixed: options.Values,
     reviser: options.Reviser = None,
     speaker_model: options.SpeakerModel = None,
@@ -104,6 +110,7 @@ def command(
     from ced.data.conversations import timed_turns
     from ced.data.corpora import load_corpus
     from ced.evaluation.evaluate import evaluate
+    from ced.evaluation.metrics.equivalences import NO_EQUIVALENCES, Equivalences
     from ced.evaluation.report.tables import build_tables
     from ced.evaluation.report.terminal import print_tables
     from ced.evaluation.results import list_entries
@@ -134,6 +141,7 @@ def command(
     if threads is None and workers > 1:
         threads = max((os.cpu_count() or 1) // workers, 1)
     jobs = plan_jobs(systems, conditions, TraceCache(cache or out / "cache", refresh), device, threads)
+    spellings = Equivalences.read(equivalences) if equivalences else NO_EQUIVALENCES
     saved = [SavedRun.read(path) for path in events or ()]
     for run in saved:
         for kind, line in list(run.unscored.items())[:MAX_FAILURES_PRINTED]:
@@ -146,7 +154,7 @@ def command(
         timed_turns(entry.clip)  # a slip in them does not wait for the run
     settings = {**asdict(conditions), "limit": limit, "workers": workers, "threads": threads}
     settings["keyterms"] = keyterms
-    results = evaluate(entries, jobs, saved, out, workers, settings)
+    results = evaluate(entries, jobs, saved, out, workers, spellings, settings)
 
     print_tables(build_tables(results))
     _print_remarks(results, out)

@@ -168,7 +168,7 @@ def _f1(pairs: Sequence[tuple[object, object]]) -> float | None:
 
 
 def _words_said(score: ClipScore) -> int:
-    """Before normalisation, which would hide "(music)" and "hmm" although the user sees them."""
+    """Before normalisation, which would hide "hmm" although the user sees it."""
     return sum(any(character.isalnum() for character in word) for word in score.emission.text.split())
 
 

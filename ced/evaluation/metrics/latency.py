@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import accumulate, groupby
 from typing import Any, NamedTuple
 
+from ced.evaluation.metrics.equivalences import Equivalences
 from ced.evaluation.metrics.text import Rules, Token, normalise, tokenise
 
 Events = Sequence[Mapping[str, Any]]
@@ -34,10 +35,10 @@ class Emission:
     closed: Moment  # the first segment or done after the last commit
 
 
-def follow(events: Events, rules: Rules) -> Emission:
+def follow(events: Events, rules: Rules, equivalences: Equivalences) -> Emission:
     commits = [event for event in events if event["type"] == "commit"]
     text = "".join(commit["text"] for commit in commits)
-    tokens = tokenise(text, rules)
+    tokens = tokenise(text, rules, equivalences)
     lengths = list(accumulate(len(commit["text"]) for commit in commits))
     committed = [Moment.of(commits[bisect_left(lengths, token.end)]) for token in tokens]
 
@@ -49,7 +50,7 @@ def follow(events: Events, rules: Rules) -> Emission:
     for moment, length, partial in _screens(events):
         # The screen holds `fixed` final tokens, and then loose ones that may yet change.
         fixed = bisect_right(ends, length)
-        loose = normalise(text[ends[fixed - 1] if fixed else 0 : length] + partial, rules)
+        loose = normalise(text[ends[fixed - 1] if fixed else 0 : length] + partial, rules, equivalences)
         for index, word in enumerate(loose[: len(final) - fixed], fixed):
             if word == final[index] and moment.audio < shown[index].audio:
                 shown[index] = moment

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 from ced.data.clips import Clip, TimedWord
+from ced.evaluation.metrics.equivalences import NO_EQUIVALENCES, Equivalences
 from ced.evaluation.metrics.latency import Emission, Moment, follow, length_adaptive_average_lagging
-from ced.evaluation.metrics.text import Edit, Rules, align, choose_rules, matches, normalise, tokenise
+from ced.evaluation.metrics.text import Edit, Rules, Token, align, choose_rules, matches, normalise, tokenise
 from ced.evaluation.metrics.writing import Style, paired_styles
 from ced.evaluation.run.traces import Trace
 
@@ -31,6 +32,7 @@ class ClipScore:
     clip: Clip
     trace: Trace
     rules: Rules
+    equivalences: Equivalences
     reference: tuple[str, ...]
     emission: Emission
     edits: list[Edit]
@@ -39,6 +41,9 @@ class ClipScore:
     @property
     def hypothesis(self) -> list[str]:
         return [token.text for token in self.emission.tokens]
+
+    def tokenise(self, text: str) -> list[Token]:
+        return tokenise(text, self.rules, self.equivalences)
 
     def count(self, kind: str) -> int:
         return sum(max(len(edit.reference), len(edit.hypothesis)) for edit in self.edits if edit.kind == kind)
@@ -55,7 +60,7 @@ class ClipScore:
     def styles(self) -> list[tuple[Style, Style]]:
         """The reference's and the system's."""
         text, said = self.clip.text or "", self.emission
-        return paired_styles(text, tokenise(text, self.rules), said.text, said.tokens, self.edits)
+        return paired_styles(text, self.tokenise(text), said.text, said.tokens, self.edits)
 
     def delays(self, of: str, clock: str) -> list[float]:
         """Seconds from each counted right word's end until it was `shown` or `committed`, by either clock."""
@@ -101,23 +106,25 @@ class ClipScore:
         return max(characters, key=characters.__getitem__, default=None)
 
 
-def score_clip(clip: Clip, trace: Trace) -> ClipScore:
+def score_clip(clip: Clip, trace: Trace, equivalences: Equivalences = NO_EQUIVALENCES) -> ClipScore:
     rules = choose_rules(clip.language, clip.text or "")
-    reference = normalise(clip.text or "", rules)
-    emission = follow(trace.events, rules)
+    reference = normalise(clip.text or "", rules, equivalences)
+    emission = follow(trace.events, rules, equivalences)
     edits = align(reference, [token.text for token in emission.tokens])
     said_at = dict(matches(edits))
     timings = []
-    for index, word in _reference_times(clip, reference, rules).items():
+    for index, word in _reference_times(clip, reference, rules, equivalences).items():
         said = said_at.get(index)
         moments = (None, None) if said is None else (emission.shown[said], emission.committed[said])
         timings.append(WordTiming(word, round(trace.duration - word.end, 6) >= END_MARGIN_SECONDS, *moments))
-    return ClipScore(clip, trace, rules, reference, emission, edits, timings)
+    return ClipScore(clip, trace, rules, equivalences, reference, emission, edits, timings)
 
 
-def _reference_times(clip: Clip, reference: tuple[str, ...], rules: Rules) -> dict[int, TimedWord]:
+def _reference_times(
+    clip: Clip, reference: tuple[str, ...], rules: Rules, equivalences: Equivalences
+) -> dict[int, TimedWord]:
     """Times by position in the reference. The timed words may be spelled otherwise, or leave some out."""
-    tokens = tokenise(" ".join(word.text for word in clip.words), rules)
+    tokens = tokenise(" ".join(word.text for word in clip.words), rules, equivalences)
     limits = list(accumulate(len(word.text) + 1 for word in clip.words))
     times = {}
     for index, position in matches(align(reference, [token.text for token in tokens])):

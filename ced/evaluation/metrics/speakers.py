@@ -10,7 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from ced.data.conversations import spoken_turns, timed_turns
 from ced.evaluation.metrics.scoring import ClipScore
-from ced.evaluation.metrics.text import align, matches, tokenise
+from ced.evaluation.metrics.text import align, matches
 from ced.events import Commit
 from ced.text.formats import RTTM_PAUSE_SECONDS
 from ced.text.speakers import speaker_runs
@@ -45,8 +45,8 @@ def count_speakers(score: ClipScore) -> SpeakerCounts | None:
         or {name for name, start, end in timed if end > 0 and start < duration}
     ):
         return None
-    said = [(token.text, turn.speaker) for turn in turns for token in tokenise(turn.text, score.rules)]
-    heard = [(token.text, run.speaker) for run in runs for token in tokenise(run.text, score.rules)]
+    said = [(token.text, turn.speaker) for turn in turns for token in score.tokenise(turn.text)]
+    heard = [(token.text, run.speaker) for run in runs for token in score.tokenise(run.text)]
     edits = align([text for text, _ in said], [text for text, _ in heard]) if said else []
     pairs = Counter((said[at][1], heard[other][1]) for at, other in matches(edits))
     table = np.array([[pairs[name, number] for number in {run.speaker for run in runs}] for name in names])

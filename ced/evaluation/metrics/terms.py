@@ -15,7 +15,7 @@ class TermCounts(NamedTuple):
 
 def count_terms(score: ClipScore) -> TermCounts:
     """A term is found as often as both texts have it, after normalisation. Any more are false alarms."""
-    terms = {normalise(term, score.rules) for term in score.clip.keyterms} - {()}
+    terms = {normalise(term, score.rules, score.equivalences) for term in score.clip.keyterms} - {()}
     written = tuple(score.hypothesis)
     counts = [(_occurrences(term, score.reference), _occurrences(term, written)) for term in terms]
     found = sum(map(min, counts))

@@ -1,23 +1,36 @@
-"""Whisper's text normalisation, keeping track of where each normalised word came from."""
+"""Whisper's text normalisation and ced's additions, keeping track of where each word came from."""
 
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
+from itertools import groupby
 from typing import Literal, NamedTuple
 
 import jiwer
 from whisper_normalizer.basic import BasicTextNormalizer
 from whisper_normalizer.english import EnglishTextNormalizer
 
+from ced.evaluation.metrics.equivalences import NO_EQUIVALENCES, Equivalences
 from ced.text.languages import language_code
 from ced.text.scripts import is_unspaced
 
 Rules = Literal["english", "words", "characters"]
+Words = tuple[str, ...]
 
 UNSPACED_LANGUAGES = frozenset({"bo", "ja", "km", "lo", "my", "th", "yue", "zh"})
-ASIDES = re.compile(r"[<\[][^>\]]*[>\]]|\([^)]+\)")  # which both normalisers drop
+ASIDES = re.compile(r"[<\[][^>\]]*[>\]]|\([^)]+\)")  # which Whisper's normalisers would drop
+_BRACKETS = str.maketrans("()[]<>", " " * 6)
+_SPELLINGS = {
+    r"\bok\b|(?<!\w\.)\bo\.k\b(?!\.\w)": "okay",
+    r"\balright\b": "all right",
+    r"\be[-\u2010\u2011 ]mail": "email",
+}
+# The English rules read a group of digits as a number, which would turn 555-0123 into 555 123.
+_LEADING_ZEROS = re.compile(r"(?<![\d.$£€])0+(?=\d|[\s,.-]+0)")
+_DIGIT_COMMAS = re.compile(r"(?<=\d),(?=\d)")
+_DIGITS = re.compile(r"\d+|\d+(\.\d+){2,}")
 
 
 @dataclass(frozen=True)
@@ -46,13 +59,72 @@ def choose_rules(language: str | None, reference: str) -> Rules:
 
 
 @lru_cache(maxsize=20_000)
-def normalise(text: str, rules: Rules) -> tuple[str, ...]:
-    text = text.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
+def normalise(text: str, rules: Rules, equivalences: Equivalences = NO_EQUIVALENCES) -> Words:
+    if equivalences.groups:
+        words = normalise(_without_marks(text, equivalences), rules)
+        return tuple(_replace(words, *_replacements(equivalences, rules)))
+    text = text.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'").translate(_BRACKETS)
     if rules == "english":
-        return tuple(_english_normaliser()(text).split())
+        for pattern, spelling in _SPELLINGS.items():
+            text = re.sub(pattern, spelling, text, flags=re.IGNORECASE)
+        text = _LEADING_ZEROS.sub(lambda zeros: " zero " * len(zeros[0]), _DIGIT_COMMAS.sub("", text))
+        return tuple(_join_digits(_english_normaliser()(text).split(), one="one"))
     # Whisper's own would break words at vowel signs, as in Hindi and Thai.
-    words = BasicTextNormalizer(preserve_marks=True)(text).split()
-    return tuple("".join(words) if rules == "characters" else words)
+    spaced = BasicTextNormalizer(preserve_marks=True)(text).split()
+    return tuple("".join(spaced) if rules == "characters" else _join_digits(spaced))
+
+
+def _join_digits(words: Sequence[str], one: str = "1") -> Iterator[str]:
+    """Groups of digits in a row are one word, as spoken digits are. `one` is how the rules write a lone 1."""
+    for is_number, run in groupby(words, lambda word: word == one or bool(_DIGITS.fullmatch(word))):
+        group = list(run)
+        if is_number and group != [one]:
+            yield "".join(group).replace(one, "1").replace(".", "")
+        else:
+            yield from group
+
+
+def _is_mark(group: Words) -> bool:
+    """A form such as [noise] is left out with its brackets, so that the word "noise" still counts."""
+    return len(group) == 1 and bool(ASIDES.fullmatch(group[0]))
+
+
+@lru_cache(maxsize=8)
+def _marks(equivalences: Equivalences) -> frozenset[str]:
+    return frozenset(group[0].lower() for group in equivalences.groups if _is_mark(group))
+
+
+def _without_marks(text: str, equivalences: Equivalences) -> str:
+    marks = _marks(equivalences)
+    return ASIDES.sub(lambda aside: " " * len(aside[0]) if aside[0].lower() in marks else aside[0], text)
+
+
+@lru_cache(maxsize=8)
+def _replacements(equivalences: Equivalences, rules: Rules) -> tuple[dict[Words, Words], int]:
+    """What each normalised form becomes, and the most words in a form. Groups that share a form are one."""
+    parents: dict[Words, Words] = {}
+
+    def root(form: Words) -> Words:
+        while (parent := parents.setdefault(form, form)) != form:
+            parents[form] = parents[parent]
+            form = parent
+        return form
+
+    for group in equivalences.groups:
+        if not _is_mark(group):
+            forms = [normalise(form, rules) for form in group]
+            roots = list(map(root, forms if len(forms) > 1 else [*forms, ()]))
+            parents.update(dict.fromkeys(roots, roots[0] if all(roots) else ()))
+    return {form: root(form) for form in parents if form}, max(map(len, parents), default=0)
+
+
+def _replace(words: Words, replacements: dict[Words, Words], longest: int) -> Iterator[str]:
+    at = 0
+    while at < len(words):
+        candidates = (words[at : at + length] for length in range(longest, 0, -1))
+        form = next(filter(replacements.__contains__, candidates), words[at : at + 1])
+        yield from replacements.get(form, form)
+        at += len(form)
 
 
 @cache
@@ -63,17 +135,17 @@ def _english_normaliser() -> EnglishTextNormalizer:
     return normaliser
 
 
-def tokenise(text: str, rules: Rules) -> list[Token]:
+def tokenise(text: str, rules: Rules, equivalences: Equivalences = NO_EQUIVALENCES) -> list[Token]:
     """`normalise`, with sources. Words that split share a source, and words that merge join theirs.
 
     The rules look across words, so the whole text's result is matched against each word's own.
     """
-    whole = normalise(text, rules)
-    visible = ASIDES.sub(lambda aside: " " * len(aside[0]), text)
+    whole = normalise(text, rules, equivalences)
+    visible = _without_marks(text, equivalences).translate(_BRACKETS)
     pieces = [
         Token(piece, source.start(), source.start() + _spoken_length(source[0]))
         for source in re.finditer(r"\S" if rules == "characters" else r"\S+", visible)
-        for piece in normalise(source[0], rules)
+        for piece in normalise(source[0], rules, equivalences)
     ]
     tokens: list[Token] = []
     for same, old, new in _runs(align([piece.text for piece in pieces], whole)):
@@ -82,7 +154,7 @@ def tokenise(text: str, rules: Rules) -> list[Token]:
         else:
             # A word that only appears in context takes the place of its neighbour.
             sources = pieces[old.start : old.stop] or tokens[-1:] or pieces[:1] or [Token("", 0, len(text))]
-            tokens += _trace_rewrite(visible, sources, whole[new.start : new.stop], rules)
+            tokens += _trace_rewrite(visible, sources, whole[new.start : new.stop], rules, equivalences)
     return tokens
 
 
@@ -136,13 +208,16 @@ def _runs(edits: Sequence[Edit]) -> list[tuple[bool, range, range]]:
     return runs
 
 
-def _trace_rewrite(text: str, sources: list[Token], words: Sequence[str], rules: Rules) -> Iterator[Token]:
+def _trace_rewrite(
+    text: str, sources: list[Token], words: Words, rules: Rules, equivalences: Equivalences
+) -> Iterator[Token]:
     """Each rewritten word ends at the first source by which the text up to there yields it."""
     first = 0
     for count, word in enumerate(words, 1):
         last = len(sources) - 1
         for index in range(first, last if count < len(words) else first):
-            if normalise(text[sources[0].start : sources[index].end], rules)[:count] == tuple(words[:count]):
+            so_far = normalise(text[sources[0].start : sources[index].end], rules, equivalences)
+            if so_far[:count] == words[:count]:
                 last = index
                 break
         yield Token(word, sources[first].start, sources[last].end)
