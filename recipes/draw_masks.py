@@ -31,11 +31,12 @@ LEGEND = {
 def encoder_mask() -> np.ndarray:
     """[frames, frames]: what each committed frame finds at each position of the window."""
     steps = [(end, min(end + LOOK_AHEAD, FRAMES)) for end in range(CHUNK, FRAMES + 1, CHUNK)]
-    plan = masks.encoder_mask(steps, Memory(torch.zeros(1, 2, 1, FRAMES, 1)))
-    positions = np.concatenate([np.arange(FRAMES), plan.frames.numpy()])
-    kinds = np.concatenate([np.full(FRAMES, SILENCE), np.where(plan.committed.numpy(), SEEN, AHEAD)])
+    frames, _, commits, _ = rows = masks.chunk_rows(steps)
+    sees = masks.encoder_mask(torch.from_numpy(rows), Memory(torch.zeros(1, 2, 1, FRAMES, 1))).numpy()
+    positions = np.concatenate([np.arange(FRAMES), frames])
+    kinds = np.concatenate([np.full(FRAMES, SILENCE), np.where(frames < commits, SEEN, AHEAD)])
     mask = np.full((FRAMES, FRAMES), HIDDEN)
-    for row, allowed in zip(mask, plan.mask[plan.committed].numpy(), strict=True):
+    for row, allowed in zip(mask, sees[frames < commits], strict=True):
         row[positions[allowed]] = kinds[allowed]
     return mask
 

@@ -13,6 +13,7 @@ Mel = NDArray[np.float32]  # [mels, columns]; a column is 10 ms, so an encoder f
 # The convolutions read one column past an encoder frame, and that column's window is centred on its end.
 CONTEXT_SAMPLES = FFT_SAMPLES // 2
 _DYNAMIC_RANGE = 8.0  # in decades of power
+_LEAST_POWER = 1e-10
 _HANN = np.hanning(FFT_SAMPLES + 1)[:-1].astype(np.float32)
 
 
@@ -27,6 +28,15 @@ def segment_mel(samples: Samples, mels: int, *, causal: bool = True) -> Mel:
     """Every column that `samples` determine, floored at the running maximum or else at the overall one."""
     power = _log_power(np.pad(samples, (CONTEXT_SAMPLES, 0), mode="reflect"), mels)
     return _scale(power, np.maximum.accumulate(power.max(axis=0)) if causal else power.max())
+
+
+def as_window_mel(mel: Mel) -> Mel:
+    """What the offline front end would give for the audio behind these causal columns."""
+    floor = max(
+        mel.max() - _DYNAMIC_RANGE / 4, _scale(np.log10(np.float32(_LEAST_POWER)), np.float32(-np.inf))
+    )
+    padding = WINDOW_SAMPLES // HOP_SAMPLES - mel.shape[1]
+    return np.pad(np.maximum(mel, floor), ((0, 0), (0, padding)), constant_values=floor)
 
 
 def samples_needed(frames: int) -> int:
@@ -58,7 +68,7 @@ def _log_power(padded: Samples, mels: int) -> Mel:
     spectrum = np.fft.rfft(sliding_window_view(padded, FFT_SAMPLES)[::HOP_SAMPLES] * _HANN)
     power = (spectrum.real**2 + spectrum.imag**2).astype(np.float32)
     # einsum, since `@` would wake NumPy's BLAS threads for a few microseconds of work.
-    return np.log10(np.maximum(np.einsum("mf,cf->mc", _filters(mels), power), 1e-10))
+    return np.log10(np.maximum(np.einsum("mf,cf->mc", _filters(mels), power), _LEAST_POWER))
 
 
 def _scale(power: Mel, peak: Mel | np.floating) -> Mel:

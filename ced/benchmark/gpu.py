@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 import ced
 from ced.audio.mel import segment_mel
@@ -18,7 +17,7 @@ from ced.decoding.recogniser import Recogniser
 from ced.engine.devices import Hardware
 from ced.engine.eager import EagerEngine
 from ced.engine.loading import load_adapted, on_device
-from ced.engine.pooled import PooledEngine, Step
+from ced.engine.pooled import CudaGraphs, PooledEngine
 from ced.engine.protocol import ChunkRequest, Engine, TokenRequest
 from ced.errors import ModelError
 from ced.events import Done
@@ -31,24 +30,6 @@ MAX_PROBABILITY_ERROR = 0.05
 MIN_SAME_WORDS = 0.9
 _CHECKED_FRAMES, _CHUNK = 200, 20
 _CHECKED_STREAMS = 3  # no power of two, so that the batch is padded
-
-
-class CudaGraphs:
-    """A `Runner` that captures a step once for each shape, and again when a pool has grown."""
-
-    def __init__(self) -> None:
-        self._captured: dict[Any, tuple[torch.cuda.CUDAGraph, Sequence[Tensor], tuple[Tensor, Tensor]]] = {}
-
-    def __call__(self, step: Step, inputs: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-        if (key := (step.shapes(), *(each.shape for each in inputs))) not in self._captured:
-            step(*inputs)  # libraries set themselves up at their first call, which cannot be captured
-            with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-                self._captured[key] = graph, inputs, step(*inputs)
-        graph, captured, outputs = self._captured[key]
-        for old, new in zip(captured, inputs, strict=True):
-            old.copy_(new)
-        graph.replay()
-        return outputs
 
 
 def check_gpu(
@@ -106,8 +87,7 @@ def _engines(checkpoint: Checkpoint, adapter: str | None, hardware: Hardware) ->
     yield "eager", EagerEngine(*parts)
     yield "pooled", PooledEngine(*parts)
     if hardware.device.startswith("cuda"):
-        with torch.cuda.device(hardware.device):
-            yield "graphs", PooledEngine(*parts, CudaGraphs())
+        yield "graphs", PooledEngine(*parts, CudaGraphs())
 
 
 def _play(

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -19,10 +20,44 @@ Step = EncoderStep | DecoderPass
 Runner = Callable[[Step, Sequence[Tensor]], tuple[Tensor, Tensor]]
 
 _ENCODER_ROWS = 8  # a step's rows are a multiple of this
+_CAPTURING = threading.Lock()  # PyTorch captures one graph at a time
+
+
+class _Capture(NamedTuple):
+    graph: torch.cuda.CUDAGraph
+    pools: Hashable
+    inputs: Sequence[Tensor]
+    outputs: tuple[Tensor, Tensor]
 
 
 def run_directly(step: Step, inputs: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
     return step(*inputs)
+
+
+class CudaGraphs:
+    """A `Runner` that captures a step once for each shape. Its outputs last until the next step."""
+
+    def __init__(self) -> None:
+        self._captured: dict[Hashable, _Capture] = {}
+        self._memory = torch.cuda.graph_pool_handle()
+
+    def __call__(self, step: Step, inputs: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        with torch.cuda.device(inputs[0].device):
+            capture = self._captured.get(key := (step, *(each.shape for each in inputs)))
+            if capture is None or capture.pools != step.pools():
+                capture = self._captured[key] = self._capture(step, inputs)
+            for old, new in zip(capture.inputs, inputs, strict=True):
+                old.copy_(new)
+            capture.graph.replay()
+        return capture.outputs
+
+    def _capture(self, step: Step, inputs: Sequence[Tensor]) -> _Capture:
+        step(*inputs)  # libraries set themselves up at their first call, which cannot be captured
+        graph = torch.cuda.CUDAGraph()
+        # Other threads may use the GPU meanwhile, for another model.
+        with _CAPTURING, torch.cuda.graph(graph, self._memory, capture_error_mode="thread_local"):
+            outputs = step(*inputs)
+        return _Capture(graph, step.pools(), inputs, outputs)
 
 
 class PooledEngine:

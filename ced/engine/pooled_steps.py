@@ -21,9 +21,9 @@ class EncoderStep:
     pool: Pool
     window: int
 
-    def shapes(self) -> Hashable:
-        """With its inputs' shapes, all that a capture depends on. A pool that has grown has moved."""
-        return self, self.pool.keys_values.shape
+    def pools(self) -> Hashable:
+        """Their shapes. A pool that has grown has moved, so a capture of this step no longer holds."""
+        return self.pool.keys_values.shape
 
     def __call__(
         self, columns: Tensor, frames: Tensor, slots: Tensor, streams: Tensor
@@ -55,8 +55,8 @@ class DecoderPass:
     audio: Pool
     audio_window: int
 
-    def shapes(self) -> Hashable:
-        return self, self.text.keys_values.shape, self.audio.keys_values.shape
+    def pools(self) -> Hashable:
+        return self.text.keys_values.shape, self.audio.keys_values.shape
 
     def __call__(
         self, tokens: Tensor, positions: Tensor, slots: Tensor, streams: Tensor, scored: Tensor

@@ -23,14 +23,14 @@ KEPT_PAUSE_SECONDS = 4  # after a longer one, the next segment has no past
 _KEPT_PAUSE_SAMPLES = KEPT_PAUSE_SECONDS * SAMPLE_RATE
 _LEAST_ROOM_FRAMES = 5 * FRAMES_PER_SECOND  # nor if its past would leave it less than this before a cut
 QUIET_SAMPLES = 8 * VAD_SAMPLES  # after this much silence, a look-ahead would hold nothing else
-_ONSET_FRAMES = 4  # the next word may begin in these, before the detector hears it
+ONSET_FRAMES = 4  # the next word may begin in these, before the detector hears it
 _PREVIEW_FRAMES = 24  # after the onset
 _PREVIEW_GAIN_SAMPLES = 10 * FRAME_SAMPLES  # one that comes less far ahead of the first chunk is left out
 LEAD_IN_FRAMES = 18
-_LEAD_OUT_FRAMES = 15
+LEAD_OUT_FRAMES = 15
 _LONGEST_STEP_MS = SETTINGS["chunk_ms"].limits[1] + SETTINGS["look_ahead_ms"].limits[1]
 # No segment's caches need more positions than this.
-MAX_SEGMENT_FRAMES = _CUT_FRAMES + _LONGEST_STEP_MS // FRAME_MS + 2 * _LEAD_OUT_FRAMES
+MAX_SEGMENT_FRAMES = _CUT_FRAMES + _LONGEST_STEP_MS // FRAME_MS + 2 * LEAD_OUT_FRAMES
 
 
 def opening_frames(lead_in: int, chunk: int) -> int:
@@ -40,7 +40,7 @@ def opening_frames(lead_in: int, chunk: int) -> int:
 
 def _surely_silent(samples: Samples) -> int:
     """Of a segment that is in a pause, the frame up to which the next word has not begun."""
-    return (len(samples) - CONTEXT_SAMPLES) // FRAME_SAMPLES - _ONSET_FRAMES
+    return (len(samples) - CONTEXT_SAMPLES) // FRAME_SAMPLES - ONSET_FRAMES
 
 
 class Segmenter:
@@ -185,7 +185,7 @@ class Segmenter:
                 self._add_open_chunk(segment, samples, self._next_commit(segment), self._look_ahead)
             elif is_paused and arrived > segment.committed:
                 segment.heard_out, segment.closing_pause = buffer.speech_end, None
-                self._add_open_chunk(segment, samples, arrived, _ONSET_FRAMES, is_at_pause=True)
+                self._add_open_chunk(segment, samples, arrived, ONSET_FRAMES, is_at_pause=True)
             elif len(samples) >= (due := self._preview_due(segment)) > 0:
                 self._add_preview(segment, samples[:due])
             else:
@@ -235,10 +235,10 @@ class Segmenter:
         if reason == "pause":
             # The end of the pause is left to the next segment, whose first word may have begun in it.
             speech = (self._buffer.speech_end - segment.origin) // FRAME_SAMPLES
-            lead_out = min(_LEAD_OUT_FRAMES, _surely_silent(samples) - speech)
+            lead_out = min(LEAD_OUT_FRAMES, _surely_silent(samples) - speech)
             frames = max(speech + lead_out, segment.committed + segment.carried + 1 - first)
         else:
-            frames = len(samples) // FRAME_SAMPLES + _LEAD_OUT_FRAMES
+            frames = len(samples) // FRAME_SAMPLES + LEAD_OUT_FRAMES
         padded = np.pad(samples, (0, max(frames * FRAME_SAMPLES + CONTEXT_SAMPLES - len(samples), 0)))
         chunk = self._add_chunk(segment, padded, first + frames, 0, reason)
         self._past = Past(chunk.mel[:, : 2 * chunk.stop], chunk.heard.voiced)

@@ -3,10 +3,44 @@
 import numpy as np
 import soxr
 
-from ced.audio.units import SAMPLE_RATE, Samples
+from ced.audio.units import FRAME_SAMPLES, SAMPLE_RATE, Samples
 
 _DECAY_SECONDS = (0.2, 0.7)  # by 60 dB, as in offices and meeting rooms
 _DIRECT_DB = (0.0, 12.0)  # over the echo: from across a table to near the microphone
+_RESPONSE_HERTZ = (0, 200, 500, 1000, 2000, 4000, 8000)
+_RESPONSE_SPREAD_DB = 5
+_RESPONSE_TAPS = 64
+_GATE_HOLD_FRAMES = 6
+
+
+def at_speed(samples: Samples, speed: float) -> Samples:
+    """Pitch and formants move too, so it sounds like another speaker."""
+    return (
+        samples if speed == 1 else soxr.resample(samples, round(SAMPLE_RATE * speed, -2), SAMPLE_RATE, "MQ")
+    )
+
+
+def frame_levels(samples: Samples) -> Samples:
+    """The root mean square of each whole frame."""
+    frames = samples[: len(samples) // FRAME_SAMPLES * FRAME_SAMPLES].reshape(-1, FRAME_SAMPLES)
+    return np.sqrt(np.square(frames).mean(1))
+
+
+def through_microphone(samples: Samples, random: np.random.Generator) -> Samples:
+    """A random, smooth frequency response."""
+    gains_db = random.normal(0, _RESPONSE_SPREAD_DB, len(_RESPONSE_HERTZ))
+    hertz = np.fft.rfftfreq(_RESPONSE_TAPS, 1 / SAMPLE_RATE)
+    taps = np.fft.fftshift(np.fft.irfft(10 ** (np.interp(hertz, _RESPONSE_HERTZ, gains_db) / 20)))
+    return np.convolve(samples, taps.astype(np.float32), "same")
+
+
+def through_gate(samples: Samples, below_db: float) -> Samples:
+    """A call's noise gate: digital silence wherever the level stays this far below the loudest."""
+    levels = frame_levels(samples)
+    is_loud = levels >= levels.max() * 10 ** (-below_db / 20)
+    is_open = np.convolve(is_loud, np.ones(_GATE_HOLD_FRAMES))[: len(levels)] > 0
+    centres = (np.arange(len(levels)) + 0.5) * FRAME_SAMPLES
+    return samples * np.interp(np.arange(len(samples)), centres, is_open).astype(np.float32)
 
 
 def in_room(samples: Samples, random: np.random.Generator) -> Samples:

@@ -22,11 +22,13 @@ from ced.settings import StreamSettings
 from ced.streaming.scheduler import run_until_idle
 from ced.streaming.state import StreamState
 from ced.training.examples import Example, ExampleSource
+from ced.training.windows import step_sizes
 
 MIN_MISTAKES = 100  # a head fitted on fewer is worse than the fixed rule
 _PATIENCE_FRAMES = 65
 _HIDDEN = 24
 _STREAMS = 24  # in one batch
+_SECONDS = (3, 40)  # of a stream. The longer ones roll over
 
 
 @dataclass
@@ -71,22 +73,25 @@ def gather(
     while heard_seconds < seconds:
         examples: list[Example] = []
         while heard_seconds < seconds and len(examples) < _STREAMS:
-            examples.append(source.draw(random))
+            examples.append(source.draw(random, min(random.uniform(*_SECONDS), seconds)))
             heard_seconds += len(examples[-1].samples) / SAMPLE_RATE
-        rows += _listen(recogniser, [example for example in examples if example.has_speech])
+        rows += _listen(recogniser, [example for example in examples if example.voiced.any()], random)
         report(min(heard_seconds / seconds, 1))
     features = torch.from_numpy(np.array([features for features, _ in rows], np.float32))
     return features, torch.tensor([stood for _, stood in rows], dtype=torch.float32)
 
 
-def _listen(recogniser: Recogniser, examples: Sequence[Example]) -> list[tuple[NDArray[np.float32], bool]]:
+def _listen(
+    recogniser: Recogniser, examples: Sequence[Example], random: np.random.Generator
+) -> list[tuple[NDArray[np.float32], bool]]:
     policies = [PatientPolicy() for _ in examples]
     streams = []
     for example, policy in zip(examples, policies, strict=True):
+        chunk, look_ahead = step_sizes(random)
         settings = StreamSettings.resolve(
             language=recogniser.tokenizer.choose_language(example.language),
-            chunk_ms=example.chunk * FRAME_MS,
-            look_ahead_ms=example.look_ahead * FRAME_MS,
+            chunk_ms=chunk * FRAME_MS,
+            look_ahead_ms=look_ahead * FRAME_MS,
         )
         streams.append(stream := StreamState(replace(recogniser, policy=policy), settings))
         stream.put_audio(example.samples)

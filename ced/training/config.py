@@ -28,4 +28,5 @@ class TrainingConfig:
     device: str | None = None
     threads: int | None = None
     init: Path | None = None  # an adapter to start from
+    audio_cache: Path | None = None  # a folder for decoded audio
     transcripts: bool = True  # they correct the teacher's text

@@ -25,9 +25,9 @@ class Data:
 
 
 def load_data(config: TrainingConfig, languages: Sequence[str]) -> Data:
-    dev = _recordings(config.dev, languages)
+    dev = _recordings(config.dev, languages, config.audio_cache)
     dev_speakers = {recording.speaker for recording in dev} - {None}
-    speech = _recordings(config.data, languages, config.transcripts)
+    speech = _recordings(config.data, languages, config.audio_cache, config.transcripts)
     if not speech:
         raise TrainingError(f"no usable audio in {', '.join(config.data)}")
     if others := [recording for recording in speech if recording.speaker not in dev_speakers]:
@@ -41,7 +41,7 @@ def load_data(config: TrainingConfig, languages: Sequence[str]) -> Data:
     kept = [recording for recording in speech if not is_held_out(recording.speaker, recording.path)]
     validation = {"dev": dev, "held_out": held_out if kept else []}
     validation = {name: recordings for name, recordings in validation.items() if recordings}
-    return Data(kept or speech, _recordings(config.noise, languages), validation)
+    return Data(kept or speech, _recordings(config.noise, languages, config.audio_cache), validation)
 
 
 def is_held_out(speaker: str | None, path: Path) -> bool:
@@ -49,7 +49,7 @@ def is_held_out(speaker: str | None, path: Path) -> bool:
 
 
 def _recordings(
-    sources: Iterable[str], languages: Sequence[str], transcripts: bool = False
+    sources: Iterable[str], languages: Sequence[str], cache: Path | None, transcripts: bool = False
 ) -> list[Recording]:
     recordings, left_out = [], defaultdict(list)
     for source in sources:
@@ -60,9 +60,18 @@ def _recordings(
                 left_out[str(error)].append(clip.audio)
                 continue
             text = clip.text.lower() if clip.text and clip.text.isupper() else clip.text or ""
-            offset = clip.offset or 0.0
+            offset, ends = clip.offset or 0.0, tuple(word.end for word in clip.words)
             recordings.append(
-                Recording(clip.audio, seconds, language, clip.speaker, offset, text if transcripts else "")
+                Recording(
+                    clip.audio,
+                    seconds,
+                    language,
+                    clip.speaker,
+                    offset,
+                    text if transcripts else "",
+                    ends,
+                    cache,
+                )
             )
     for cause, (first, *others) in left_out.items():
         more = f" and {len(others)} more" if others else ""

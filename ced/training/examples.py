@@ -1,27 +1,35 @@
-"""Training audio: clips spliced and degraded into what a live stream's segments look like."""
+"""Training audio: recordings cut into phrases, spliced into a dialogue, and degraded."""
 
+import hashlib
+import io
 import warnings
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ced.audio.units import FRAME_MS, FRAME_SAMPLES, SAMPLE_RATE, Samples
+from ced.audio.units import FRAME_SAMPLES, FRAMES_PER_SECOND, SAMPLE_RATE, Samples
 from ced.data.clips import Clip
 from ced.errors import AudioError
-from ced.settings import PRESETS
-from ced.streaming.segmenter import LEAD_IN_FRAMES, opening_frames
-from ced.training.acoustics import in_room, over_telephone, with_noise
+from ced.support.storage import write_atomically
+from ced.training import acoustics
 
-SECONDS_RANGE = (3.0, 18.0)
+Voiced = NDArray[np.bool_]  # for each frame
+
 _MAX_READ_SECONDS = 30.0
-_PRESET_SHARE = 0.6  # of examples. The others draw from these, in frames, each with its share.
-_CHUNKS = {8: 0.15, 12: 0.15, 16: 0.2, 20: 0.15, 24: 0.15, 32: 0.1, 64: 0.1}
-_LOOK_AHEADS = {0: 0.1, 4: 0.08, 8: 0.15, 12: 0.15, 16: 0.15, 20: 0.1, 24: 0.12, 36: 0.1, 64: 0.05}
-_MAX_LOOK_AHEAD_CHUNKS = 1.25  # beyond this the copies cost more than they teach
+_NOISE_SECONDS = 3
+_PLAIN_SHARE = 0.35  # of examples, whose turns are whole recordings
+_MARGIN_FRAMES = 10  # of a recording's own silence, kept at each end
+_BREAK_FRAMES = 6  # a shorter silence may be the closure of a consonant
+_WORD_BREAK_SHARE = 0.25  # words are about four times as frequent as silences
+_REPEATED_FRAMES = 35  # the longest phrase that a speaker may say twice
+_FADE = np.linspace(0, 1, SAMPLE_RATE // 200, dtype=np.float32)
+# In seconds, beyond the phrases' own margins: an overlap, a quick answer and a pause.
+_GAPS = ((-0.7, -0.2), (-0.2, 0.3), (0.3, 1.0))
 
 
 @dataclass(frozen=True)
@@ -32,37 +40,48 @@ class Recording:
     speaker: str | None = None
     offset: float = 0.0
     text: str = ""
+    word_ends: tuple[float, ...] = ()  # in seconds
+    cache: Path | None = None  # a folder for decoded audio
 
     def read(self, random: np.random.Generator) -> Samples:
         """The recording, or a random stretch of a long one. A broken file gives a warning and silence."""
-        start = self.offset + random.uniform(0, max(self.seconds - _MAX_READ_SECONDS, 0))
+        start, seconds = random.uniform(0, max(self.seconds - _MAX_READ_SECONDS, 0)), _MAX_READ_SECONDS
         try:
-            stretch = Clip("", self.path, offset=start, duration=min(self.seconds, _MAX_READ_SECONDS))
-            samples, _ = stretch.read(SAMPLE_RATE)
+            if self.cache:
+                kept = self._decoded(self.cache)[int(start * SAMPLE_RATE) :]
+                samples = kept[: int(seconds * SAMPLE_RATE)].astype(np.float32)
+            else:
+                samples = self._decode(start, min(self.seconds, seconds))
         except AudioError as error:
             warnings.warn(f"skipped: {error}", stacklevel=2)
             samples = np.zeros(0, np.float32)
         return np.pad(samples, (0, max(SAMPLE_RATE // 2 - len(samples), 0)))
 
+    def _decode(self, start: float, seconds: float) -> Samples:
+        return Clip("", self.path, offset=self.offset + start, duration=seconds).read(SAMPLE_RATE)[0]
+
+    def _decoded(self, cache: Path) -> NDArray[np.float16]:
+        changed = self.path.exists() and self.path.stat().st_mtime_ns
+        identity = repr((str(self.path.absolute()), changed, self.offset, self.seconds))
+        if not (path := cache / f"{hashlib.sha256(identity.encode()).hexdigest()}.npy").exists():
+            np.save(content := io.BytesIO(), self._decode(0, self.seconds).astype(np.float16))
+            write_atomically({path: content.getvalue()})
+        return np.load(path, mmap_mode="r")
+
 
 @dataclass(frozen=True)
 class Example:
     samples: Samples
+    dry: Samples  # the same without echo and noise
+    voiced: Voiced
     language: str | None
-    chunk: int
-    look_ahead: int
-    has_speech: bool = True
-    pauses: tuple[int, ...] = ()  # the frames at which one segment ends and the next opens
-    text: str = ""  # the transcripts of its clips, which may lack some of its words and have others
+    text: str = ""  # the transcripts of its recordings, which may have words that it lacks
 
-    def steps(self, frames: int) -> list[tuple[int, int]]:
-        """Where each live step's chunk and look-ahead would end."""
-        steps = []
-        for start, end in pairwise([0, *(pause for pause in self.pauses if pause < frames), frames]):
-            first = start + opening_frames(LEAD_IN_FRAMES, self.chunk) + self.chunk
-            commits = range(first, end - self.look_ahead, self.chunk)
-            steps += [*((commit, commit + self.look_ahead) for commit in commits), (end, end)]
-        return steps
+
+@dataclass(frozen=True)
+class _Phrase:
+    samples: Samples
+    voiced: Voiced
 
 
 class ExampleSource:
@@ -73,75 +92,117 @@ class ExampleSource:
         self._weights = _balanced_weights(speech)
         self._languages = np.array([recording.language or "" for recording in speech])
 
-    def draw(self, random: np.random.Generator) -> Example:
-        chunk, look_ahead = _step_sizes(random)
+    def draw(self, random: np.random.Generator, seconds: float) -> Example:
+        """It is shorter if it is of noise, or of one recording whose language is unknown."""
         if self._noise and random.random() < 0.03:
-            noise = self._noise_of(3 * SAMPLE_RATE, random)
-            return Example(noise, None, chunk, look_ahead, has_speech=False)
-        samples, clips, pauses = self._splice(random)
-        samples, text = self._degrade(samples, random), " ".join(clip.text for clip in clips)
-        return Example(samples, clips[0].language, chunk, look_ahead, pauses=tuple(pauses), text=text)
-
-    def _splice(self, random: np.random.Generator) -> tuple[Samples, list[Recording], list[int]]:
-        shortest, longest = (int(seconds * SAMPLE_RATE) for seconds in SECONDS_RANGE)
+            noise = self._noise_of(_NOISE_SECONDS * SAMPLE_RATE, random)
+            return Example(noise, noise, np.zeros(_NOISE_SECONDS * FRAMES_PER_SECOND, bool), None)
         first = self._speech[random.choice(len(self._speech), p=self._weights)]
-        samples = _trim(first.read(random), random)
-        if len(samples) > longest or random.random() < 0.2:  # start in mid-speech
-            samples = samples[random.integers(max(len(samples) // 2, len(samples) - longest, 1)) :]
-        wanted = random.integers(shortest, longest) if random.random() < 0.5 else shortest
-        clips, pauses = [first], []
-        while len(samples) < wanted:
-            # Clips of unknown language might not share one, so such a clip stands alone.
-            weights = self._weights * (self._languages == first.language)
-            if not weights.any():
-                break
-            following = self._speech[random.choice(len(weights), p=weights / weights.sum())]
-            clips.append(following)
-            turn = _trim(following.read(random), random)
-            if random.random() < 0.25:  # someone far from the microphone
-                turn = turn * 10 ** (random.uniform(-24, -6) / 20)
-            overlap = 0
-            if random.random() < 0.5:
-                pauses.append(len(samples) // FRAME_SAMPLES)
-            else:  # a quick answer. The silence at the two ends lasts up to 1.4 s
-                overlap = min(int(random.uniform(0.3, 1.4) * SAMPLE_RATE), len(samples) // 2, len(turn) // 2)
-            samples = np.pad(samples, (0, len(turn) - overlap))
-            samples[-len(turn) :] += turn
-        if len(samples) > shortest and random.random() < 0.2:  # end in mid-speech, as a flush may
-            samples = samples[: random.integers(shortest, len(samples))]
-        ending = np.zeros(int(random.uniform(0.05, 0.3) * SAMPLE_RATE), np.float32)
-        return np.concatenate([samples[:longest], ending]), clips, pauses
-
-    def _degrade(self, samples: Samples, random: np.random.Generator) -> Samples:
-        if random.random() < 0.25:
-            samples = in_room(samples, random)
-        if self._noise and random.random() < 0.3:
-            samples = with_noise(samples, self._noise_of(len(samples), random), random.uniform(8, 30))
-        if random.random() < 0.12:
-            samples = over_telephone(samples)
+        dry, voiced, text = self._splice(first, round(seconds * FRAMES_PER_SECOND), random)
         gain_db = random.uniform(-35, 0) if random.random() < 0.15 else random.uniform(-8, 6)
-        return (samples * 10 ** (gain_db / 20)).clip(-1, 1).astype(np.float32)
+        samples, dry = (
+            (each * 10 ** (gain_db / 20)).clip(-1, 1).astype(np.float32)
+            for each in self._degrade(dry, random)
+        )
+        return Example(samples, dry, voiced, first.language, text)
+
+    def _splice(
+        self, first: Recording, frames: int, random: np.random.Generator
+    ) -> tuple[Samples, Voiced, str]:
+        """Up to three speakers take turns. Each says the phrases of a recording in their order."""
+        break_share = 0 if random.random() < _PLAIN_SHARE else random.uniform(0.2, 1)
+        speakers: list[deque[_Phrase]] = [deque() for _ in range(random.integers(1, 4) if break_share else 1)]
+        speaker, recordings = speakers[0], [first]
+        speaker += _phrases(first, break_share, random)
+        # Recordings of unknown language might not share one, so such a recording stands alone.
+        weights = self._weights * (self._languages == first.language)
+        samples, voiced = np.zeros(frames * FRAME_SAMPLES, np.float32), np.zeros(frames, bool)
+        start = end = min(FRAMES_PER_SECOND // 3, frames // 2)
+        while start < frames:
+            phrase = speaker.popleft()
+            if break_share and len(phrase.voiced) < _REPEATED_FRAMES and random.random() < 0.08:
+                speaker.appendleft(phrase)
+            samples[start * FRAME_SAMPLES :][: len(phrase.samples)] += phrase.samples[
+                : (frames - start) * FRAME_SAMPLES
+            ]
+            voiced[start:][: len(phrase.voiced)] |= phrase.voiced[: frames - start]
+            end = max(end, start + len(phrase.voiced))
+            following = speakers[random.integers(len(speakers))] if weights.any() else speaker
+            if following is speaker and speaker:  # fluent, or a hesitation
+                gap = random.choice([0, random.uniform(0, 0.4), random.uniform(0.4, 1.2)])
+            else:
+                gap = random.uniform(*_GAPS[random.choice(len(_GAPS), p=(0.2, 0.4, 0.4))])
+            earliest = start + len(phrase.voiced) * 2 // 3 + 1
+            speaker, start = following, max(end + round(gap * FRAMES_PER_SECOND), earliest)
+            if not speaker and start < frames:
+                if not weights.any():
+                    break
+                recordings.append(self._speech[random.choice(len(weights), p=weights / weights.sum())])
+                speaker += _phrases(recordings[-1], break_share, random)
+        end += FRAMES_PER_SECOND // 3
+        text = " ".join(recording.text for recording in recordings) if len(speakers) == 1 else ""
+        return samples[: end * FRAME_SAMPLES], voiced[:end], text
+
+    def _degrade(self, samples: Samples, random: np.random.Generator) -> tuple[Samples, Samples]:
+        if random.random() < 0.8:  # a room is never silent between turns
+            hiss = random.standard_normal(len(samples), np.float32)
+            samples = acoustics.with_noise(samples, hiss, random.uniform(30, 60))
+        if random.random() < 0.5:
+            samples = acoustics.through_microphone(samples, random)
+        dry = samples
+        if random.random() < 0.3:
+            samples = acoustics.in_room(samples, random)
+        if self._noise and random.random() < 0.3:
+            samples = acoustics.with_noise(
+                samples, self._noise_of(len(samples), random), random.uniform(8, 30)
+            )
+        if random.random() < 0.15:
+            samples = acoustics.over_telephone(samples)
+        if random.random() < 0.1:
+            samples = acoustics.through_gate(samples, random.uniform(22, 35))
+        return samples, dry
 
     def _noise_of(self, length: int, random: np.random.Generator) -> Samples:
         noise = self._noise[int(random.integers(len(self._noise)))].read(random)
         return np.resize(np.roll(noise, random.integers(len(noise) + 1)), length)
 
 
-def _step_sizes(random: np.random.Generator) -> tuple[int, int]:
-    if random.random() < _PRESET_SHARE:
-        preset = list(PRESETS.values())[random.integers(len(PRESETS))]
-        return preset.chunk_ms // FRAME_MS, preset.look_ahead_ms // FRAME_MS
-    chunk = _pick(_CHUNKS, random)
-    return chunk, min(_pick(_LOOK_AHEADS, random), int(_MAX_LOOK_AHEAD_CHUNKS * chunk))
+def runs(flags: Voiced) -> list[tuple[int, int]]:
+    """The start and stop of each run of True."""
+    edges = np.flatnonzero(np.diff(flags, prepend=False, append=False)).tolist()
+    return list(zip(edges[::2], edges[1::2], strict=True))
 
 
-def _trim(samples: Samples, random: np.random.Generator) -> Samples:
-    """Cut leading and trailing silence down to what voice activity detection would leave."""
-    loud = np.flatnonzero(np.abs(samples) >= 0.08 * np.abs(samples).max(initial=0))
-    if not len(loud):
-        return samples
-    before, after = (int(random.uniform(0.25, 0.7) * SAMPLE_RATE) for _ in range(2))
-    return samples[max(loud[0] - before, 0) : loud[-1] + after]
+def _phrases(recording: Recording, break_share: float, random: np.random.Generator) -> list[_Phrase]:
+    """The recording in a new voice, broken at this share of its silences."""
+    speed = random.uniform(0.85, 1.18) if random.random() < 0.6 else 1.0
+    samples = acoustics.at_speed(recording.read(random), speed)
+    if random.random() < 0.2:  # someone far from the microphone
+        samples = samples * np.float32(10 ** (random.uniform(-24, -6) / 20))
+    voiced = _voiced(samples)
+    spoken = np.flatnonzero(voiced)
+    first, last = max(spoken[0] - _MARGIN_FRAMES, 0), min(spoken[-1] + _MARGIN_FRAMES, len(voiced))
+    if recording.word_ends and recording.seconds <= _MAX_READ_SECONDS:
+        breaks = [round(end / speed * FRAMES_PER_SECOND) for end in recording.word_ends[:-1]]
+        break_share *= _WORD_BREAK_SHARE
+    else:
+        breaks = [(start + stop) // 2 for start, stop in runs(~voiced) if stop - start >= _BREAK_FRAMES]
+    chosen = {frame for frame in breaks if spoken[0] < frame < spoken[-1] and random.random() < break_share}
+    phrases = []
+    for start, stop in pairwise([first, *sorted(chosen), last]):
+        own = samples[start * FRAME_SAMPLES : stop * FRAME_SAMPLES].copy()
+        own[: len(_FADE)] *= _FADE
+        own[-len(_FADE) :] *= _FADE[::-1]
+        phrases.append(_Phrase(own, voiced[start:stop]))
+    # Recordings begin with a sentence, and windows often do not.
+    return phrases[random.integers(len(phrases)) if random.random() < 0.3 else 0 :]
+
+
+def _voiced(samples: Samples) -> Voiced:
+    """By level, which is enough before the audio is degraded, and costs far less than the voice detector."""
+    levels = acoustics.frame_levels(samples)
+    floor, peak = np.percentile(levels, [10, 98])
+    return levels >= np.clip(3 * floor, 0.025 * peak, 0.12 * peak)
 
 
 def _balanced_weights(speech: Sequence[Recording]) -> np.ndarray:
@@ -160,7 +221,3 @@ def _balanced_weights(speech: Sequence[Recording]) -> np.ndarray:
         ]
     )
     return weights / weights.sum()
-
-
-def _pick(shares: dict[int, float], random: np.random.Generator) -> int:
-    return int(random.choice(list(shares), p=list(shares.values())))

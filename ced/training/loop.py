@@ -2,29 +2,24 @@
 
 import hashlib
 import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from ced.audio.units import SAMPLE_RATE
+from ced.audio.units import FRAMES_PER_SECOND
+from ced.training.batches import training_batches, validation_batches
 from ced.training.config import TrainingConfig, TrainingError
 from ced.training.data import Data
-from ced.training.distillation.teacher import TeacherTargets
+from ced.training.distillation.teacher import Targets
 from ced.training.distillation.trainer import Trainer
-from ced.training.examples import Example, ExampleSource
 from ced.training.run_folder import RunFolder
 from ced.training.team import Team
 
 Report = Callable[[str, float, str], None]  # phase, share done, detail
 
-_BATCH_SECONDS = {"cpu": 28.0, "mps": 30.0, "cuda": 240.0}
-_TEACHER_BATCHES_ON_CPU = 3  # the teacher's token-by-token decoding costs about the same for many examples
 _STRENGTHS = (1.0, 0.85, 0.7, 0.55)
-_VALIDATION_BATCHES = 4
-_VALIDATION_BATCH_EXAMPLES = 3
 
 
 @dataclass
@@ -60,7 +55,7 @@ def distil_adapter(config: TrainingConfig, trainer: Trainer, data: Data, team: T
     tally = _resume(team.leaders(folder.read_checkpoint() if team.leads else None), identity, trainer, folder)
     if team.leaders(tally.progress(config) >= 1 and folder.adapter.exists()):
         return
-    validation = _validation_batches(trainer, data) if team.leads else {}
+    validation = validation_batches(config, trainer, data, team) if team.leads else {}
 
     def save() -> None:
         if team.leads:
@@ -73,7 +68,7 @@ def distil_adapter(config: TrainingConfig, trainer: Trainer, data: Data, team: T
     if not tally.step:
         save()
     saved_at, clock = tally.seconds, time.monotonic()
-    batches = _taught_batches(config, trainer, ExampleSource(data.speech, data.noise), team, tally.step)
+    batches = training_batches(config, trainer, data, team, tally.step)
     while (progress := team.leaders(tally.progress(config))) < 1:
         if tally.seconds - saved_at >= 60 * config.save_minutes:
             save()
@@ -82,7 +77,7 @@ def distil_adapter(config: TrainingConfig, trainer: Trainer, data: Data, team: T
         random = np.random.default_rng([config.seed, team.rank, tally.step, 1])
         losses = trainer.learn(taught, tally.step, progress, random).as_floats()
         tally.step += 1
-        tally.audio_seconds += team.size * sum(len(each.example.samples) for each in taught) / SAMPLE_RATE
+        tally.audio_seconds += team.size * sum(window.frames for window in taught.windows) / FRAMES_PER_SECOND
         tally.seconds -= clock - (clock := time.monotonic())
         tally.log("train", losses)
         detail = f"step {tally.step}, {tally.audio_seconds / 60:.0f} min of audio, loss {losses['total']:.3f}"
@@ -93,7 +88,7 @@ def distil_adapter(config: TrainingConfig, trainer: Trainer, data: Data, team: T
     save()
 
 
-def _choose_strength(trainer: Trainer, batches: list[list[TeacherTargets]]) -> float:
+def _choose_strength(trainer: Trainer, batches: list[Targets]) -> float:
     """Noisy steps leave noise in the weights, so part of the encoder's change may do better than all."""
     best, lowest = 1.0, np.inf
     for strength in _STRENGTHS:
@@ -116,39 +111,3 @@ def _resume(
         )
     trainer.restore(saved)
     return Tally(**saved["tally"])
-
-
-def _taught_batches(
-    config: TrainingConfig, trainer: Trainer, source: ExampleSource, team: Team, step: int
-) -> Iterator[list[TeacherTargets]]:
-    """A batch for each step from `step` on. Audio for the next is read while this one trains."""
-    seconds = config.batch_seconds or _BATCH_SECONDS[team.device.type]
-    together = _TEACHER_BATCHES_ON_CPU if team.device.type == "cpu" else 1
-
-    def draw(step: int) -> list[Example]:
-        random = np.random.default_rng([config.seed, team.rank, step, 0])
-        examples: list[Example] = []
-        while sum(len(example.samples) for example in examples) < seconds * SAMPLE_RATE:
-            examples.append(source.draw(random))
-        return examples
-
-    with ThreadPoolExecutor(4) as readers:
-        coming = [readers.submit(draw, step + ahead) for ahead in range(4)]
-        while True:
-            batches = [future.result() for future in coming[:together]]
-            coming = coming[together:] + [readers.submit(draw, step + 4 + ahead) for ahead in range(together)]
-            step += together
-            taught = iter(trainer.teacher.teach([example for batch in batches for example in batch]))
-            yield from ([next(taught) for _ in batch] for batch in batches)
-
-
-def _validation_batches(trainer: Trainer, data: Data) -> dict[str, list[list[TeacherTargets]]]:
-    """The same examples every time, at one chunk and look-ahead, so that their losses can be compared."""
-    random = np.random.default_rng(0)
-
-    def batch(source: ExampleSource) -> list[TeacherTargets]:
-        examples = (source.draw(random) for _ in range(_VALIDATION_BATCH_EXAMPLES))
-        return trainer.teacher.teach([replace(example, chunk=20, look_ahead=20) for example in examples])
-
-    sources = {split: ExampleSource(recordings) for split, recordings in data.validation.items()}
-    return {split: [batch(source) for _ in range(_VALIDATION_BATCHES)] for split, source in sources.items()}

@@ -27,6 +27,7 @@ def train(config: TrainingConfig, report: Report) -> Path | None:
     if config.threads:
         torch.set_num_threads(config.threads)
     torch.set_flush_denormal(True)
+    torch.backends.cuda.matmul.allow_tf32 = True  # for the output layer
     device = torch.device(choose_device(config.device))
     checkpoint = Checkpoint.open(config.model)
     data = load_data(config, load_tokenizer(checkpoint).languages)

@@ -8,9 +8,11 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import dataclass
 from math import inf
 from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
 
 if TYPE_CHECKING:  # the native engine asks for `visible_slots`, and does without PyTorch
     from torch import Tensor
@@ -33,37 +35,34 @@ def text_mask(position: int, rows: int, like: Tensor) -> Tensor | None:
     return like.new_full((rows, position + rows), -inf).triu_(position + 1)
 
 
-@dataclass(frozen=True)
-class ChunkPlan:
-    frames: Tensor  # [rows]: the frame that each row computes
-    committed: Tensor  # [rows]: False for a look-ahead copy
-    mask: Tensor  # [rows, memory slots + rows]: True where attention is allowed
-
-
-def encoder_mask(steps: Sequence[tuple[int, int]], memory: Memory) -> ChunkPlan:
-    """A step sees its own rows, the committed rows of earlier steps, and the silence beyond its look-ahead.
+def chunk_rows(steps: Sequence[tuple[int, int]]) -> NDArray[np.int64]:
+    """[4, rows]: each row's frame, its step, and where that step's chunk and look-ahead end.
 
     Each step's look-ahead frames are copied in behind its chunk, so that they are computed as they would be
     live: without the audio that later steps bring. Each of `steps` has the ends of its chunk and look-ahead.
     """
+    commits, stops = np.array(steps).T
+    spans = [np.arange(start, stop) for start, stop in zip([0, *commits], stops, strict=False)]
+    step = np.repeat(np.arange(len(steps)), [len(span) for span in spans])
+    return np.stack([np.concatenate(spans), step + 1, commits[step], stops[step]])
+
+
+def encoder_mask(rows: Tensor, memory: Memory) -> Tensor:
+    """[..., rows, memory slots + rows], from `chunk_rows`. Rows of zeros are padding, hidden from the rest.
+
+    A step sees its own rows, the committed rows of earlier steps, and the silence beyond its look-ahead.
+    """
     import torch
 
-    commits, stops = torch.tensor(steps).T
-    starts = [0, *commits.tolist()]
-    spans = [torch.arange(start, stop) for start, (_, stop) in zip(starts, steps, strict=False)]
-    frame = torch.cat(spans)
-    step = torch.cat([torch.full_like(span, index) for index, span in enumerate(spans)])
-    committed, heard = frame < commits[step], stops[step]
-    sees_rows = (step[:, None] == step) | ((step[:, None] > step) & committed)
-    mask = torch.cat([torch.tensor(memory.frames) >= heard[:, None], sees_rows], dim=1)
-    device = memory.keys_values.device
-    return ChunkPlan(frame.to(device), committed.to(device), mask.to(device))
+    frame, step, commit, stop = rows[..., None].unbind(-3)
+    sees_rows = (step == step.mT) | ((step > step.mT) & (frame < commit).mT)
+    return torch.cat([torch.tensor(memory.frames, device=rows.device) >= stop, sees_rows], dim=-1)
 
 
 def cross_mask(committed: Tensor, frames: int, memory: Memory) -> Tensor:
-    """[rows, memory slots + frames]: a row sees its count of `committed` frames, and the silence beyond."""
+    """[..., rows, memory slots + frames]: a row sees its `committed` frames, and the silence beyond."""
     import torch
 
-    seen, device = committed[:, None], committed.device
+    seen, device = committed[..., None], committed.device
     sees_silence = torch.tensor(memory.frames, device=device) >= seen
-    return torch.cat([sees_silence, torch.arange(frames, device=device) < seen], dim=1)
+    return torch.cat([sees_silence, torch.arange(frames, device=device) < seen], dim=-1)

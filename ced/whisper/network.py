@@ -98,11 +98,11 @@ class Encoder(nn.Module):
         self.norm = nn.LayerNorm(stack.width)
 
     def embed(self, mel: Tensor, start: int, stop: int) -> Tensor:
-        """Rows for frames `start` to `stop`, from only those columns of `mel` [mels, columns] they need."""
+        """Rows for frames `start` to `stop`, from the columns that they need of `mel` [..., mels, time]."""
         margin = min(start, 1)
-        columns = mel[:, 2 * (start - margin) : 2 * stop + 1].to(self.positions)
-        frames = gelu(self.conv2(gelu(self.conv1(columns)))).T
-        return self.positions[start:stop] + frames[margin : margin + stop - start]
+        columns = mel[..., 2 * (start - margin) : 2 * stop + 1].to(self.positions)
+        frames = gelu(self.conv2(gelu(self.conv1(columns)))).mT
+        return self.positions[start:stop] + frames[..., margin : margin + stop - start, :]
 
     def forward(self, x: Tensor, attend: SelfAttend) -> Tensor:
         for block in self.blocks:

@@ -21,7 +21,7 @@ class Replays:
 
     def __call__(self, step, inputs):
         self.calls += 1
-        if (key := (step.shapes(), *(each.shape for each in inputs))) not in self.recorded:
+        if (key := (step, step.pools(), *(each.shape for each in inputs))) not in self.recorded:
             self.recorded[key] = make_fx(lambda *given: step(*given))(*inputs)
         return self.recorded[key](*inputs)
 

@@ -12,7 +12,7 @@ from ced.engine.eager import EagerEngine
 from ced.engine.protocol import ChunkRequest
 from ced.training.distillation.masked import encode_masked
 from ced.whisper.checkpoint import Checkpoint
-from ced.whisper.masks import cross_mask, encoder_mask, text_mask, visible_slots
+from ced.whisper.masks import cross_mask, text_mask, visible_slots
 from ced.whisper.shortening import short_silence
 from ced.whisper.silence import Memory, encode_silence
 
@@ -56,8 +56,10 @@ def encode_live(network, silence, samples, chunk, look_ahead):
 def encode_at_once(network, silence, samples, chunk, look_ahead):
     ends = range(chunk, FRAMES + chunk, chunk)
     memory = silence.encoder.to(network.device, network.dtype)
-    plan = encoder_mask([(min(end, FRAMES), min(end + look_ahead, FRAMES)) for end in ends], memory)
-    return encode_masked(network, memory, [torch.from_numpy(segment_mel(samples, 80))], [plan])[0]
+    steps = [(min(end, FRAMES), min(end + look_ahead, FRAMES)) for end in ends]
+    # A longer window beside it, so that this one is padded.
+    mels = [segment_mel(samples, 80), segment_mel(noise(6, 0.1, seed=2), 80)]
+    return encode_masked(network, memory, mels, [steps, [(4, 250), (290, 290)]])[0, :FRAMES]
 
 
 @pytest.mark.parametrize("step", STEPS)

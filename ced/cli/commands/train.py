@@ -42,6 +42,9 @@ def command(
     init: Annotated[Path | None, plain("An adapter to start from.", "PATH")] = None,
     dev: Annotated[list[str] | None, plain("Audio to validate on. Repeatable.", "DATA")] = None,
     noise: Annotated[list[str] | None, plain("Noise and music to mix in. Repeatable.", "DATA")] = None,
+    audio_cache: Annotated[
+        Path | None, plain("Keep decoded audio here, so that a GPU need not wait. 115 MB an hour.", "DIR")
+    ] = None,
     schedule: options.Values,
     device: options.Device = None,
     threads: options.Threads = None,
@@ -58,6 +61,7 @@ def command(
         init=init,
         dev=tuple(dev or ()),
         noise=tuple(noise or ()),
+        audio_cache=audio_cache,
         device=device,
         threads=threads,
         **schedule,

@@ -24,6 +24,7 @@ class FrozenInt8(nn.Module):
     def __init__(self, layer: nn.Linear, caller: Caller) -> None:
         super().__init__()
         weight = layer.weight.numpy()
+        self.out_features, self.in_features = weight.shape
         self.product, self.transposed = Int8Linear(weight, caller), Int8Linear(weight.T, caller)
         self.bias: Tensor | None = layer.bias
 

@@ -1,25 +1,23 @@
 """How far the streaming student is from the teacher, in states and in token probabilities."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import mse_loss, scaled_dot_product_attention
 
-from ced.audio.mel import segment_mel
 from ced.text.tokenizer import Tokenizer
-from ced.training.distillation.masked import attend_masked, encode_masked
-from ced.training.distillation.prefixes import DecoderRows, plan_rows
+from ced.training.distillation.masked import decode_masked, encode_masked, padded
+from ced.training.distillation.prefixes import plan_rows
 from ced.training.distillation.student import Student
-from ced.training.distillation.teacher import TeacherTargets
-from ced.whisper.masks import cross_mask, encoder_mask
+from ced.training.distillation.teacher import NO_LABEL, Targets, logits_of
 
 # A batch has few tokens, so their gradients are mostly noise. Heavier weights drown that of the states.
 _TEXT_WEIGHT = 0.2
 _EDGE_WEIGHT = 0.08
 _START_WEIGHT = 0.007
+_LABEL_LOG_ODDS = 4  # what a manifest adds to its token. A word that the teacher cannot hear stays unlikely
+_LEAST_GAIN = 0.3  # of the median, since the last norm all but shuts some channels
 _SMOOTHING = 1e-3  # of a root near zero
 
 
@@ -38,43 +36,48 @@ class Losses:
         return self.states + self.hidden + tokens
 
     def as_floats(self) -> dict[str, float]:
-        return {name: float(value.detach()) for name, value in (vars(self) | {"total": self.total}).items()}
+        values = vars(self) | {"total": self.total}
+        return dict(zip(values, torch.stack(list(values.values())).tolist(), strict=True))
 
 
-def distil(
-    student: Student, batch: Sequence[TeacherTargets], tokenizer: Tokenizer, random: np.random.Generator
-) -> Losses:
-    network, memory = student.network, student.silence.encoder
-    examples = [targets.example for targets in batch]
-    mels = [torch.from_numpy(segment_mel(example.samples, network.dimensions.mels)) for example in examples]
-    plans = [encoder_mask(targets.example.steps(len(targets.states)), memory) for targets in batch]
-    states = encode_masked(network, memory, mels, plans)
-    rows = [plan_rows(targets, tokenizer, random) for targets in batch]
-    hidden = _decode(student, states, rows)
+def distil(student: Student, targets: Targets, tokenizer: Tokenizer, random: np.random.Generator) -> Losses:
+    network, silence, windows = student.network, student.silence, targets.windows
+    device = network.device
+    states = encode_masked(
+        network, silence.encoder, *zip(*((each.mel, each.steps) for each in windows), strict=True)
+    )
+    is_real = padded([np.ones(window.frames, np.float32) for window in windows], device)
+    plans = [plan_rows(*pair, tokenizer, random) for pair in zip(windows, targets.readings, strict=True)]
+    rows = padded([plan.rows for plan in plans], device)
+    hidden = decode_masked(network, silence.decoder, states, rows)
 
-    pairs = list(zip(hidden, rows, strict=True))
+    # Each plan counts the rows of its own window.
+    strides = np.array([[rows.shape[2]], [targets.hidden.shape[1]]])
     groups = [
-        torch.cat([own[plan.trunk] for own, plan in pairs]),
-        torch.cat([own[plan.branch] for own, plan in pairs]),
-        torch.stack([own[0] for own in hidden]),
+        np.hstack([getattr(plan, name) + at * strides for at, plan in enumerate(plans)])
+        for name in ("text", "edge", "start")
     ]
-    text, edge, start = (
-        network.decoder.logits(torch.cat(groups)).float().split([len(group) for group in groups])
-    )
-    text_targets = torch.cat(
-        [targets.logits[: len(plan.trunk)] for targets, plan in zip(batch, rows, strict=True)]
-    )
-    edge_targets = torch.cat(
-        [targets.logits[plan.branch_targets] for targets, plan in zip(batch, rows, strict=True)]
-    )
-    waits = torch.cat([plan.branch_waits for plan in rows])
+    sizes, (own, taught) = [group.shape[1] for group in groups], padded([np.hstack(groups)], device)[0]
+    hidden, wanted = hidden[own].float(), targets.hidden.flatten(0, 1)[taught].float()
+    text, edge, start = logits_of(network, hidden).split(sizes)
+    logits = _with_labels(logits_of(network, wanted), targets.labels.flatten()[taught])
+    text_targets, edge_targets, start_targets = logits.split(sizes)
+    waits = padded([np.concatenate([plan.waits for plan in plans])], device)[0]
+    gains = network.decoder.norm.weight.abs()
     return Losses(
-        states=mse_loss(torch.cat(states).float(), torch.cat([targets.states for targets in batch]).float()),
-        hidden=_distance(student.readout.errors(groups[0], text_targets)),
+        states=((states.float() - targets.states.float()).square().mean(2) * is_real).sum() / is_real.sum(),
+        hidden=_distance((hidden - wanted)[: sizes[0]] / gains.clamp(min=_LEAST_GAIN * gains.median())),
         text=_divergence(text, text_targets),
         edge=_divergence(edge, _with_waiting(edge_targets, waits, tokenizer.end_of_text)),
-        start=_divergence(start, torch.stack([targets.start_logits for targets in batch])),
+        start=_divergence(start, start_targets),
         changed=(text.argmax(1) != text_targets.argmax(1)).sum() / max(len(text), 1),
+    )
+
+
+def _with_labels(logits: Tensor, labels: Tensor) -> Tensor:
+    is_overruled = (labels != NO_LABEL) & (logits.argmax(1) != labels)
+    return logits.scatter_add_(
+        1, labels.clamp(min=0)[:, None], _LABEL_LOG_ODDS * is_overruled[:, None].float()
     )
 
 
@@ -94,30 +97,3 @@ def _divergence(logits: Tensor, target_logits: Tensor) -> Tensor:
     target = target_logits.log_softmax(1)
     # The clamp keeps denormal numbers, which are very slow on a CPU, out of the products.
     return (target.clamp(min=-50).exp() * (target - logits.log_softmax(1))).sum() / max(len(logits), 1)
-
-
-def _decode(student: Student, states: Sequence[Tensor], rows: Sequence[DecoderRows]) -> Sequence[Tensor]:
-    decoder, memory = student.network.decoder, student.silence.decoder
-    sizes = [len(plan.tokens) for plan in rows]
-    audio = [decoder.project_audio(own).unbind() for own in states]
-    masks = [cross_mask(plan.frames, len(own), memory) for own, plan in zip(states, rows, strict=True)]
-
-    def attend_text(_layer: int, queries: Tensor, keys_values: Tensor) -> Tensor:
-        parts = zip(queries.split(sizes, -2), keys_values.split(sizes, -2), rows, strict=True)
-        outputs = [
-            scaled_dot_product_attention(own[None], past[:1], past[1:], plan.mask)[0]
-            for own, past, plan in parts
-        ]
-        return torch.cat(outputs, dim=1)
-
-    def attend_audio(layer: int, queries: Tensor) -> Tensor:
-        parts = zip(queries.split(sizes, -2), audio, masks, strict=True)
-        return torch.cat(
-            [attend_masked(memory, layer, own, heard[layer], mask) for own, heard, mask in parts], 1
-        )
-
-    tokens, positions = (
-        torch.cat([plan.tokens for plan in rows]),
-        torch.cat([plan.positions for plan in rows]),
-    )
-    return decoder(tokens, positions, attend_text, attend_audio).split(sizes)

@@ -1,12 +1,14 @@
-"""The streaming encoder as one masked pass over whole segments, which is how it is trained."""
+"""The streaming network as one masked pass over a batch of windows, which is how it is trained."""
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
-from ced.whisper.masks import ChunkPlan
+from ced.audio.mel import Mel
+from ced.whisper.masks import chunk_rows, cross_mask, encoder_mask
 from ced.whisper.network import Network
 from ced.whisper.silence import Memory
 
@@ -14,38 +16,86 @@ _CPU_BLOCK_ROWS = 160
 
 
 def encode_masked(
-    network: Network, memory: Memory, mels: Sequence[Tensor], plans: Sequence[ChunkPlan]
-) -> list[Tensor]:
-    """Each segment's committed states, [frames, width]."""
-    sizes = [len(plan.frames) for plan in plans]
-
-    def attend(layer: int, queries: Tensor, keys_values: Tensor) -> Tensor:
-        parts = zip(queries.split(sizes, -2), keys_values.split(sizes, -2), plans, strict=True)
-        return torch.cat(
-            [attend_masked(memory, layer, own, fresh, plan.mask) for own, fresh, plan in parts], 1
-        )
-
-    rows = [
-        network.encoder.embed(mel, 0, int(plan.committed.sum()))[plan.frames]
-        for mel, plan in zip(mels, plans, strict=True)
-    ]
-    states = network.encoder(torch.cat(rows), attend).split(sizes)
-    return [own[plan.committed] for own, plan in zip(states, plans, strict=True)]
+    network: Network, memory: Memory, mels: Sequence[Mel], steps: Sequence[Sequence[tuple[int, int]]]
+) -> Tensor:
+    """The committed states, [batch, frames, width]. Those past a window's last step mean nothing."""
+    plans = [chunk_rows(own) for own in steps]
+    rows = padded(plans, network.device)
+    committed = padded([np.flatnonzero(frame < commit) for frame, _, commit, _ in plans], network.device)
+    window = torch.arange(len(plans), device=network.device)[:, None]
+    x = network.encoder.embed(padded(mels, network.device), 0, committed.shape[1])[window, rows[:, 0]]
+    states = network.encoder(x.flatten(0, 1), MaskedAttention(encoder_mask(rows, memory), memory))
+    return states.view_as(x)[window, committed]
 
 
-def attend_masked(memory: Memory, layer: int, queries: Tensor, keys_values: Tensor, mask: Tensor) -> Tensor:
-    """Attend to [memory slots | keys_values] where `mask` allows.
+def decode_masked(network: Network, memory: Memory, states: Tensor, rows: Tensor) -> Tensor:
+    """The last hidden states, [batch * rows, width]. `rows` is [batch, 5, rows]: see `DecoderRows`."""
+    tokens, positions, frames, _, _ = rows.unbind(1)
+    audio = network.decoder.project_audio(states.flatten(0, 1)).unbind()
+    attend_audio = MaskedAttention(cross_mask(frames, states.shape[1], memory), memory)
+    return network.decoder(
+        tokens.flatten(),
+        positions.flatten(),
+        MaskedAttention(tree_mask(rows)),
+        lambda layer, queries: attend_audio(layer, queries, audio[layer]),
+    )
+
+
+def tree_mask(rows: Tensor) -> Tensor:
+    """A decoder row sees the earlier rows of its own branch, and those of the trunk before its fork."""
+    _, position, _, branch, fork = rows[..., None].unbind(-3)
+    return ((branch == branch.mT) & (position >= position.mT)) | ((branch.mT == 1) & (fork > position.mT))
+
+
+def padded(arrays: Sequence[np.ndarray], device: torch.device) -> Tensor:
+    """One tensor, with zeros at the end of each array's last axis."""
+    batch = np.zeros(
+        (len(arrays), *arrays[0].shape[:-1], max(array.shape[-1] for array in arrays)), arrays[0].dtype
+    )
+    for row, array in zip(batch, arrays, strict=True):
+        row[..., : array.shape[-1]] = array
+    return torch.from_numpy(batch).to(device, non_blocking=device.type == "cuda")
+
+
+def by_window(heads: Tensor, windows: int) -> Tensor:
+    """[..., heads, windows * rows, size] -> [..., windows, heads, rows, size]"""
+    return heads.unflatten(-2, (windows, -1)).transpose(-3, -4)
+
+
+def as_rows(heads: Tensor) -> Tensor:
+    """The inverse of `by_window`."""
+    return heads.transpose(0, 1).flatten(1, 2)
+
+
+class MaskedAttention:
+    """Attends to [memory slots | keys] where `mask`, [batch, rows, slots + keys], allows.
 
     Most of the mask is False, so on a CPU each block of rows gathers only the columns that it can see.
     """
-    slots = torch.cat([memory.keys_values[layer].to(queries.dtype), keys_values], dim=2)
-    bias = queries.new_zeros(slots.shape[2])
-    bias[: len(memory.frames)] = memory.bias
-    block_rows = _CPU_BLOCK_ROWS if queries.device.type == "cpu" else queries.shape[1]
-    outputs = []
-    for block, allowed in zip(queries.split(block_rows, 1), mask.split(block_rows), strict=True):
-        columns = allowed.any(0).nonzero()[:, 0]
-        keys, values = slots.index_select(2, columns).split(1)
-        scores = torch.where(allowed[:, columns], bias[columns], -torch.inf)
-        outputs.append(scaled_dot_product_attention(block[None], keys, values, scores)[0])
-    return torch.cat(outputs, dim=1)
+
+    def __init__(self, mask: Tensor, memory: Memory | None = None) -> None:
+        self._memory, self._windows, kind = memory, len(mask), mask.device.type
+        dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else torch.float32
+        bias = mask.new_zeros(mask.shape[2], dtype=dtype)
+        if memory:
+            bias[: len(memory.frames)] = memory.bias
+        self._block_rows = _CPU_BLOCK_ROWS if kind == "cpu" else mask.shape[1]
+        self._blocks = []
+        for allowed in mask.split(self._block_rows, 1):
+            columns = allowed.flatten(0, 1).any(0).nonzero()[:, 0] if kind == "cpu" else slice(None)
+            self._blocks.append(
+                (columns, torch.where(allowed[:, None, :, columns], bias[columns], -torch.inf))
+            )
+
+    def __call__(self, layer: int, queries: Tensor, keys_values: Tensor) -> Tensor:
+        slots = by_window(keys_values, self._windows)
+        if self._memory:
+            memory = self._memory.keys_values[layer, :, None].to(slots.dtype)
+            slots = torch.cat([memory.expand(-1, self._windows, -1, -1, -1), slots], dim=3)
+        keys, values = slots
+        blocks = by_window(queries, self._windows).split(self._block_rows, 2)
+        outputs = [
+            scaled_dot_product_attention(block, keys[:, :, columns], values[:, :, columns], scores)
+            for block, (columns, scores) in zip(blocks, self._blocks, strict=True)
+        ]
+        return as_rows(torch.cat(outputs, dim=2))

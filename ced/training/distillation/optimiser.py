@@ -1,5 +1,6 @@
-"""Muon for the low-rank matrices, and Adam for the silence memory."""
+"""Muon, for the LoRA matrices."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
@@ -7,13 +8,15 @@ import torch
 from torch import Tensor
 
 _MOMENTUM = 0.9
+# Each Newton-Schulz iteration applies this odd polynomial to the singular values, which end near 1.
+_POLYNOMIAL, _ITERATIONS = (3.4445, -4.775, 2.0315), 6
+_DECAY = 0.0
 
 
 class Muon(torch.optim.Optimizer):
     """Momentum with its singular values set to one, so that rare directions learn as fast as common ones.
 
-    PyTorch's own iterates in bfloat16, which most CPUs emulate slowly. Low-rank factors are thin enough
-    to orthogonalise exactly.
+    PyTorch's own takes one matrix at a time, in bfloat16, which is slow on a GPU and on most CPUs.
     """
 
     def __init__(self, parameters: Iterable[Tensor], learning_rate: float) -> None:
@@ -21,21 +24,29 @@ class Muon(torch.optim.Optimizer):
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
-        for group in self.param_groups:
-            for parameter in group["params"]:
-                if not self.state[parameter]:
-                    self.state[parameter]["momentum"] = torch.zeros_like(parameter)
-                momentum = self.state[parameter]["momentum"].lerp_(parameter.grad, 1 - _MOMENTUM)
-                update = _orthogonalise(parameter.grad.lerp(momentum, _MOMENTUM))
-                # The size of a typical Adam update, so that learning rates mean the same.
-                parameter.sub_(update, alpha=group["lr"] * 0.2 * max(parameter.shape) ** 0.5)
+        [group], by_shape = self.param_groups, defaultdict(list)
+        for parameter in group["params"]:
+            if not self.state[parameter]:
+                self.state[parameter]["momentum"] = torch.zeros_like(parameter)
+            by_shape[parameter.shape].append(parameter)
+        for shape, parameters in by_shape.items():
+            momenta = [self.state[parameter]["momentum"] for parameter in parameters]
+            gradients = [parameter.grad for parameter in parameters]
+            torch._foreach_lerp_(momenta, gradients, 1 - _MOMENTUM)
+            updates = _orthogonalise(torch.stack(gradients).lerp(torch.stack(momenta), _MOMENTUM))
+            torch._foreach_mul_(parameters, 1 - group["lr"] * _DECAY)
+            # The size of a typical Adam update, so that learning rates mean the same.
+            torch._foreach_sub_(
+                parameters, updates.contiguous().unbind(), alpha=group["lr"] * 0.2 * max(shape) ** 0.5
+            )
 
 
-def _orthogonalise(matrix: Tensor) -> Tensor:
-    if matrix.shape[0] > matrix.shape[1]:
-        return _orthogonalise(matrix.T).T
-    matrix = matrix / matrix.norm().clamp(min=1e-20)
-    # MPS has no `eigh`, and this is only [rank, rank].
-    values, vectors = torch.linalg.eigh((matrix @ matrix.T).cpu())
-    inverse_root = (vectors * (values.clamp(min=0) + 1e-6).rsqrt()) @ vectors.T
-    return inverse_root.to(matrix.device) @ matrix
+def _orthogonalise(matrices: Tensor) -> Tensor:
+    if matrices.shape[1] > matrices.shape[2]:
+        return _orthogonalise(matrices.mT).mT
+    x = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-20)
+    linear, cubic, quintic = _POLYNOMIAL
+    for _ in range(_ITERATIONS):
+        gram = x @ x.mT
+        x = linear * x + (cubic * gram + quintic * gram @ gram) @ x
+    return x

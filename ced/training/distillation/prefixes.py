@@ -8,80 +8,80 @@ learns how sure it may be of a half-heard word, and to answer end-of-text for on
 from dataclasses import dataclass
 
 import numpy as np
-import torch
-from torch import Tensor
+from numpy.typing import NDArray
 
 from ced.audio.units import FRAMES_PER_SECOND
 from ced.text.tokenizer import Tokenizer
 from ced.text.words import split_pieces
-from ced.training.distillation.teacher import TeacherTargets
+from ced.training.distillation.teacher import Reading
+from ced.training.windows import Window
 
 _BRANCHES_PER_SECOND = 1.4
 _BRANCH_ROWS = 5
 _SCORED_BRANCH_ROWS = 3
+_LANGUAGE_STEPS = 3  # the first ones, at which a stream detects its language
 _MAX_MARGIN_FRAMES = 12
 _ONSET_DOUBT_FRAMES = 1.5  # how inexact a word's start is, as the teacher's attention gives it
+_TRUNK = 1  # 0 is for padding
 
 
 @dataclass(frozen=True)
 class DecoderRows:
-    tokens: Tensor  # [rows]
-    positions: Tensor  # [rows]
-    frames: Tensor  # [rows]: how many committed frames each row sees
-    mask: Tensor  # [rows, rows]
-    trunk: Tensor  # the rows that predict the teacher's rows, in order
-    branch: Tensor  # the scored rows of all branches
-    branch_targets: Tensor  # for each, a row of the teacher's logits
-    branch_waits: Tensor  # for each, the share of its target that goes to end-of-text
+    """`text`, `edge` and `start` are [2, scored rows]: one of these rows, and the teacher's row for it."""
+
+    rows: NDArray[np.int64]  # [5, rows]: token, position, committed frames, branch, and the branch's fork
+    text: NDArray[np.int64]  # the trunk's
+    edge: NDArray[np.int64]  # the branches'
+    start: NDArray[np.int64]  # the start token's, with no prompt
+    waits: NDArray[np.float32]  # for each of `edge`, the share of its target that goes to end-of-text
 
 
-def plan_rows(teacher: TeacherTargets, tokenizer: Tokenizer, random: np.random.Generator) -> DecoderRows:
-    total, count = len(teacher.states), len(teacher.tokens)
-    commits = np.array([commit for commit, _ in teacher.example.steps(total)])
-    sequence = teacher.prefix + teacher.tokens
-    first = len(teacher.prefix) - 1  # the row that predicts the first text token
-    words = [piece for piece in split_pieces(tokenizer, teacher.tokens) if piece.is_word]
+def plan_rows(
+    window: Window, reading: Reading, tokenizer: Tokenizer, random: np.random.Generator
+) -> DecoderRows:
+    total, count, spans = window.frames, len(reading.tokens), reading.spans
+    commits = np.array([commit for commit, _ in window.steps])
+    sequence = reading.prefix + reading.tokens if count else []
+    first = len(reading.prefix) - 1  # the row that predicts the first text token
+    words = [piece for piece in split_pieces(tokenizer, reading.tokens) if piece.is_word]
 
-    # Punctuation is settled with the word after it, and what follows the last word with the whole segment.
+    # Punctuation is settled with the word after it, and what follows the last word with the whole window.
     needed = np.full(count + 1, total)
     # Committed states know of their look-ahead, so a live word is often settled before the edge passes it.
-    earliest = -(teacher.example.look_ahead // 3)
+    earliest = -(max(stop - commit for commit, stop in window.steps) // 3)
     margin = random.integers(earliest, _MAX_MARGIN_FRAMES) if random.random() < 0.8 else total
     for word in reversed(words):
-        onset, end = teacher.spans[word.stop - 1]
+        onset, end = spans[word.stop - 1]
         needed[: word.stop] = max(end + margin, onset + 2)
     seen = np.append(commits, total)[commits.searchsorted(needed, "right")]
-    frames = [int(seen[max(row - first, 0)]) for row in range(len(sequence))]
-    positions = list(range(len(sequence)))
-    forks = [0] * len(sequence)  # a row sees the trunk before its fork, and its own group's earlier rows
-    groups = [0] * len(sequence)
-    branch, targets, waits = [], [], []
-    onsets = {word.start: int(teacher.spans[word.start, 0]) for word in words}
+    rows = [(token, at, seen[max(at - first, 0)], _TRUNK, 0) for at, token in enumerate(sequence)]
+    text = [(at, 1 + at - first) for at in range(first, len(sequence))]
 
+    edge_rows, waits = [], []
+    onsets = {word.start: int(spans[word.start, 0]) for word in words}
     edges = commits[:-1] if words else np.zeros(0, int)
     wanted = min(len(edges), round(total / FRAMES_PER_SECOND * _BRANCHES_PER_SECOND))
-    for group, edge in enumerate(random.choice(edges, wanted, replace=False), start=1):
-        unheard = next((word.start for word in words if teacher.spans[word.start, 0] >= edge), count)
-        begun = int(np.searchsorted(teacher.spans[:, 0], edge))
+    for branch, edge in enumerate(random.choice(edges, wanted, replace=False).tolist(), start=_TRUNK + 1):
+        unheard = next((start for start, onset in onsets.items() if onset >= edge), count)
+        begun = int(np.searchsorted(spans[:, 0], edge))
         last = unheard if unheard - begun <= 1 else begun
-        fork = max(first + last + 1 - _BRANCH_ROWS, 0) if last >= _BRANCH_ROWS else 0
+        fork = max(first + last + 1 - _BRANCH_ROWS, 0)
         for position in range(fork, first + last + 1):
             predicted = position - first
             if predicted >= max(last + 1 - _SCORED_BRANCH_ROWS, 0):
-                branch.append(len(positions))
-                targets.append(predicted)
+                edge_rows.append((len(rows), 1 + predicted))
                 onset = total + edge if predicted == count else onsets.get(predicted, -np.inf)
                 waits.append(onset + 0.5 - edge)
-            positions.append(position)
-            frames.append(int(edge))
-            forks.append(fork)
-            groups.append(group)
+            rows.append((sequence[position], position, edge, branch, fork))
 
-    position_of, group_of, fork_of = torch.tensor(positions), torch.tensor(groups), torch.tensor(forks)
-    own = (group_of[:, None] == group_of) & (position_of[:, None] >= position_of)
-    shared = (group_of == 0) & (fork_of[:, None] > position_of)
-    trunk = torch.arange(first, len(sequence)) if count else torch.zeros(0, dtype=torch.long)
-    columns = (torch.tensor(sequence)[position_of], position_of, torch.tensor(frames), own | shared, trunk)
-    shares = (torch.tensor(waits, dtype=torch.float32) / _ONSET_DOUBT_FRAMES).sigmoid()
-    scored = (torch.tensor(branch, dtype=torch.long), torch.tensor(targets, dtype=torch.long), shares)
-    return DecoderRows(*(column.to(teacher.states.device) for column in (*columns, *scored)))
+    start = []
+    for branch, edge in enumerate(commits[:_LANGUAGE_STEPS], start=_TRUNK + 1 + wanted):
+        start.append((len(rows), 0))
+        rows.append((tokenizer.start_of_transcript, 0, edge, branch, 0))
+    shares = (
+        1 + np.tanh(np.array(waits, np.float32) / (2 * _ONSET_DOUBT_FRAMES))
+    ) / 2  # the logistic function
+    text_pairs, edge_pairs, start_pairs = (
+        np.array(pairs, np.int64).reshape(-1, 2).T for pairs in (text, edge_rows, start)
+    )
+    return DecoderRows(np.array(rows, np.int64).T, text_pairs, edge_pairs, start_pairs, shares)

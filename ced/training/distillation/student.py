@@ -1,26 +1,41 @@
 """The student: the frozen checkpoint with trainable low-rank changes and a trainable silence memory."""
 
+from copy import deepcopy
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
 from ced.engine.native.calls import Caller
 from ced.training.distillation.int8 import FrozenInt8
-from ced.training.distillation.readout import Readout
 from ced.whisper.adapter import Adapter
 from ced.whisper.network import Network
 from ced.whisper.silence import Memory, Silence
-from ced.whisper.weights import Floats
+from ced.whisper.weights import Floats, Weights
 
 ENCODER_STRIDE = 24
 DECODER_STRIDE = 12
 _DECODER_RANK_SHARE = 4  # a small rank, since a decoder can learn a few hours of text by heart
 
 
+def frozen_network(stock: Weights, device: torch.device) -> Network:
+    """Its linear layers, but for the output layer, are in int8 on a CPU and in bfloat16 on CUDA."""
+    network, caller = stock.network().to(device), None
+    for name, layer in list(network.named_modules()):
+        if isinstance(layer, nn.Linear) and layer is not network.decoder.logits:
+            if device.type == "cpu":
+                network.set_submodule(
+                    name, FrozenInt8(layer, caller := caller or Caller(torch.get_num_threads()))
+                )
+            elif device.type == "cuda":
+                layer.bfloat16()
+    return network
+
+
 class LoraLinear(nn.Module):
-    def __init__(self, layer: nn.Linear, rank: int, int8: Caller | None) -> None:
+    def __init__(self, layer: nn.Linear | FrozenInt8, rank: int) -> None:
         super().__init__()
-        self.frozen = FrozenInt8(layer, int8) if int8 else layer
+        self.frozen = layer
         self.down = nn.Parameter(torch.randn(rank, layer.in_features) * (3 * layer.in_features) ** -0.5)
         self.up = nn.Parameter(torch.zeros(layer.out_features, rank))
         self.strength = 1.0
@@ -30,17 +45,18 @@ class LoraLinear(nn.Module):
 
 
 class Student(nn.Module):
-    def __init__(self, stock: Network, silence: Silence, rank: int, int8: bool) -> None:
+    def __init__(self, stock: Network, silence: Silence, rank: int) -> None:
+        """It shares the weights of `stock`, and leaves that network as it is."""
         super().__init__()
-        caller = Caller(torch.get_num_threads()) if int8 else None
-        self.network = stock
-        self.readout = Readout(stock.decoder)
-        for side, side_rank in ((stock.encoder, rank), (stock.decoder, max(rank // _DECODER_RANK_SHARE, 1))):
+        layers = [layer for layer in stock.modules() if isinstance(layer, nn.Linear | FrozenInt8)]
+        self.network = network = deepcopy(stock, {id(each): each for each in (*layers, *stock.parameters())})
+        for side, side_rank in (
+            (network.encoder, rank),
+            (network.decoder, max(rank // _DECODER_RANK_SHARE, 1)),
+        ):
             for name, layer in list(side.blocks.named_modules()):
-                if isinstance(layer, nn.Linear):
-                    side.blocks.set_submodule(name, LoraLinear(layer, side_rank, caller))
-        if caller:
-            stock.decoder.add_module("audio_key_value", FrozenInt8(stock.decoder.audio_key_value, caller))
+                if isinstance(layer, nn.Linear | FrozenInt8):
+                    side.blocks.set_submodule(name, LoraLinear(layer, side_rank))
         self.encoder_silence = nn.Parameter(torch.tensor(silence.encoder.keys_values))
         self.decoder_silence = nn.Parameter(torch.tensor(silence.decoder.keys_values))
 

@@ -1,23 +1,21 @@
 """One step of distillation, and the state that a checkpoint must hold."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from ced.engine.eager import EagerEngine
-from ced.engine.native.calls import Caller
-from ced.engine.native.engine import NativeEngine
-from ced.engine.native.packing import pack
-from ced.engine.protocol import Engine
 from ced.training.config import TrainingConfig, TrainingError
 from ced.training.distillation.losses import Losses, distil
 from ced.training.distillation.optimiser import Muon
-from ced.training.distillation.student import DECODER_STRIDE, ENCODER_STRIDE, Student
-from ced.training.distillation.teacher import Teacher, TeacherTargets
+from ced.training.distillation.student import DECODER_STRIDE, ENCODER_STRIDE, Student, frozen_network
+from ced.training.distillation.teacher import Targets, Teacher
 from ced.training.team import Team
+from ced.training.windows import Window
 from ced.whisper.adapter import Adapter, read_metadata
 from ced.whisper.checkpoint import Checkpoint
 from ced.whisper.shortening import short_silence
@@ -26,7 +24,8 @@ from ced.whisper.weights import fits
 
 _SILENCE_LEARNING_RATE = 5e-3
 _WARM_UP_STEPS = 10
-_TEACHERS_STRIDES = (6, 6)
+# cuDNN plans anew for each shape, and no two batches have the same.
+_ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 _DECAY_SHARE = 0.8  # of the run, over which the learning rate falls to zero
 
 
@@ -38,21 +37,11 @@ class Trainer:
         stock = checkpoint.load_weights()
         self.fingerprint, self.fingerprint_bf16 = stock.fingerprints()
         silence = short_silence(stock, ENCODER_STRIDE, DECODER_STRIDE)
-        on_cpu = team.device.type == "cpu"
-        self._bfloat16 = team.device.type == "cuda"
-        heads, teachers_silence = checkpoint.alignment_heads(), short_silence(stock, *_TEACHERS_STRIDES)
-        engine: Engine
-        if on_cpu:  # with no shortlist, since the student learns from every logit
-            engine = NativeEngine(
-                stock.dimensions, heads, pack(stock, teachers_silence), Caller(torch.get_num_threads())
-            )
-        else:
-            network = stock.network().to(team.device, torch.bfloat16 if self._bfloat16 else torch.float32)
-            engine = EagerEngine(network, heads, teachers_silence)
-        self.teacher = Teacher(engine, self.tokenizer)
-
+        network = frozen_network(stock, team.device)
+        self.dimensions = stock.dimensions
+        self._teacher = Teacher(network, checkpoint.alignment_heads(), self.tokenizer)
         torch.manual_seed(config.seed)
-        self.student = Student(stock.network(), silence, config.rank, int8=on_cpu).to(team.device)
+        self.student = Student(network, silence, config.rank).to(team.device)
         if config.init:
             self._start_from(config.init)
         self._parameters = self.student.trainable()
@@ -72,9 +61,11 @@ class Trainer:
             rank = max((len(down) for _, down in adapter.lora.values()), default=0)
             raise TrainingError(f"{path} has other shapes than this run: its --rank was {rank}") from None
 
-    def learn(
-        self, batch: Sequence[TeacherTargets], step: int, progress: float, random: np.random.Generator
-    ) -> Losses:
+    def teach(self, batches: Sequence[Sequence[Window]]) -> list[Targets]:
+        with self._arithmetic():
+            return self._teacher.teach(batches)
+
+    def learn(self, batch: Targets, step: int, progress: float, random: np.random.Generator) -> Losses:
         losses = self._losses(batch, random)
         losses.total.backward()
         parameters = list(self._parameters.values())
@@ -90,7 +81,7 @@ class Trainer:
         return losses
 
     @torch.no_grad()
-    def validate(self, batches: Sequence[Sequence[TeacherTargets]]) -> dict[str, float]:
+    def validate(self, batches: Sequence[Targets]) -> dict[str, float]:
         rows = [self._losses(batch, np.random.default_rng(0)).as_floats() for batch in batches]
         return {name: float(np.mean([row[name] for row in rows])) for name in rows[0]}
 
@@ -108,6 +99,12 @@ class Trainer:
         for optimiser, saved in zip(self._optimisers, state["optimisers"], strict=True):
             optimiser.load_state_dict(saved)
 
-    def _losses(self, batch: Sequence[TeacherTargets], random: np.random.Generator) -> Losses:
-        with torch.autocast(self._team.device.type, torch.bfloat16, enabled=self._bfloat16):
+    def _losses(self, batch: Targets, random: np.random.Generator) -> Losses:
+        with self._arithmetic():
             return distil(self.student, batch, self.tokenizer, random)
+
+    @contextmanager
+    def _arithmetic(self) -> Iterator[None]:
+        kind = self._team.device.type
+        with torch.autocast(kind, torch.bfloat16, enabled=kind == "cuda"), sdpa_kernel(_ATTENTION_KERNELS):
+            yield

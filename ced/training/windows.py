@@ -1,0 +1,173 @@
+"""An example as a live stream would hold it: its segments end to end, and the steps that encode them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ced.audio.mel import CONTEXT_SAMPLES, Mel, segment_mel
+from ced.audio.units import FRAME_MS, FRAME_SAMPLES, FRAMES_PER_SECOND, Samples
+from ced.decoding.cuts import FURTHEST_FRAMES, NEAREST_FRAMES
+from ced.settings import PRESETS
+from ced.streaming.segmenter import (
+    LEAD_IN_FRAMES,
+    LEAD_OUT_FRAMES,
+    ONSET_FRAMES,
+    QUIET_SAMPLES,
+    opening_frames,
+)
+from ced.training.examples import Example, ExampleSource, Voiced, runs
+
+Steps = list[tuple[int, int]]  # where each step's chunk and look-ahead end
+
+# Each with its share of the batches. A batch has one length, so that little of it is padding.
+_WINDOW_SECONDS = {3: 0.06, 7: 0.14, 12: 0.25, 17: 0.35, 27: 0.2}
+_COUNTED_SECONDS = 8  # at least, since the teacher's cost does not fall with a window's length
+_PRESET_SHARE = 0.65  # of batches. The others draw from these, in frames, each with its share.
+_CHUNKS = {8: 0.15, 12: 0.15, 16: 0.2, 20: 0.15, 24: 0.15, 32: 0.1, 64: 0.1}
+_LOOK_AHEADS = {0: 0.1, 4: 0.08, 8: 0.15, 12: 0.15, 16: 0.15, 20: 0.1, 24: 0.12, 36: 0.1, 64: 0.05}
+_MAX_LOOK_AHEAD_CHUNKS = 1.25  # beyond this the copies cost more than they teach
+_ENDPOINT_FRAMES = {15: 0.1, 30: 0.75, 100: 0.15}
+_WHOLE_SHARE = 0.08  # of windows, which are encoded in one step, as the second pass does
+_ROLLOVER_SHARE = 0.25  # of windows, whose first step encodes the end of the last window again
+_PROMPT_SHARE, _MAX_PROMPT_TOKENS = 0.55, 100
+_HANGOVER_FRAMES = 3  # the voice detector stays on for this long after the level has fallen
+_TEMPO_COLUMNS = 60  # how long the pace holds
+_DRY_SHARE = 0.0
+
+
+@dataclass(frozen=True)
+class Window:
+    mel: Mel  # of `frames`, with the column after them
+    teachers_mel: Mel
+    voiced: Voiced
+    steps: Steps
+    language: str | None
+    text: str = ""
+    prompt_tokens: int = 0  # the most earlier text that the decoder is given
+
+    @property
+    def frames(self) -> int:
+        return len(self.voiced)
+
+
+def step_sizes(random: np.random.Generator) -> tuple[int, int]:
+    """A chunk and its look-ahead, in frames."""
+    if random.random() < _PRESET_SHARE:
+        preset = list(PRESETS.values())[random.integers(len(PRESETS))]
+        return preset.chunk_ms // FRAME_MS, preset.look_ahead_ms // FRAME_MS
+    chunk = _pick(_CHUNKS, random)
+    return chunk, min(_pick(_LOOK_AHEADS, random), int(_MAX_LOOK_AHEAD_CHUNKS * chunk))
+
+
+def draw_batch(
+    source: ExampleSource,
+    mels: int,
+    seconds: float,
+    random: np.random.Generator,
+    sizes: tuple[int, int] | None = None,
+) -> list[Window]:
+    """About `seconds` of audio, and at least one window."""
+    length, sizes = _pick(_WINDOW_SECONDS, random), sizes or step_sizes(random)
+    batch = []
+    for _ in range(max(round(seconds / max(length, _COUNTED_SECONDS)), 1)):
+        tempo = random.uniform(0.9, 1.35) if random.random() < 0.5 else None
+        example = source.draw(random, 1.1 * length * (tempo or 1))
+        batch.append(as_window(example, mels, length * FRAMES_PER_SECOND, sizes, tempo, random))
+    return batch
+
+
+def as_window(
+    example: Example,
+    mels: int,
+    most_frames: int,
+    sizes: tuple[int, int],
+    tempo: float | None,
+    random: np.random.Generator,
+) -> Window:
+    voiced = np.convolve(example.voiced, np.ones(_HANGOVER_FRAMES + 1))[: len(example.voiced)] > 0
+    spans = segments(voiced, _pick(_ENDPOINT_FRAMES, random))
+    carried = (
+        int(random.integers(NEAREST_FRAMES, FURTHEST_FRAMES)) if random.random() < _ROLLOVER_SHARE else 0
+    )
+    is_dry = random.random() < _DRY_SHARE
+    parts: list[tuple[Mel, Mel, Voiced]] = []
+    steps: Steps = []
+    for start, stop in spans:
+        first = steps[-1][1] if steps else 0
+        columns = _paced_columns(stop - start, tempo, random)
+        if len(columns) // 2 > most_frames - first and first > 0.7 * most_frames:
+            break
+        columns = columns[: 2 * (most_frames - first) + 1]  # in mid-speech, as a flush may come
+        mel = _mel_of(example.samples, start, stop, mels)[:, columns]
+        dry = _mel_of(example.dry, start, stop, mels)[:, columns] if is_dry else mel
+        parts.append((mel, dry, own := voiced[start + columns[:-1:2] // 2]))
+        steps += [(first + commit, first + end) for commit, end in live_steps(own, *sizes, carried)]
+        carried = 0
+    mel, dry = (_joined(each) for each in list(zip(*parts, strict=True))[:2])
+    return Window(
+        mel,
+        dry if is_dry else mel,
+        np.concatenate([own for *_, own in parts]),
+        steps[-1:] if random.random() < _WHOLE_SHARE else steps,
+        example.language,
+        example.text,
+        int(random.integers(1, _MAX_PROMPT_TOKENS)) if random.random() < _PROMPT_SHARE else 0,
+    )
+
+
+def segments(voiced: Voiced, endpoint_frames: int) -> list[tuple[int, int]]:
+    """The frames that a stream keeps. A noise is kept whole, as if the voice detector had been fooled."""
+    spans: list[tuple[int, int]] = []
+    speech_end = -endpoint_frames
+    for onset, end in runs(voiced):
+        if onset - speech_end >= endpoint_frames:
+            start = max(onset - LEAD_IN_FRAMES, spans[-1][1] if spans else 0)
+        else:
+            start, _ = spans.pop()
+        speech_end = end
+        spans.append((start, min(end + LEAD_OUT_FRAMES, len(voiced))))
+    return spans or [(0, len(voiced))]
+
+
+def live_steps(voiced: Voiced, chunk: int, look_ahead: int, carried: int = 0) -> Steps:
+    """Those that `Segmenter` plans for one segment. After a rollover, the first has `carried` frames more."""
+    quiet, end = QUIET_SAMPLES // FRAME_SAMPLES, len(voiced)
+    pauses = [start + quiet for start, stop in runs(~voiced) if start and stop - start > quiet]
+    steps: Steps = []
+    commit = (carried or opening_frames(int(voiced.argmax()), chunk)) + chunk
+    while pauses or commit + look_ahead < end:
+        if pauses and pauses[0] < commit + look_ahead:  # a pause commits all that has come
+            heard = pauses.pop(0)
+            if heard <= carried or (steps and heard - ONSET_FRAMES <= steps[-1][0]):
+                continue
+            steps.append((heard - ONSET_FRAMES, heard))
+        else:
+            steps.append((commit, commit + look_ahead))
+        commit = steps[-1][0] + chunk
+    return [*steps, (end, end)]
+
+
+def _paced_columns(frames: int, tempo: float | None, random: np.random.Generator) -> np.ndarray:
+    """Which of the frames' columns to take. Talk is faster than reading, and its pace is less even."""
+    if tempo is None:
+        return np.arange(2 * frames + 1)
+    knots = np.arange(0, 4 * frames + _TEMPO_COLUMNS, _TEMPO_COLUMNS)
+    paces = np.interp(np.arange(4 * frames), knots, tempo * random.lognormal(0, 0.17, len(knots)))
+    columns = np.append(0, paces.cumsum().round().astype(int))
+    count = max(int(columns.searchsorted(2 * frames)) // 2, 1)
+    return np.append(columns[: 2 * count].clip(max=2 * frames - 1), 2 * frames)
+
+
+def _joined(mels: Sequence[Mel]) -> Mel:
+    """Each has one column past its last frame."""
+    return np.hstack([*(mel[:, :-1] for mel in mels), mels[-1][:, -1:]])
+
+
+def _mel_of(samples: Samples, start: int, stop: int, mels: int) -> Mel:
+    own = samples[start * FRAME_SAMPLES : stop * FRAME_SAMPLES + CONTEXT_SAMPLES]
+    return segment_mel(np.pad(own, (0, (stop - start) * FRAME_SAMPLES + CONTEXT_SAMPLES - len(own))), mels)
+
+
+def _pick(shares: dict[int, float], random: np.random.Generator) -> int:
+    return int(random.choice(list(shares), p=list(shares.values())))
