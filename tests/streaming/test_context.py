@@ -7,7 +7,7 @@ from spoken import assert_contract, committed, only, silence, trimmed, word_erro
 from ced import Segment
 from ced.streaming.steps import Chunk
 from ced.streaming.transcriber import Transcriber
-from ced.training.examples import Example
+from ced.training.windows import live_steps
 
 
 @pytest.fixture
@@ -46,19 +46,16 @@ def test_states_are_kept_until_less_than_five_seconds_are_left(tiny, clips, chun
     assert 9 * 50 < max(pasts) <= 11 * 50 and 0 in pasts[1:]
 
 
-def test_training_rehearses_the_steps_that_a_stream_takes(tiny, clips, chunks, monkeypatch):
-    """But for the early step at a pause, which is like a closing one."""
-    monkeypatch.setattr("ced.streaming.segmenter.Segmenter._has_early_step", lambda *given: False)
-    audio = two_turns(clips, 1.5)
-    list(tiny.events(audio, language="en", latency="low"))
-    pause, end = (chunk.stop for chunk in chunks if chunk.closes)
-    rehearsed = Example(
-        audio, "en", chunks[0].heard.chunk, chunks[0].heard.look_ahead, pauses=(pause,)
-    ).steps(end)
-    # A live stream learns late that a pause has begun, so a last look-ahead may reach past the segment's end.
-    ends = [pause, end]
+@pytest.mark.parametrize("latency", ["low", "balanced"])
+def test_training_rehearses_the_steps_that_a_stream_takes(tiny, clips, chunks, latency):
+    list(tiny.events(two_turns(clips, 0.45), language="en", latency=latency))
+    heard = chunks[-1].heard
+    assert sum(chunk.heard.is_at_pause for chunk in chunks) == 2
+    # The detector's windows are not whole frames, so an early step may be one frame off.
     live = [(chunk.heard.frames, chunk.stop) for chunk in chunks]
-    assert rehearsed == [step for step in live if step[0] in ends or step[1] < ends[step[0] > pause]]
+    np.testing.assert_allclose(
+        live_steps(heard.voiced, heard.chunk, chunks[0].heard.look_ahead), live, atol=1
+    )
 
 
 @pytest.mark.parametrize(

@@ -13,26 +13,28 @@ import torch
 from full_disk import disk_full_after
 from random_checkpoint import write_checkpoint
 from safetensors.torch import load_file, save_file
-from torch._subclasses import FakeTensorMode
 
 import ced
+from ced.audio.mel import segment_mel
 from ced.cli.main import main
 from ced.decoding.commit.head import CommitHead
 from ced.engine.eager import EagerEngine
 from ced.engine.protocol import ChunkRequest
-from ced.settings import PRESETS
 from ced.support.resources import samples_dir
 from ced.training.calibration import fit_head, gather
 from ced.training.config import TrainingConfig, TrainingError
 from ced.training.data import load_data
+from ced.training.distillation.masked import tree_mask
 from ced.training.distillation.optimiser import Muon
 from ced.training.distillation.prefixes import plan_rows
 from ced.training.distillation.student import Student
+from ced.training.distillation.teacher import NO_LABEL, Reading
 from ced.training.distillation.trainer import Trainer
-from ced.training.examples import SECONDS_RANGE, Example, ExampleSource, Recording
+from ced.training.examples import ExampleSource, Recording
 from ced.training.run import train
 from ced.training.run_folder import RunFolder
 from ced.training.team import Team
+from ced.training.windows import Window, live_steps
 from ced.whisper.adapter import Adapter, read_metadata
 from ced.whisper.checkpoint import Checkpoint
 from ced.whisper.shortening import short_silence
@@ -158,14 +160,15 @@ def test_a_full_disk_leaves_the_last_save_whole(config, adapter, tmp_path):
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
-def test_muon_asks_no_eigh_of_mps(monkeypatch):
-    devices, eigh = [], torch.linalg.eigh
-    monkeypatch.setattr(torch.linalg, "eigh", lambda gram: devices.append(gram.device.type) or eigh(gram))
-    with FakeTensorMode():  # tensors that have a device and no values
-        parameter = torch.zeros(4, 16, device="mps")
-        parameter.grad = torch.ones_like(parameter)
-        Muon([parameter], 0.1).step()
-    assert devices == ["cpu"]
+@pytest.mark.parametrize("shape", [(4, 64), (64, 4)])
+def test_muon_moves_as_far_along_a_faint_direction_as_along_a_strong_one(shape):
+    left, _, right = torch.linalg.svd(torch.randn(shape, generator=torch.manual_seed(0)), full_matrices=False)
+    parameters = [torch.zeros(shape), torch.zeros(shape)]
+    for parameter, scale in zip(parameters, (1, 1000), strict=True):
+        parameter.grad = left * scale * torch.tensor([1, 0.3, 0.1, 0.01]) @ right
+    Muon(parameters, 1 / (0.2 * 8)).step()
+    for parameter in parameters:
+        torch.testing.assert_close(left.T @ -parameter @ right.T, torch.eye(4), atol=0.35, rtol=0)
 
 
 def test_a_trained_adapter_has_a_checksum_and_fits_a_bfloat16_copy(config, adapter, tmp_path):
@@ -239,7 +242,7 @@ def test_a_later_format_and_a_foreign_file_are_refused(config, adapter, tmp_path
 
 def test_merged_weights_compute_what_was_trained(config):
     stock = Checkpoint.open(config.model).load_weights()
-    student = Student(stock.network(), short_silence(stock, 24, 12), rank=4, int8=False)
+    student = Student(stock.network(), short_silence(stock, 24, 12), rank=4)
     request = ChunkRequest(None, torch.randn(80, 40).numpy(), 0, 20, 20)
     with torch.no_grad():
         for parameter in student.trainable().values():
@@ -255,49 +258,59 @@ def tiny_trainer(config):
     return Trainer(replace(config, model="tiny", rank=8, learning_rate=2e-3), Team(0, 1, torch.device("cpu")))
 
 
+def window_of(clip, chunk=16, look_ahead=8, **fields):
+    frames = len(clip.samples) // 320 - 1
+    mel, voiced = segment_mel(clip.samples, 80)[:, : 2 * frames + 1], np.ones(frames, bool)
+    return replace(Window(mel, mel, voiced, live_steps(voiced, chunk, look_ahead), None), **fields)
+
+
 def test_training_brings_real_weights_nearer_the_teacher(tiny_trainer, clips):
-    batch = tiny_trainer.teacher.teach([Example(clips["weather"].samples, None, chunk=8, look_ahead=0)])
-    assert "weather" in tiny_trainer.tokenizer.decode(batch[0].tokens)
+    [batch] = tiny_trainer.teach([[window_of(clips["weather"], chunk=8, look_ahead=0)]])
+    assert "weather" in tiny_trainer.tokenizer.decode(batch.readings[0].tokens)
     before = tiny_trainer.validate([batch])
     for step in range(8):
         tiny_trainer.learn(batch, step, 0.0, np.random.default_rng(step))
     after = tiny_trainer.validate([batch])
     assert after["states"] < 0.9 * before["states"]
     assert after["edge"] < before["edge"]
+    [again] = tiny_trainer.teach([batch.windows])
+    assert torch.equal(again.hidden, batch.hidden)
 
 
-def test_a_transcript_changes_the_teachers_word_and_makes_it_likelier(tiny_trainer, clips):
-    example = Example(clips["kitchen"].samples, "en", chunk=16, look_ahead=8)
-    transcript = clips["kitchen"].text.replace("lights", "light")
-    own, told = tiny_trainer.teacher.teach([example, replace(example, text=transcript)])
-    assert " light " in tiny_trainer.tokenizer.decode(told.tokens)
-    row = next(at for at, token in enumerate(told.tokens) if token != own.tokens[at])
-    gains = told.logits[row] - own.logits[row]
-    assert gains.argmax() == told.tokens[row] and gains.max() > 3
-    assert len(told.logits) == len(told.spans) + 1 == len(told.tokens) + 1
+def test_the_teacher_reads_each_window_of_a_batch_with_its_prompt_and_transcript(tiny_trainer, clips):
+    transcript, decode = clips["kitchen"].text.replace("lights", "light"), tiny_trainer.tokenizer.decode
+    told = window_of(clips["kitchen"], language="en", text=transcript, prompt_tokens=5)
+    alone, together = tiny_trainer.teach([[window_of(clips["train"])], [told, window_of(clips["train"])]])
+    kitchen, train = together.readings
+    assert train.tokens == alone.readings[0].tokens and "train" in decode(train.tokens)
+    torch.testing.assert_close(
+        together.hidden[1, : len(train.tokens)], alone.hidden[0, :-2], atol=0.5, rtol=0
+    )
+    assert kitchen.prefix[1:6] == train.tokens[-5:] and len(train.prefix) == 4
+    assert " light " in decode(kitchen.tokens)
+    english = tiny_trainer.tokenizer.language_tokens["en"]
+    assert together.labels[0, : 1 + len(kitchen.tokens)].tolist() == [english, *kitchen.tokens]
+    assert (together.labels[1] == NO_LABEL).all()
 
 
 def test_a_row_is_told_to_wait_only_for_a_word_past_its_edge(tiny_trainer, sample):
-    targets = tiny_trainer.teacher.teach([Example(sample.samples, "en", chunk=16, look_ahead=8)])[0]
-    rows = plan_rows(targets, tiny_trainer.tokenizer, np.random.default_rng(0))
-    waiting = rows.branch[rows.branch_waits > 0.5]
-    onsets = np.append(targets.spans[:, 0], len(targets.states))
+    [targets] = tiny_trainer.teach([[window := window_of(sample)]])
+    [reading] = targets.readings
+    plan = plan_rows(window, reading, tiny_trainer.tokenizer, np.random.default_rng(0))
+    _, positions, frames, *_ = plan.rows
+    waiting, taught = plan.edge[:, plan.waits > 0.5]
     assert len(waiting) >= 5
-    assert (onsets[rows.positions[waiting] - len(targets.prefix) + 1] >= rows.frames[waiting].numpy()).all()
-    for row, sees in enumerate(rows.mask):
-        assert sorted(rows.positions[sees].tolist()) == list(range(rows.positions[row] + 1))
+    assert (np.append(reading.spans[:, 0], window.frames)[taught - 1] >= frames[waiting]).all()
+    for row, sees in enumerate(tree_mask(torch.from_numpy(plan.rows)).numpy()):
+        assert sorted(positions[sees]) == list(range(positions[row] + 1))
 
 
-def test_examples_cover_lengths_levels_and_look_aheads():
-    source = ExampleSource([Recording(samples_dir() / "demo.wav", 9.6, "en")])
-    random = np.random.default_rng(0)
-    examples = [source.draw(random) for _ in range(60)]
-    seconds = [len(example.samples) / 16000 for example in examples]
-    assert min(seconds) < 6 and 15 < max(seconds) < SECONDS_RANGE[1] + 1
-    steps_ms = {(20 * example.chunk, 20 * example.look_ahead) for example in examples}
-    assert steps_ms > {(preset.chunk_ms, preset.look_ahead_ms) for preset in PRESETS.values()}
-    assert any(example.pauses for example in examples)
-    assert min(np.abs(example.samples).max() for example in examples) < 0.1
+def test_the_student_does_not_learn_to_pass_over_a_turn(tiny_trainer, clips):
+    window, tokenizer = window_of(clips["weather"]), tiny_trainer.tokenizer
+    spans = np.array([(5, 20), (20, 30), (window.frames - 20, window.frames - 5)])
+    reading = Reading("en", tokenizer.prefix("en", []), tokenizer.encode(" one two nine"), spans)
+    plan = plan_rows(window, reading, tokenizer, np.random.default_rng(0))
+    assert plan.text[1].tolist() == [1, 2, 4] and 3 not in plan.edge[1] and len(plan.waits)
 
 
 def test_guesses_are_labelled_by_whether_they_stood():

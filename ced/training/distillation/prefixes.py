@@ -22,6 +22,7 @@ _SCORED_BRANCH_ROWS = 3
 _LANGUAGE_STEPS = 3  # the first ones, at which a stream detects its language
 _MAX_MARGIN_FRAMES = 12
 _ONSET_DOUBT_FRAMES = 1.5  # how inexact a word's start is, as the teacher's attention gives it
+_SKIPPED_FRAMES = 25  # of voice between two tokens
 _TRUNK = 1  # 0 is for padding
 
 
@@ -55,7 +56,10 @@ def plan_rows(
         needed[: word.stop] = max(end + margin, onset + 2)
     seen = np.append(commits, total)[commits.searchsorted(needed, "right")]
     rows = [(token, at, seen[max(at - first, 0)], _TRUNK, 0) for at, token in enumerate(sequence)]
-    text = [(at, 1 + at - first) for at in range(first, len(sequence))]
+    # Whisper may pass over a whole turn. The student must not learn that, so the row that does is not scored.
+    voice = np.append(0, window.voiced.cumsum())
+    skips = voice[np.append(spans[:, 0], total)] - voice[np.append(0, spans[:, 1])] >= _SKIPPED_FRAMES
+    text = [(at, 1 + at - first) for at in range(first, len(sequence)) if not skips[at - first]]
 
     edge_rows, waits = [], []
     onsets = {word.start: int(spans[word.start, 0]) for word in words}
@@ -68,7 +72,7 @@ def plan_rows(
         fork = max(first + last + 1 - _BRANCH_ROWS, 0)
         for position in range(fork, first + last + 1):
             predicted = position - first
-            if predicted >= max(last + 1 - _SCORED_BRANCH_ROWS, 0):
+            if predicted >= max(last + 1 - _SCORED_BRANCH_ROWS, 0) and not skips[predicted]:
                 edge_rows.append((len(rows), 1 + predicted))
                 onset = total + edge if predicted == count else onsets.get(predicted, -np.inf)
                 waits.append(onset + 0.5 - edge)

@@ -23,8 +23,8 @@ from ced.whisper.network import Network
 # More tokens than these are a loop.
 _SPARE_TOKENS = 6
 _MAX_TOKENS_PER_SECOND = 20
-_SKIPPED_FRAMES = 50  # of voice with no token
 _CHECKED_STEPS = 8  # asking whether all the texts have ended makes a GPU wait
+_NO_SPANS = np.zeros((0, 2), np.int64)
 NO_LABEL = -1
 
 
@@ -34,7 +34,7 @@ class Reading:
 
     language: str
     prefix: list[int]  # with the prompt
-    tokens: list[int]  # empty for noise, or where the teacher looped or passed over speech
+    tokens: list[int]  # empty for noise, or where the teacher fell into a loop
     spans: NDArray[np.int64]  # [len(tokens), 2] in frames
     is_corrected: bool = False
 
@@ -161,7 +161,8 @@ class Teacher:
         hidden, attention = self._read(readings, audio, frames)
         labels = np.full((len(windows), hidden.shape[1] + 1), NO_LABEL)
         for at, (window, reading) in enumerate(zip(windows, readings, strict=True)):
-            readings[at] = _aligned(reading, attention[at], window)
+            own = attention[at, : len(reading.tokens) + 1, : window.frames]
+            readings[at] = replace(reading, spans=token_spans(own)[:-1])
             labels[at, 0] = self.tokenizer.language_tokens.get(window.language or "", NO_LABEL)
             if reading.is_corrected:
                 labels[at, 1 : 1 + len(reading.tokens)] = reading.tokens
@@ -214,16 +215,5 @@ class Teacher:
         positions = torch.arange(tokens.shape[1], device=device).repeat(count)
         hidden = self.network.decoder(tokens.flatten(), positions, attend_text, attend_audio)
         attention = torch.stack(alignments).mean(0).numpy(force=True)
+        attention[..., :SINK_FRAMES] = 0
         return hidden.unflatten(0, tokens.shape)[window, rows], attention
-
-
-_NO_SPANS = np.zeros((0, 2), np.int64)
-
-
-def _aligned(reading: Reading, attention: NDArray[np.float32], window: Window) -> Reading:
-    """Whisper may pass over a whole turn. The student must not learn that, so such a text is dropped."""
-    attention[:, :SINK_FRAMES] = 0
-    spans = token_spans(attention[: len(reading.tokens) + 1, : window.frames])[:-1]
-    voice = np.append(0, window.voiced.cumsum())
-    unread = voice[np.append(spans[:, 0], window.frames)] - voice[np.append(0, spans[:, 1])]
-    return replace(reading, spans=spans) if unread.max() < _SKIPPED_FRAMES else replace(reading, tokens=[])
