@@ -3,7 +3,6 @@
 import json
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +10,14 @@ from ced.evaluation.metrics.equivalences import Equivalences
 from ced.evaluation.metrics.figures import Figures
 from ced.evaluation.report.page import report_html
 from ced.evaluation.report.plot import plot_svg
+from ced.evaluation.report.summary import summarise
 from ced.evaluation.report.tables import build_tables, to_markdown
 from ced.evaluation.results import Entry, ScoredRun, build_results, clip_records, distinct
 from ced.evaluation.run.recording import Job
-from ced.evaluation.run.revised import revised_run
 from ced.evaluation.run.runner import Run, run_job
 from ced.evaluation.run.systems import System
 from ced.evaluation.run.traces import SavedRun
-from ced.evaluation.workspace import check_writable, progress_bars
+from ced.evaluation.workspace import check_writable, clip_progress
 from ced.support.storage import write_atomically
 
 
@@ -34,17 +33,15 @@ def evaluate(
     """Gives the content of results.json."""
     clips = [entry.clip for entry in entries]
     # Whatever can be found wrong at once comes before the slow part.
-    saved_runs = [Run(System.from_saved(run), run.outcomes_for(clips)) for run in saved]
+    saved_runs = [Run(System.from_saved(run), [[each] for each in run.outcomes_for(clips)]) for run in saved]
     for folder in {out, *(job.cache.folder for job in jobs)}:
         check_writable(folder)
 
     runs: list[Run] = []
-    with progress_bars() as progress:
-        tasks = [progress.add_task(_title(job), total=len(clips), start=False) for job in jobs]
-        for job, task in zip(jobs, tasks, strict=True):
-            progress.start_task(task)
-            runs += run_job(job, clips, workers, partial(progress.advance, task))
-    runs += [revised_run(run) for run in runs if run.system.arguments.get("revise")] + saved_runs
+    with clip_progress([(_title(job), len(clips) * job.conditions.shifts) for job in jobs]) as counters:
+        for job, counter in zip(jobs, counters, strict=True):
+            runs += run_job(job, clips, workers, counter)
+    runs = sorted(runs, key=lambda run: run.system.is_revised) + saved_runs
     for run, name in zip(runs, distinct([run.system.name for run in runs]), strict=True):
         if name != run.system.name:
             run.system = replace(run.system, name=name, series=name)
@@ -65,7 +62,7 @@ def _write(out: Path, results: Figures, runs: Sequence[ScoredRun], entries: Sequ
     records = (record for run in runs for record in clip_records(run, entries))
     files = {
         "results.json": json.dumps(results, indent=1, ensure_ascii=False, allow_nan=False) + "\n",
-        "results.md": to_markdown(build_tables(results)),
+        "results.md": to_markdown(summarise(results), build_tables(results)),
         "clips.jsonl": "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records),
         "wer-latency.svg": plot,
         "report.html": report_html(results, runs, plot),

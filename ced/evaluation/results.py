@@ -4,6 +4,7 @@ import os
 import platform
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import ced
@@ -17,6 +18,7 @@ from ced.evaluation.metrics.translation import translated_text
 from ced.evaluation.run.runner import Run
 from ced.evaluation.run.systems import System
 from ced.evaluation.run.traces import Failure, Trace
+from ced.evaluation.verdict import judge
 from ced.text.languages import language_code
 
 RESULTS_VERSION = 1
@@ -40,17 +42,26 @@ class Entry:
 class ScoredRun:
     system: System
     model: dict[str, Any]
-    scores: list[ClipScore | Failure]
+    clips: list[list[ClipScore] | Failure]  # a score for each shift
 
     @classmethod
     def of(cls, run: Run, entries: Sequence[Entry], equivalences: Equivalences) -> "ScoredRun":
-        scores: list[ClipScore | Failure] = []
-        for entry, outcome in zip(entries, run.outcomes, strict=True):
-            outcome = Failure("it has no transcript") if entry.lacks_text else outcome
-            scores.append(
-                score_clip(entry.clip, outcome, equivalences) if isinstance(outcome, Trace) else outcome
-            )
-        return cls(run.system, run.model, scores)
+        """A clip that fails at one shift is left out at all, so that each shift has the same clips."""
+        clips: list[list[ClipScore] | Failure] = []
+        for entry, outcomes in zip(entries, run.outcomes, strict=True):
+            failures = (outcome for outcome in outcomes if isinstance(outcome, Failure))
+            failure = Failure("it has no transcript") if entry.lacks_text else next(failures, None)
+            traces = (outcome for outcome in outcomes if isinstance(outcome, Trace))
+            clips.append(failure or [score_clip(entry.clip, trace, equivalences) for trace in traces])
+        return cls(run.system, run.model, clips)
+
+    def has(self, index: int) -> bool:
+        return not isinstance(self.clips[index], Failure)
+
+    def scores(self, indices: Iterable[int]) -> list[ClipScore]:
+        """Each shift of each of these clips that did not fail."""
+        clips = (self.clips[index] for index in indices)
+        return [score for clip in clips if not isinstance(clip, Failure) for score in clip]
 
 
 def list_entries(
@@ -78,6 +89,14 @@ def distinct(names: Sequence[str]) -> list[str]:
 
 def build_results(runs: Sequence[ScoredRun], entries: Sequence[Entry], settings: dict[str, Any]) -> Figures:
     corpora = _group(entries, lambda entry: entry.corpus)
+    systems = [_describe(run, _baseline(run, runs), entries) for run in runs]
+    speech = [index for index, entry in enumerate(entries) if entry.transcribed]
+    named = {run.system.name: run for run in runs}
+
+    @cache
+    def compare(system: str, against: str) -> Figures:
+        return _applicable(figures.compare(*_paired(named[system], named[against], speech)))
+
     return {
         "version": RESULTS_VERSION,
         "scoring_version": SCORING_VERSION,
@@ -85,8 +104,9 @@ def build_results(runs: Sequence[ScoredRun], entries: Sequence[Entry], settings:
         "machine": {"platform": platform.system(), "processor": platform.machine(), "cores": os.cpu_count()},
         "settings": settings,
         "corpora": [{"name": name, "clips": len(indices)} for name, indices in corpora.items()],
-        "systems": [_describe(run, _baseline(run, runs), entries) for run in runs],
-        "comparisons": _comparisons(runs, entries),
+        "verdict": judge(systems, compare),
+        "systems": systems,
+        "comparisons": _comparisons(runs, compare),
         "notes": _notes(entries, settings),
     }
 
@@ -98,23 +118,22 @@ def _baseline(run: ScoredRun, runs: Sequence[ScoredRun]) -> ScoredRun | None:
     return None if baseline is run else baseline
 
 
-def _comparisons(runs: Sequence[ScoredRun], entries: Sequence[Entry]) -> list[Figures]:
+def _comparisons(runs: Sequence[ScoredRun], compare: Callable[[str, str], Figures]) -> list[Figures]:
     """Each system against the first and against the one before it, but for those paired with a baseline."""
-    speech = [index for index, entry in enumerate(entries) if entry.transcribed]
     return [
-        {"system": run.system.name, "against": other.system.name, **_applicable(compared)}
+        {"system": run.system.name, "against": other.system.name, **compared}
         for at, run in enumerate(runs[1:], 1)
         for other in (runs[earlier] for earlier in sorted({0, at - 1}))
         if other is not _baseline(run, runs) and run is not _baseline(other, runs)
-        if (compared := _compare(run, other, speech))
+        if (compared := compare(run.system.name, other.system.name))
     ]
 
 
-def _compare(run: ScoredRun, other: ScoredRun, group: Iterable[int]) -> Figures:
-    pairs = ((run.scores[index], other.scores[index]) for index in group)
-    return figures.compare(
-        [(a, b) for a, b in pairs if isinstance(a, ClipScore) and isinstance(b, ClipScore)]
-    )
+def _paired(
+    run: ScoredRun, other: ScoredRun, group: Iterable[int]
+) -> tuple[list[ClipScore], list[ClipScore]]:
+    shared = [index for index in group if run.has(index) and other.has(index)]
+    return run.scores(shared), other.scores(shared)
 
 
 def _describe(run: ScoredRun, baseline: ScoredRun | None, entries: Sequence[Entry]) -> Figures:
@@ -134,8 +153,13 @@ def _describe(run: ScoredRun, baseline: ScoredRun | None, entries: Sequence[Entr
         "languages": {code: pool(group) for code, group in sorted(languages.items()) if len(languages) > 1},
         "failures": [
             {"corpus": entry.corpus, "clip": entry.clip.id, "reason": score.reason}
-            for entry, score in zip(entries, run.scores, strict=True)
+            for entry, score in zip(entries, run.clips, strict=True)
             if isinstance(score, Failure)
+        ],
+        "blanks": [
+            {"corpus": entry.corpus, "clip": entry.clip.id}
+            for index, entry in enumerate(entries)
+            if any(map(figures.is_blank, run.scores([index])))
         ],
     }
 
@@ -143,14 +167,15 @@ def _describe(run: ScoredRun, baseline: ScoredRun | None, entries: Sequence[Entr
 def _pool(
     run: ScoredRun, baseline: ScoredRun | None, entries: Sequence[Entry], group: Sequence[int]
 ) -> Figures:
-    scored = {index: score for index in group if isinstance(score := run.scores[index], ClipScore)}
-    speech = {index: score for index, score in scored.items() if entries[index].transcribed}
-    everything = list(scored.values())
-    pooled = {"clips": len(scored), "failed": len(group) - len(scored)}
-    accuracy = figures.accuracy(list(speech.values())) | figures.writing(list(speech.values()))
+    transcribed = [index for index in group if entries[index].transcribed]
+    everything, speech = run.scores(group), run.scores(transcribed)
+    clips = sum(map(run.has, group))
+    pooled = {"clips": clips, "failed": len(group) - clips}
+    accuracy = figures.accuracy(speech) | figures.writing(speech)
     if baseline:
-        accuracy |= _compare(run, baseline, speech)
-    rest = {} if run.system.offline else figures.latency(list(speech.values()))
+        pair = _paired(run, baseline, transcribed)
+        accuracy |= figures.compare(*pair) | {"without_baseline_blanks": figures.without_blanks(*pair)}
+    rest = {} if run.system.offline else figures.latency(speech)
     rest |= figures.non_speech(everything) | figures.language_detection(everything) | figures.cost(everything)
     rest |= figures.key_terms(everything) | figures.speakers(everything)
     return pooled | {"wer": None} | _applicable((accuracy if speech else {}) | rest)
@@ -193,20 +218,27 @@ def _notes(entries: Sequence[Entry], settings: dict[str, Any]) -> list[str]:
 
 def clip_records(run: ScoredRun, entries: Sequence[Entry]) -> list[dict[str, Any]]:
     """The lines of clips.jsonl."""
-    records = []
-    for entry, score in zip(entries, run.scores, strict=True):
-        record: dict[str, Any] = {"system": run.system.name, "corpus": entry.corpus, "clip": entry.clip.id}
-        if isinstance(score, Failure):
-            records.append(record | {"failure": score.reason})
-            continue
-        delays = [] if run.system.offline else score.delays("committed", "audio")
-        record |= {
-            "reference": entry.clip.text,
-            "text": score.emission.text,
-            "language": score.spoken_language,
-        }
-        record |= _applicable({"translation": translated_text(score)})
-        record |= {"reference_length": len(score.reference), "substitutions": score.count("substitute")}
-        record |= {"deletions": score.count("delete"), "insertions": score.count("insert")}
-        records.append(record | {"latencies_ms": [round(1000 * delay) for delay in delays]})
+    records: list[dict[str, Any]] = []
+    for entry, scores in zip(entries, run.clips, strict=True):
+        names = {"system": run.system.name, "corpus": entry.corpus, "clip": entry.clip.id}
+        if isinstance(scores, Failure):
+            records.append(names | {"failure": scores.reason})
+        else:
+            records += [names | _record(score, run.system.offline) for score in scores]
     return records
+
+
+def _record(score: ClipScore, offline: bool) -> dict[str, Any]:
+    delays = [] if offline else score.delays("committed", "audio")
+    return {
+        "shift_ms": score.trace.shift_ms,
+        "reference": score.clip.text,
+        "text": score.emission.text,
+        "language": score.spoken_language,
+        **_applicable({"translation": translated_text(score)}),
+        "reference_length": len(score.reference),
+        "substitutions": score.count("substitute"),
+        "deletions": score.count("delete"),
+        "insertions": score.count("insert"),
+        "latencies_ms": [round(1000 * delay) for delay in delays],
+    }

@@ -1,12 +1,21 @@
 """What a long run needs around it: a folder that takes its output, and progress on standard error."""
 
+import sys
 import tempfile
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from ced.errors import CedError
+from ced.evaluation.report.names import legible
+
+LOG_EVERY_SECONDS = 15
 
 
 def progress_bars() -> Progress:
@@ -15,6 +24,42 @@ def progress_bars() -> Progress:
     return Progress(
         *columns, TimeRemainingColumn(), console=console, transient=True, disable=not console.is_terminal
     )
+
+
+@contextmanager
+def clip_progress(jobs: Sequence[tuple[str, int]]) -> Iterator[Iterable[Callable[[], None]]]:
+    """Gives a function to call after each clip, for each job's title and count. Take each as its job starts.
+
+    A terminal shows bars, and a log gets a line now and then.
+    """
+    with progress_bars() as bars:
+        tasks = [bars.add_task(title, total=total, start=False) for title, total in jobs]
+
+        def start(index: int) -> Callable[[], None]:
+            title, total = jobs[index]
+            if bars.disable:
+                return _Log(f"[{index + 1}/{len(jobs)}] {legible(title)}", total).advance
+            bars.start_task(tasks[index])
+            return partial(bars.advance, tasks[index])
+
+        yield map(start, range(len(jobs)))
+
+
+class _Log:
+    def __init__(self, title: str, total: int) -> None:
+        self._title, self._total, self._done = title, total, 0
+        self._started = self._written = time.monotonic()
+
+    def advance(self) -> None:
+        self._done += 1
+        now = time.monotonic()
+        if self._done in (1, self._total) or now - self._written >= LOG_EVERY_SECONDS:
+            self._written, elapsed = now, timedelta(seconds=round(now - self._started))
+            print(
+                f"{self._title}: {self._done} of {self._total} clips in {elapsed}",
+                file=sys.stderr,
+                flush=True,
+            )
 
 
 def check_writable(folder: Path) -> None:

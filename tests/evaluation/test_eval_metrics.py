@@ -319,14 +319,14 @@ def test_interval_of_many_clips_is_the_binomial_one():
 
 
 def test_comparison_with_the_baseline_is_paired():
-    def with_errors(count):
-        return transcript(" ".join("abcdefghij"), " ".join("abcdefghij"[count:]))
+    def with_errors(*counts):
+        return [transcript(" ".join("abcdefghij"), " ".join("abcdefghij"[count:])) for count in counts]
 
     # The clips differ widely, but on each the system makes one more error, or twice as many.
-    one_more = figures.compare([(with_errors(count + 1), with_errors(count)) for count in (1, 4, 7)])
+    one_more = figures.compare(with_errors(2, 5, 8), with_errors(1, 4, 7))
     assert (one_more["wer_difference"], one_more["wer_difference_ci95"]) == (0.1, [0.1, 0.1])
     assert one_more["wer_ratio"] == 15 / 12
-    twice = figures.compare([(with_errors(2 * count), with_errors(count)) for count in (1, 2, 5)])
+    twice = figures.compare(with_errors(2, 4, 10), with_errors(1, 2, 5))
     assert (twice["wer_ratio"], twice["wer_ratio_ci95"]) == (2, [2, 2])
 
 

@@ -50,11 +50,26 @@ def test_a_sweep_runs_the_stream_that_users_get(tmp_path, clips, tiny, capsys):
     assert "tiny look-ahead 640" in printed.out
     assert "Failed: broken.wav" in printed.err
     assert "ced align" in printed.err
+    assert "[2/2] tiny offline: 2 of 2 clips" in printed.err
+    assert printed.out.startswith("Verdict\n- For a LAAL of ")
     assert "--refresh" not in printed.err
 
     with pytest.raises(SystemExit):
-        main([*command, "--no-offline", "--workers=1"])
+        main([*command, "--no-offline", "--workers=1", "--shifts=2"])
     assert "from the cache: 2. If you changed ced's code, run with --refresh" in capsys.readouterr().err
+    shifted = json.loads((tmp_path / "results.json").read_text())["systems"][0]
+    assert (shifted["clips"], shifted["failed"], len(shifted["wer_by_shift"])) == (1, 1, 2)
+    assert shifted["wer_by_shift"][0] == short["wer"]
+
+
+def test_commits_are_not_charged_for_the_second_pass():
+    live, revised = systems = Sweep(["tiny"], fixed={"revise": True}, reviser="base").streaming_systems()
+    assert (live.arguments["revise"], revised.arguments["revise"]) == (False, True)
+    assert revised.name == "tiny balanced, revised by base"
+    assert [job.weights.reviser for job in plan_jobs(systems, Conditions(), None, None, None)] == [
+        None,
+        "base",
+    ]
 
 
 def test_a_sweep_is_every_combination_and_loads_each_model_once():
@@ -118,11 +133,11 @@ def record(tmp_path, tiny, clips, monkeypatch):
     monkeypatch.setattr(tiny, "warm_up", lambda: None)
     word = Clip("word", clips["word"].path, language="en")
 
-    def record(clip=word, conditions=None, refresh=False, version="1", **sweep):
+    def record(clip=word, conditions=None, refresh=False, version="1", shift_ms=0, **sweep):
         monkeypatch.setattr("ced.__version__", version)
         systems = Sweep(["tiny"], **sweep).streaming_systems()
         (job,) = plan_jobs(systems, conditions or Conditions(), TraceCache(tmp_path, refresh), None, 1)
-        return recording.Recorder(job).record(clip)[0]
+        return recording.Recorder(job).record(clip, shift_ms)[0]
 
     record.clip = word
     return record
@@ -150,6 +165,17 @@ def test_the_cache_answers_only_for_the_same_weights_settings_audio_and_version(
     assert not record().cached
     monkeypatch.setattr(tiny, "fingerprint", "other weights")
     assert not record().cached
+
+
+def test_a_shift_is_played_and_then_taken_off_the_times(record):
+    plain, late, again = record(), record(shift_ms=1278), record(shift_ms=1278)
+    assert again == replace(late, cached=True) and not late.cached
+    assert late.events[-1]["audio_time"] == pytest.approx(plain.events[-1]["audio_time"], abs=0.002)
+    plain_word, late_word = (
+        next(event for event in trace.events if event["type"] == "commit")["words"][0]
+        for trace in (plain, late)
+    )
+    assert late_word["end"] == pytest.approx(plain_word["end"], abs=0.4)
 
 
 def test_a_fault_costs_only_its_clip_and_is_not_cached(record, monkeypatch):

@@ -113,6 +113,7 @@ def test_the_report_stands_alone_and_keeps_text_as_text(out):
     assert "so <del>long</del> <ins>wrong</ins>" in page
     assert ">1500 ms</text>" in page  # the timeline
     assert "ced align" in page
+    assert page.index("1500 ms or more, pick &lt;b&gt;") < page.index("<svg")
     assert NAME in ElementTree.parse(out / "wer-latency.svg").getroot().itertext()
     assert r"| \<b\>$a\|b$\</b\> \[red\] | 22.22 " in (out / "results.md").read_text()
 
@@ -154,6 +155,7 @@ def test_bad_events_get_one_line(tmp_path, capsys, events, message):
         (["--streaming", "--latency", "low,fast"], "unknown latency 'fast'"),
         (["--streaming", "--precision", "int4"], "unknown precision 'int4'"),
         (["--streaming", "--gain-db", "nan"], "gain_db must be from"),
+        (["--streaming", "--shifts", "0"], "shifts must be from 1 to 10, not 0"),
         (["--streaming", "--resample", "8"], "resample must be from 4000"),
         (["--streaming", "nowhere.jsonl"], "nowhere.jsonl: no such file"),
         (["--streaming", "--cache", __file__], "cannot write in the folder"),

@@ -78,6 +78,9 @@ def command(
         int | None, _option("--resample", "Bring audio to this rate first.", CLIPS, "HZ")
     ] = None,
     pad_ms: Annotated[int, _option("--pad-ms", "Add silence after each clip.", CLIPS, "MS")] = 0,
+    shifts: Annotated[
+        int, _option("--shifts", "Average over this many offsets of the audio, 1 to 10.", CLIPS, "N")
+    ] = 1,
     withhold_keyterms: Annotated[
         bool, _option("--withhold-keyterms", "Score key terms without giving them to ced.", CLIPS)
     ] = False,
@@ -111,6 +114,7 @@ def command(
     from ced.data.corpora import load_corpus
     from ced.evaluation.evaluate import evaluate
     from ced.evaluation.metrics.equivalences import NO_EQUIVALENCES, Equivalences
+    from ced.evaluation.report.summary import summarise
     from ced.evaluation.report.tables import build_tables
     from ced.evaluation.report.terminal import print_tables
     from ced.evaluation.results import list_entries
@@ -137,7 +141,7 @@ def command(
     )
     if not systems and not events:
         raise SettingsError("nothing to score: --no-streaming with --no-offline needs --events")
-    conditions = Conditions(language, gain_db, resample, pad_ms, withhold_keyterms)
+    conditions = Conditions(language, gain_db, resample, pad_ms, withhold_keyterms, shifts)
     if threads is None and workers > 1:
         threads = max((os.cpu_count() or 1) // workers, 1)
     jobs = plan_jobs(systems, conditions, TraceCache(cache or out / "cache", refresh), device, threads)
@@ -156,7 +160,7 @@ def command(
     settings["keyterms"] = keyterms
     results = evaluate(entries, jobs, saved, out, workers, spellings, settings)
 
-    print_tables(build_tables(results))
+    print_tables(build_tables(results), summary=summarise(results))
     _print_remarks(results, out)
     if empty := [system for system in results["systems"] if not system["clips"]]:
         raise CedError(f"no clip could be scored for {empty[0]['name']}: {empty[0]['failures'][0]['reason']}")

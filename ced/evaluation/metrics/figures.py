@@ -1,6 +1,11 @@
-"""Pool the scores of many clips into the figures of results.json. A figure that does not apply is None."""
+"""Pool the scores of many clips into the figures of results.json. A figure that does not apply is None.
 
-from collections.abc import Iterable, Sequence
+A clip that was played at several shifts has a score for each, one after another. Rates pool them all, counts
+are the mean over the shifts, and intervals resample a clip with all of its shifts.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -19,26 +24,42 @@ Figures = dict[str, Any]
 CLOCKS = {"audio": "", "wall": "_with_compute"}
 
 
+def by_clip(scores: Sequence[ClipScore]) -> list[list[ClipScore]]:
+    return [list(shifts) for _, shifts in groupby(scores, lambda score: id(score.clip))]
+
+
+def _clip_means(scores: Sequence[ClipScore], count: Callable[[ClipScore], float]) -> list[float]:
+    """For each clip, over its shifts."""
+    return [sum(map(count, shifts)) / len(shifts) for shifts in by_clip(scores)]
+
+
+def is_blank(score: ClipScore) -> bool:
+    return bool(score.reference) and not _words_said(score)
+
+
 def accuracy(scores: Sequence[ClipScore]) -> Figures:
     """`wer` counts words, or characters in the scripts that have no spaces, and pools both alike."""
     by_character = [score for score in scores if score.rules == "characters"]
-    lengths = [len(score.reference) for score in scores]
+    errors, lengths = _errors(scores), _lengths(scores)
+    shifts = [list(shift) for shift in zip(*by_clip(scores), strict=True)]
     return {
         "wer": _error_rate(scores),
-        "wer_ci95": ratio_interval([score.errors for score in scores], lengths) if any(lengths) else None,
+        "wer_ci95": ratio_interval(errors, lengths) if any(lengths) else None,
+        "wer_by_shift": list(map(_error_rate, shifts)) if len(shifts) > 1 and any(lengths) else None,
         "cer": _error_rate(by_character),
         "character_error_rate": _share(
             sum(character_errors(score.reference, score.hypothesis) for score in scores),
             sum(len(characters(score.reference)) for score in scores),
         ),
         "unit": "word" if not by_character else "character" if len(by_character) == len(scores) else "mixed",
-        "reference_length": sum(lengths),
-        "substitutions": sum(score.count("substitute") for score in scores),
-        "deletions": sum(score.count("delete") for score in scores),
-        "insertions": sum(score.count("insert") for score in scores),
-        "runaway_clips": sum(score.ran_away for score in scores),
+        "reference_length": round(sum(lengths)),
+        "substitutions": _total(scores, lambda score: score.count("substitute")),
+        "deletions": _total(scores, lambda score: score.count("delete")),
+        "insertions": _total(scores, lambda score: score.count("insert")),
+        "runaway_clips": _total(scores, lambda score: score.ran_away),
+        "skipped_words": _total(scores, lambda score: score.skipped),
         "chrf": chrf(scores),
-        "blank_clips": sum(bool(score.reference) and not _words_said(score) for score in scores),
+        "blank_clips": _total(scores, is_blank),
     }
 
 
@@ -60,22 +81,30 @@ def writing(scores: Sequence[ClipScore]) -> Figures:
     return {"punctuation_f1": _f1(marks), "capitals_f1": _f1(capitals)}
 
 
-def compare(pairs: Sequence[tuple[ClipScore, ClipScore]]) -> Figures:
-    """From a system's and another's score on each clip that both have."""
-    errors = [score.errors for score, _ in pairs]
-    others = [score.errors for _, score in pairs]
-    lengths = [len(score.reference) for score, _ in pairs]
+def compare(own: Sequence[ClipScore], other: Sequence[ClipScore]) -> Figures:
+    """From a system's and another's scores on the same clips. They need not have as many shifts."""
+    errors, others, lengths = _errors(own), _errors(other), _lengths(own)
     if not any(lengths):
         return {}
-    own_chrf, other_chrf = (chrf([pair[side] for pair in pairs]) for side in (0, 1))
-    extra = [own - other for own, other in zip(errors, others, strict=True)]
+    own_chrf, other_chrf = chrf(own), chrf(other)
+    extra = [mine - theirs for mine, theirs in zip(errors, others, strict=True)]
     return {
+        "paired_clips": sum(map(bool, lengths)),
         "wer_difference": sum(extra) / sum(lengths),
         "wer_difference_ci95": ratio_interval(extra, lengths),
         "chrf_ratio": own_chrf and other_chrf and own_chrf / other_chrf,
         "wer_ratio": _share(sum(errors), sum(others)),
         "wer_ratio_ci95": ratio_interval(errors, others),
     }
+
+
+def without_blanks(own: Sequence[ClipScore], baseline: Sequence[ClipScore]) -> Figures | None:
+    """The comparison again, less the clips that the baseline left blank at any shift, if it left any."""
+    if not (blank := {id(score.clip) for score in baseline if is_blank(score)}):
+        return None
+    own, baseline = ([score for score in side if id(score.clip) not in blank] for side in (own, baseline))
+    rates = {"clips_left_out": len(blank), "wer": _error_rate(own), "baseline_wer": _error_rate(baseline)}
+    return {name: value for name, value in (rates | compare(own, baseline)).items() if value is not None}
 
 
 def latency(scores: Sequence[ClipScore]) -> Figures:
@@ -91,16 +120,21 @@ def latency(scores: Sequence[ClipScore]) -> Figures:
     figures |= _percentiles_ms("last_word", [score.last_word_delay for score in scores], (50, 90))
     behind = (seconds for score in scores for seconds in seconds_behind(score))
     figures |= _percentiles_ms("translation_lag", behind, (50, 90))
-    by_clip = [score.delays("committed", "audio") for score in scores]
-    interval = median_interval(by_clip)
+    delays_by_clip = [
+        [delay for score in shifts for delay in score.delays("committed", "audio")]
+        for shifts in by_clip(scores)
+    ]
+    interval = median_interval(delays_by_clip)
     counted = sum(timing.counted for score in scores for timing in score.timings)
     laals = _known(score.laal for score in scores)
     said = sum(len(score.emission.tokens) for score in scores)
     has_partials = any(event["type"] == "partial" for score in scores for event in score.trace.events)
     return figures | {
         "latency_p50_ci95_ms": interval and [_ms(bound) for bound in interval],
-        "latency_words": sum(map(len, by_clip)) if counted else None,
-        "matched_share": _share(sum(map(len, by_clip)), counted),
+        "latency_words": _total(scores, lambda score: len(score.delays("committed", "audio")))
+        if counted
+        else None,
+        "matched_share": _share(sum(map(len, delays_by_clip)), counted),
         "laal_ms": _ms(sum(laals) / len(laals)) if laals else None,
         "flicker": _share(sum(score.emission.erased for score in scores), said) if has_partials else None,
     }
@@ -109,11 +143,11 @@ def latency(scores: Sequence[ClipScore]) -> Figures:
 def cost(scores: Sequence[ClipScore]) -> Figures:
     def per_audio_second(field: str) -> float | None:
         traces = [score.trace for score in scores if getattr(score.trace, field) is not None]
-        heard = sum(trace.events[-1]["audio_time"] for trace in traces)
+        heard = sum(trace.events[-1]["audio_time"] + trace.shift_ms / 1000 for trace in traces)
         return _share(sum(getattr(trace, field) for trace in traces), heard)
 
     return {
-        "audio_seconds": round(sum(score.trace.duration for score in scores), 3),
+        "audio_seconds": round(sum(_clip_means(scores, lambda score: score.trace.duration)), 3),
         "real_time_factor": per_audio_second("compute_seconds"),
         "cpu_per_audio_second": per_audio_second("cpu_seconds"),
         "peak_memory_mb": max(_known(score.trace.peak_memory_mb for score in scores), default=None),
@@ -126,26 +160,34 @@ def non_speech(scores: Sequence[ClipScore]) -> Figures:
     silent = [score for score in scores if not score.clip.text]
     if not silent:
         return {}
-    return {"empty_clips": len(silent), "inserted_words": sum(map(_words_said, silent))}
+    return {"empty_clips": len(by_clip(silent)), "inserted_words": _total(silent, _words_said)}
 
 
 def key_terms(scores: Sequence[ClipScore]) -> Figures:
     if not (counts := [count_terms(score) for score in scores if score.clip.keyterms]):
         return {}
     said, found, false_alarms = map(sum, zip(*counts, strict=True))
-    return {"terms_said": said, "term_recall": _share(found, said), "term_false_alarms": false_alarms}
+    return {
+        "terms_said": _per_shift(said, scores),
+        "term_recall": _share(found, said),
+        "term_false_alarms": _per_shift(false_alarms, scores),
+    }
 
 
 def speakers(scores: Sequence[ClipScore]) -> Figures:
     commits = (event for score in scores for event in score.trace.events if event["type"] == "commit")
     if not any("speaker" in word for commit in commits for word in commit.get("words") or ()):
         return {}
-    if not (counts := [each for each in map(count_speakers, scores) if each]):
+    clips = [found for shifts in by_clip(scores) if (found := [*filter(None, map(count_speakers, shifts))])]
+    if not (counts := [each for shifts in clips for each in shifts]):
         return {}
     words, wrong_words, seconds, wrong_seconds, counted_right = map(sum, zip(*counts, strict=True))
-    intervals = ratio_interval([each.wrong_words for each in counts], [each.words for each in counts])
+    intervals = ratio_interval(
+        [sum(each.wrong_words for each in shifts) for shifts in clips],
+        [sum(each.words for each in shifts) for shifts in clips],
+    )
     return {
-        "speaker_words": words,
+        "speaker_words": _per_shift(words, scores),
         "wrong_speaker_share": _share(wrong_words, words),
         "wrong_speaker_share_ci95": intervals,
         "der": _share(wrong_seconds, seconds),
@@ -158,7 +200,7 @@ def language_detection(scores: Sequence[ClipScore]) -> Figures:
     if not asked:
         return {}
     right = sum(score.spoken_language == language_code(score.clip.language) for score in asked)
-    return {"language_clips": len(asked), "language_accuracy": right / len(asked)}
+    return {"language_clips": len(by_clip(asked)), "language_accuracy": right / len(asked)}
 
 
 def _f1(pairs: Sequence[tuple[object, object]]) -> float | None:
@@ -170,6 +212,24 @@ def _f1(pairs: Sequence[tuple[object, object]]) -> float | None:
 def _words_said(score: ClipScore) -> int:
     """Before normalisation, which would hide "hmm" although the user sees it."""
     return sum(any(character.isalnum() for character in word) for word in score.emission.text.split())
+
+
+def _errors(scores: Sequence[ClipScore]) -> list[float]:
+    return _clip_means(scores, lambda score: score.errors)
+
+
+def _lengths(scores: Sequence[ClipScore]) -> list[float]:
+    return _clip_means(scores, lambda score: len(score.reference))
+
+
+def _total(scores: Sequence[ClipScore], count: Callable[[ClipScore], int]) -> float:
+    return _per_shift(sum(map(count, scores)), scores)
+
+
+def _per_shift(total: int, scores: Sequence[ClipScore]) -> float:
+    """A whole number stays one."""
+    shifts = len({score.trace.shift_ms for score in scores}) or 1
+    return round(total / shifts, 2) if total % shifts else total // shifts
 
 
 def _error_rate(scores: Sequence[ClipScore]) -> float | None:

@@ -14,6 +14,7 @@ from ced.evaluation.run.traces import Trace
 
 # The end of a clip flushes its last words early, which would flatter every system.
 END_MARGIN_SECONDS = 1.5
+SKIPPED_PASSAGE_WORDS = 10
 _RUNAWAY_FACTOR, _RUNAWAY_SPARE = 1.5, 5
 
 
@@ -51,6 +52,12 @@ class ClipScore:
     @property
     def errors(self) -> int:
         return self.count("substitute") + self.count("delete") + self.count("insert")
+
+    @property
+    def skipped(self) -> int:
+        """Words that were deleted in long runs, from a text that is not empty."""
+        runs = (len(edit.reference) for edit in self.edits if edit.kind == "delete" and self.emission.tokens)
+        return sum(length for length in runs if length >= SKIPPED_PASSAGE_WORDS)
 
     @property
     def ran_away(self) -> bool:

@@ -7,6 +7,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from ced.evaluation.metrics.figures import Figures
 from ced.evaluation.metrics.scoring import ClipScore, WordTiming
 from ced.evaluation.report.names import legible
+from ced.evaluation.report.summary import summarise
 from ced.evaluation.report.tables import Table, build_tables
 from ced.evaluation.results import ScoredRun
 
@@ -25,6 +26,7 @@ def report_html(results: Figures, runs: Sequence[ScoredRun], plot: str) -> str:
     timelines = {name: score.timings[:MAX_TIMELINE_WORDS] for name, score in timed.items()}
     page = _TEMPLATES.get_template("report.html").render(
         results,
+        summary=summarise(results),
         plot=plot[plot.index("<svg") :],
         tables=[*build_tables(results), _failures(results)],
         timeline_clip=next((score.clip for score in timed.values()), None),
@@ -49,11 +51,11 @@ def _failures(results: Figures) -> Table:
 
 def _timeline_clip(runs: Sequence[ScoredRun]) -> dict[str, ClipScore]:
     """Each live system's score on one clip: of those that most systems have, the best in length."""
-    by_clip: list[dict[str, ClipScore]] = [{} for _ in runs[0].scores]
+    by_clip: list[dict[str, ClipScore]] = [{} for _ in runs[0].clips]
     for run in runs:
-        for scores, score in zip(by_clip, run.scores, strict=True):
-            if not run.system.offline and isinstance(score, ClipScore) and score.timings:
-                scores[run.system.name] = score
+        for scores, shifts in zip(by_clip, run.clips, strict=True):
+            if not run.system.offline and isinstance(shifts, list) and shifts[0].timings:
+                scores[run.system.name] = shifts[0]
     return min(
         by_clip,
         key=lambda scores: (-len(scores), [abs(len(s.timings) - TIMELINE_WORDS) for s in scores.values()]),
@@ -65,5 +67,7 @@ def _end(timing: WordTiming) -> float:
 
 
 def _worst_clips(run: ScoredRun) -> list[ClipScore]:
-    wrong = [score for score in run.scores if isinstance(score, ClipScore) and score.errors]
+    """Each at its worst shift."""
+    worst = (max(shifts, key=lambda score: score.errors) for shifts in run.clips if isinstance(shifts, list))
+    wrong = [score for score in worst if score.errors]
     return sorted(wrong, key=lambda score: -score.errors)[:WORST_CLIPS]

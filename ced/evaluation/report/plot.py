@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 from ced.evaluation.metrics.figures import Figures
 from ced.evaluation.report.names import legible
 from ced.evaluation.report.tables import error_rate_name
+from ced.evaluation.verdict import latency_field
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -41,8 +42,8 @@ def plot_svg(results: Figures) -> str:
     results = legible(results)
     systems = [system for system in results["systems"] if system["wer"] is not None]
     live = [system for system in systems if not system["offline"]]
-    by_commit = any("latency_p50_ms" in system for system in live) or not live
-    field = "latency_p50_ms" if by_commit else "laal_ms"
+    field = latency_field(live)
+    by_commit = field == "latency_p50_ms" or not live
     series: dict[str, list[Figures]] = {}
     for system in live:
         if field in system:

@@ -35,6 +35,18 @@ def _ranks(name: str, *ranks: int) -> Callable[[Figures], str]:
     return _cell(*(f"{name}_p{rank}_ms" for rank in ranks))
 
 
+def _counts(*fields: str) -> Callable[[Figures], str]:
+    """A mean over shifts may have a fraction."""
+    return lambda figures: " / ".join(
+        f"{figures[name]:.1f}".removesuffix(".0") for name in fields if name in figures
+    )
+
+
+def _shift_range(figures: Figures) -> str:
+    rates = figures.get("wer_by_shift")
+    return f"{100 * min(rates):.2f} to {100 * max(rates):.2f}" if rates else ""
+
+
 def _cer_of_a_mixture(figures: Figures) -> str:
     return _cell("cer", form=".2f", scale=100)(figures) if figures.get("unit") == "mixed" else ""
 
@@ -43,24 +55,31 @@ _DIFFERENCE = _cell("wer_difference", form="+.2f", scale=100, interval="wer_diff
 WER: Column = ("WER %", _cell("wer", form=".2f", scale=100, interval="wer_ci95"))
 RATIO: Column = ("Ratio to offline", _cell("wer_ratio", form=".2f", interval="wer_ratio_ci95"))
 COMMIT: Column = ("Commit p50 / p90, ms", _ranks("latency", 50, 90))
-INSERTED: Column = ("Words on non-speech", _cell("inserted_words"))
+INSERTED: Column = ("Words on non-speech", _counts("inserted_words"))
 LANGUAGE: Column = ("Language right %", _cell("language_accuracy", form=".1f", scale=100))
 FAILED: Column = ("Failed clips", lambda figures: str(figures["failed"] or ""))
-SUMMARY = [WER, RATIO, COMMIT, INSERTED, LANGUAGE, FAILED]
+SUMMARY = [WER, ("Over shifts", _shift_range), RATIO, COMMIT, INSERTED, LANGUAGE, FAILED]
+WITHOUT_BLANKS: list[Column] = [
+    ("Clips left out", _cell("clips_left_out")),
+    WER,
+    ("Offline WER %", _cell("baseline_wer", form=".2f", scale=100)),
+    RATIO,
+]
 ERRORS: list[Column] = [
     ("Reference length", _cell("reference_length")),
     ("Sub / Del / Ins", _cell("substitutions", "deletions", "insertions")),
     ("CER %", _cer_of_a_mixture),
     ("By character %", _cell("character_error_rate", form=".2f", scale=100)),
     ("Points above offline", _DIFFERENCE),
-    ("Runaway / blank clips", _cell("runaway_clips", "blank_clips")),
+    ("Runaway / blank clips", _counts("runaway_clips", "blank_clips")),
+    ("Skipped words", _counts("skipped_words")),
     ("Punctuation F1 %", _cell("punctuation_f1", form=".1f", scale=100)),
     ("Capitals F1 %", _cell("capitals_f1", form=".1f", scale=100)),
 ]
 TERMS: list[Column] = [
     ("Said", _cell("terms_said")),
     ("Recall %", _cell("term_recall", form=".1f", scale=100)),
-    ("False alarms", _cell("term_false_alarms")),
+    ("False alarms", _counts("term_false_alarms")),
 ]
 SPEAKERS: list[Column] = [
     ("Words recognised", _cell("speaker_words")),
@@ -101,8 +120,10 @@ def build_tables(results: Figures) -> list[Table]:
     systems = results["systems"]
     pooled = [([system["name"]], system) for system in systems]
     pairs = [([pair["system"], pair["against"]], pair) for pair in results.get("comparisons", ())]
+    spoken = [([s["name"]], s["without_baseline_blanks"]) for s in systems if "without_baseline_blanks" in s]
     tables = [
         _table("Accuracy and latency, with 95% intervals", ["System"], pooled, SUMMARY),
+        _table("Without the clips that offline left blank", ["System"], spoken, WITHOUT_BLANKS),
         _table("Errors", ["System"], pooled, ERRORS),
         _table("Key terms", ["System"], pooled, TERMS),
         _table("Speakers", ["System"], pooled, SPEAKERS),
@@ -138,8 +159,8 @@ def _table(
     return Table(title, header, [names + values for names, values in cells if any(values)], len(labels))
 
 
-def to_markdown(tables: Sequence[Table]) -> str:
-    parts = []
+def to_markdown(summary: Sequence[str], tables: Sequence[Table]) -> str:
+    parts = ["## Verdict\n\n" + "".join(f"- {_escape(line)}\n" for line in summary)] if summary else []
     for table in tables:
         rule = ["---"] * table.labels + ["---:"] * (len(table.header) - table.labels)
         rows = [[*map(_escape, row[: table.labels]), *row[table.labels :]] for row in table.rows]

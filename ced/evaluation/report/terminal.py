@@ -16,10 +16,15 @@ GAP = 2
 UNLIMITED_WIDTH = 1000  # for a file or a pipe
 
 
-def print_tables(tables: Sequence[Table], width: int | None = None) -> None:
+def print_tables(tables: Sequence[Table], width: int | None = None, summary: Sequence[str] = ()) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # names may be beyond the terminal's encoding
     console = Console(width=width or (None if sys.stdout.isatty() else UNLIMITED_WIDTH))
+    if summary:
+        console.print(Text("Verdict", style="bold cyan"))
+        for line in summary:
+            console.print(Text("- " + "".join(filter(str.isprintable, line))))
+        console.print()
     for table in tables:
         console.print(Text(table.title, style="bold cyan"))
         widths = [_width(table, column, console.width) for column in range(len(table.header))]

@@ -11,6 +11,10 @@ from ced.errors import SettingsError
 
 GAIN_DB_RANGE = (-100, 60)
 PAD_MS_RANGE = (0, 60_000)
+SHIFTS_RANGE = (1, 10)
+# Its multiples fall well apart within each preset's chunk, and do not depend on how many there are, so a
+# run with more shifts finds the earlier ones in the cache.
+SHIFT_STEP_MS = 142
 
 
 @dataclass(frozen=True)
@@ -20,19 +24,26 @@ class Conditions:
     resample: int | None = None
     pad_ms: int = 0
     withhold_keyterms: bool = False
+    shifts: int = 1
 
     def __post_init__(self) -> None:
         limits = {
             "gain_db": GAIN_DB_RANGE,
             "resample": (MIN_SAMPLE_RATE, MAX_SAMPLE_RATE),
             "pad_ms": PAD_MS_RANGE,
+            "shifts": SHIFTS_RANGE,
         }
         for name, (low, high) in limits.items():
             value = getattr(self, name)
             if value is not None and not low <= value <= high:
                 raise SettingsError(f"{name} must be from {low} to {high}, not {value}")
 
-    def load(self, clip: Clip) -> tuple[Samples, int, float]:
+    @property
+    def shifts_ms(self) -> range:
+        """The silence before each playing of a clip."""
+        return range(0, self.shifts * SHIFT_STEP_MS, SHIFT_STEP_MS)
+
+    def load(self, clip: Clip, shift_ms: int = 0) -> tuple[Samples, int, float]:
         """The samples, their rate, and the clip's duration before padding."""
         samples, rate = clip.read()
         duration = len(samples) / rate
@@ -40,4 +51,4 @@ class Conditions:
             samples = np.clip(samples * np.float32(10 ** (self.gain_db / 20)), -1, 1)
         if self.resample:
             samples, rate = soxr.resample(samples, rate, self.resample), self.resample
-        return np.pad(samples, (0, self.pad_ms * rate // 1000)), rate, duration
+        return np.pad(samples, (shift_ms * rate // 1000, self.pad_ms * rate // 1000)), rate, duration

@@ -63,10 +63,10 @@ class Recorder:
             "code_version": ced.__version__,
         }
 
-    def record(self, clip: Clip) -> list[Outcome]:
+    def record(self, clip: Clip, shift_ms: int = 0) -> list[Outcome]:
         """An outcome for each of the job's systems."""
         try:
-            samples, rate, duration = self.job.conditions.load(clip)
+            samples, rate, duration = self.job.conditions.load(clip, shift_ms)
             named = self.job.conditions.language or clip.language
             language = self._choose_language(named) or "auto"
             language = named if named and chinese_script(named) else language
@@ -88,7 +88,9 @@ class Recorder:
                 outcome = self._run(system, samples, duration, arguments)
                 if isinstance(outcome, Trace):
                     self.job.cache.put(identity, outcome)
-            outcomes.append(outcome)
+            if isinstance(outcome, Trace) and system.is_revised:
+                outcome = outcome.second_pass()
+            outcomes.append(outcome.less_shift(shift_ms) if isinstance(outcome, Trace) else outcome)
         return outcomes
 
     def _settings(self, arguments: dict[str, Any]) -> dict[str, Any]:

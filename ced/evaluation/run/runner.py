@@ -10,6 +10,7 @@ from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import chain
 from typing import Any
 
 from ced.data.clips import Clip
@@ -24,10 +25,10 @@ from ced.support.notices import show_warnings_plainly
 
 @dataclass
 class Run:
-    """One system's outcome for each clip, and what its model turned out to be."""
+    """One system's outcomes for each clip, one for each shift, and what its model turned out to be."""
 
     system: System
-    outcomes: list[Outcome]
+    outcomes: list[list[Outcome]]
     model: dict[str, Any] = field(default_factory=dict)
 
 
@@ -49,14 +50,16 @@ def run_job(job: Job, clips: Sequence[Clip], workers: int, on_clip: Callable[[],
     """Each job has processes of its own, so that peak memory is that of one model."""
     context = multiprocessing.get_context("spawn")
     others = set(multiprocessing.active_children())
-    pool = ProcessPoolExecutor(min(workers, len(clips)), context, _start_worker, (job,))
+    pool = ProcessPoolExecutor(
+        min(workers, len(clips) * job.conditions.shifts), context, _start_worker, (job,)
+    )
     try:
         with _ctrl_c_held():
             described = pool.submit(_describe_model)
         model = described.result()  # one worker alone downloads it, or finds it wrong
         with _ctrl_c_held():
-            futures = [pool.submit(_record, clip) for clip in clips]
-        for future in as_completed(futures):
+            futures = [[pool.submit(_record, clip, ms) for ms in job.conditions.shifts_ms] for clip in clips]
+        for future in as_completed(chain(*futures)):
             future.result()
             on_clip()
     except BaseException as error:
@@ -67,8 +70,10 @@ def run_job(job: Job, clips: Sequence[Clip], workers: int, on_clip: Callable[[],
         raise
     finally:
         pool.shutdown(cancel_futures=True)
-    by_clip = [future.result() for future in futures]
-    return [Run(system, [row[index] for row in by_clip], model) for index, system in enumerate(job.systems)]
+    return [
+        Run(system, [[shift.result()[index] for shift in shifts] for shifts in futures], model)
+        for index, system in enumerate(job.systems)
+    ]
 
 
 @contextmanager
@@ -111,5 +116,5 @@ def _describe_model() -> dict[str, Any]:
     return _recorder().describe_model()
 
 
-def _record(clip: Clip) -> list[Outcome]:
-    return _recorder().record(clip)
+def _record(clip: Clip, shift_ms: int) -> list[Outcome]:
+    return _recorder().record(clip, shift_ms)

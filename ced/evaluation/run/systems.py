@@ -38,6 +38,11 @@ class System:
     arguments: dict[str, Any] = field(default_factory=dict)  # for `Model.stream` or `Model.events`
     description: dict[str, Any] = field(default_factory=dict)  # for results.json
 
+    @property
+    def is_revised(self) -> bool:
+        """Whether it is scored by its second pass."""
+        return bool(self.arguments.get("revise"))
+
     @classmethod
     def from_saved(cls, run: SavedRun) -> "System":
         name = run.header.name or run.path.stem
@@ -69,7 +74,9 @@ class Sweep:
             raise SettingsError(f"this sweep has {count} combinations: the limit is {MAX_SYSTEMS}")
         # A curve runs along the last of preset, chunk and look-ahead that takes several values.
         along = max((index for index in (3, 4, 5) if len(axes[index]) > 1), default=None)
-        return [self._system(values, along) for values in product(*axes)]
+        # The commits get a run without the second pass, so that they are not charged for it.
+        passes = (False, True) if self.fixed.get("revise") else (False,)
+        return [self._system(values, along, revise) for revise in passes for values in product(*axes)]
 
     def baselines(self, beam_size: int = 1) -> list[System]:
         """They are in int8, as streams are, unless the sweep has only other precisions."""
@@ -83,9 +90,10 @@ class Sweep:
             systems.append(System(name, True, model, name, "", weights, arguments, {"beam_size": beam_size}))
         return systems
 
-    def _system(self, values: tuple[Any, ...], along: int | None) -> System:
+    def _system(self, values: tuple[Any, ...], along: int | None, revise: bool) -> System:
         model, adapter, precision, latency, chunk_ms, look_ahead_ms = values
         arguments = {"latency": latency, "chunk_ms": chunk_ms, "look_ahead_ms": look_ahead_ms, **self.fixed}
+        arguments["revise"] = revise
         settings = StreamSettings.resolve(**arguments)
         parts = [
             model,
@@ -99,13 +107,15 @@ class Sweep:
         if along in (4, 5):
             series += ", by chunk (ms)" if along == 4 else ", by look-ahead (ms)"
         adapter, precision = (None if value == DEFAULT else value for value in (adapter, precision))
+        reviser = self.reviser if revise else None
+        suffix = f", revised by {reviser}" if reviser else ", revised" if revise else ""
         return System(
-            name=_join(parts),
+            name=_join(parts) + suffix,
             offline=False,
             model=model,
-            series=f"ced {series}",
+            series=f"ced {series}{suffix}",
             point="" if along is None else str(values[along]),
-            weights=Weights(model, adapter, precision, self.reviser, self.speaker_model),
+            weights=Weights(model, adapter, precision, reviser, self.speaker_model),
             arguments=arguments,
             description=_describe(settings),
         )

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, Literal
 
@@ -13,6 +13,7 @@ from ced.data.textfiles import Record, errors_at, read_json_lines
 
 SCORED_TYPES = ("partial", "commit", "segment", "done")
 COST_FIELDS = ("compute_seconds", "cpu_seconds", "peak_memory_mb")
+_TIME_FIELDS = ("audio_time", "wall_time", "start", "end")
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,28 @@ class Trace:
     peak_memory_mb: float | None = None
     language_detected: bool = False  # rather than given
     cached: bool = False
+    shift_ms: int = 0  # of silence that was played first, and has been taken off the events' times
+
+    def less_shift(self, shift_ms: int) -> "Trace":
+        """On the clip's own clock, where its reference times are."""
+
+        def earlier(record: dict[str, Any]) -> dict[str, Any]:
+            times = (name for name in _TIME_FIELDS if record.get(name) is not None)
+            moved: dict[str, Any] = {
+                name: max(round(record[name] - shift_ms / 1000, 4), 0.0) for name in times
+            }
+            return (
+                record | moved | ({"words": list(map(earlier, record["words"]))} if "words" in record else {})
+            )
+
+        return replace(self, events=list(map(earlier, self.events)), shift_ms=shift_ms) if shift_ms else self
+
+    def second_pass(self) -> "Trace":
+        """With the revisions in place of the commits, so that each word counts when its revision came."""
+        *events, done = self.events
+        revisions = [event for event in events if event["type"] == "revision"]
+        told = [event | {"type": kind} for event in revisions for kind in ("commit", "segment")]
+        return replace(self, events=[*told, done | {"text": done["revised_text"]}])
 
 
 @dataclass(frozen=True)
