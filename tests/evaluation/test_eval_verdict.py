@@ -82,8 +82,10 @@ def test_a_slower_system_is_picked_only_if_it_clearly_beats_the_last_pick():
     ]
     quick, good, lucky, bad, *_ = summarise(results)
     assert quick == "For a median commit latency of 300 ms or more, pick quick: WER 25.0%."
-    assert "700 ms or more, pick good: WER 12.5%. It beats quick (-12.50 points" in good
-    assert "too small to tell whether lucky beats good" in lucky and "times as many clips" in lucky
+    assert "700 ms, pick good: WER 12.5%. It beats quick (-12.50 points" in good
+    assert (
+        "too small to tell whether lucky, at 900 ms, beats good" in lucky and "times as many clips" in lucky
+    )
     assert bad.endswith("no more accurate: bad.")
 
 

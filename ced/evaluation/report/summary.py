@@ -18,8 +18,10 @@ def summarise(results: Figures) -> list[str]:
     """Nothing for results that were written without a verdict."""
     systems = {system["name"]: system for system in results["systems"]}
     choices = results.get("verdict", ())
-    lines = [_pick(choice, systems) for choice in choices if choice["outcome"] in ("quickest", "better")]
     unclear = [choice for choice in choices if choice["outcome"] == "unclear"]
+    in_doubt = {choice["against"] for choice in unclear}
+    picks = (choice for choice in choices if choice["outcome"] in ("quickest", "better"))
+    lines = [_pick(choice, systems[choice["system"]], choice["system"] in in_doubt) for choice in picks]
     lines += map(_too_small, unclear[:MAX_NAMED])
     if rest := unclear[MAX_NAMED:]:
         lines.append(f"It is also too small for {_some([choice['system'] for choice in rest])}.")
@@ -32,10 +34,11 @@ def summarise(results: Figures) -> list[str]:
     return legible(lines)
 
 
-def _pick(choice: Figures, systems: dict[str, Figures]) -> str:
-    system, field = systems[choice["system"]], latency_field([choice])
+def _pick(choice: Figures, system: Figures, in_doubt: bool) -> str:
+    """A pick is in doubt for longer latencies if a slower system may yet beat it."""
+    field = latency_field([choice])
     latency = "median commit latency" if field == "latency_p50_ms" else "LAAL"
-    line = f"For a {latency} of {choice[field]} ms or more, pick {system['name']}: "
+    line = f"For a {latency} of {choice[field]} ms{'' if in_doubt else ' or more'}, pick {system['name']}: "
     line += f"{error_rate_name([system])} {100 * system['wer']:.1f}%"
     if "wer_ratio" in system:
         line += f", which is {system['wer_ratio']:.2f} times offline"
@@ -50,7 +53,8 @@ def _pick(choice: Figures, systems: dict[str, Figures]) -> str:
 
 
 def _too_small(choice: Figures) -> str:
-    line = f"The sample is too small to tell whether {choice['system']} beats {choice['against']}"
+    slower = f"{choice['system']}, at {choice[latency_field([choice])]} ms,"
+    line = f"The sample is too small to tell whether {slower} beats {choice['against']}"
     if "wer_difference" not in choice:
         return f"{line}: they have no clip in common."
     line += f" ({_points(choice)})."

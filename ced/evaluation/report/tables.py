@@ -67,7 +67,7 @@ WITHOUT_BLANKS: list[Column] = [
 ]
 ERRORS: list[Column] = [
     ("Reference length", _cell("reference_length")),
-    ("Sub / Del / Ins", _cell("substitutions", "deletions", "insertions")),
+    ("Sub / Del / Ins", _counts("substitutions", "deletions", "insertions")),
     ("CER %", _cer_of_a_mixture),
     ("By character %", _cell("character_error_rate", form=".2f", scale=100)),
     ("Points above offline", _DIFFERENCE),
