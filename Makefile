@@ -63,5 +63,5 @@ $(BIN)/pip:
 	mmdebstrap --quiet --variant=extract --skip=check/qemu --architectures=arm64 \
 		--include=python3.11-minimal,libpython3.11-stdlib,libstdc++6 bookworm .venv-arm
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --python-platform aarch64-manylinux_2_36 --python-version 3.11 \
-		--constraint constraints.txt --target .venv-arm/packages numpy ml-dtypes safetensors huggingface_hub
+		--constraint constraints.txt --target .venv-arm/packages numpy safetensors huggingface_hub
 	@touch $@

@@ -7,11 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import ml_dtypes
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
-from safetensors import SafetensorError
-from safetensors.numpy import load_file
+from numpy.typing import NDArray
+from safetensors import SafetensorError, deserialize
 
 from ced.errors import ModelError
 from ced.support.extras import require_torch
@@ -23,6 +21,7 @@ if TYPE_CHECKING:
 
 Floats = NDArray[np.float32]
 _FINGERPRINT_VALUES = 4096  # of each tensor
+_FLOAT_TYPES = {"F16": "<f2", "F32": "<f4", "F64": "<f8"}
 
 
 @dataclass(frozen=True)
@@ -33,17 +32,18 @@ class Weights:
     def layer(self, name: str) -> tuple[Floats, Floats]:
         return self.arrays[f"{name}.weight"], self.arrays[f"{name}.bias"]
 
-    def fingerprint(self, stored_as: DTypeLike = np.float16) -> str:
+    def fingerprint(self, as_bfloat16: bool = False) -> str:
         """The weights' identity, whatever their file format, and the same in float32 and float16."""
         digest = hashlib.sha256()
         for name, array in sorted(self.arrays.items()):
             spread = array.ravel()[:: array.size // _FINGERPRINT_VALUES | 1]
-            digest.update(name.encode() + spread.astype(stored_as).astype(np.float16).tobytes())
+            spread = _round_to_bfloat16(spread) if as_bfloat16 else spread
+            digest.update(name.encode() + spread.astype(np.float16).tobytes())
         return digest.hexdigest()[:32]
 
     def fingerprints(self) -> tuple[str, str]:
         """Their own, and that of a copy in bfloat16, which keeps fewer digits."""
-        return self.fingerprint(), self.fingerprint(ml_dtypes.bfloat16)
+        return self.fingerprint(), self.fingerprint(as_bfloat16=True)
 
     def network(self) -> "Network":
         """Frozen, on the CPU. It shares these arrays."""
@@ -68,12 +68,31 @@ def read_weights(folder: Path, dimensions: Dimensions) -> Weights:
     try:
         stored: dict[str, Floats] = {}
         for file in weight_files(folder):
-            for name, array in (_read_pickle(file) if file.suffix == ".bin" else load_file(file)).items():
-                stored[name.removeprefix("model.")] = array.astype(np.float32, copy=False)
+            for name, array in (_read_pickle if file.suffix == ".bin" else _read_safetensors)(file).items():
+                stored[name.removeprefix("model.")] = array
         return Weights(dimensions, dict(_rename(stored, dimensions)))
     except (SafetensorError, pickle.UnpicklingError, OSError, EOFError, KeyError, RuntimeError) as error:
         cause = " ".join(str(error).split())[:200]
         raise ModelError(f"the weights in {folder} are damaged or incomplete: {cause}") from error
+
+
+def _read_safetensors(file: Path) -> dict[str, Floats]:
+    """From raw bytes, since NumPy has no bfloat16. That is the upper half of a float32."""
+    arrays, tensors = {}, deserialize(file.read_bytes())
+    while tensors:  # so that each one's bytes are freed once it is widened
+        name, tensor = tensors.pop()
+        if tensor["dtype"] == "BF16":
+            values = (np.frombuffer(tensor["data"], "<u2").astype(np.uint32) << 16).view(np.float32)
+        else:
+            values = np.frombuffer(tensor["data"], _FLOAT_TYPES[tensor["dtype"]])
+        arrays[name] = values.astype(np.float32, copy=False).reshape(tensor["shape"])
+    return arrays
+
+
+def _round_to_bfloat16(values: Floats) -> Floats:
+    """To the nearest, and a tie to the even one."""
+    bits = values.astype(np.float32).view(np.uint32)
+    return ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16 << 16).view(np.float32)
 
 
 def _read_pickle(file: Path) -> dict[str, Floats]:

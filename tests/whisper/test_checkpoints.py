@@ -17,6 +17,7 @@ from ced import ModelError
 from ced.whisper.checkpoint import Checkpoint
 from ced.whisper.hub import find_checkpoint
 from ced.whisper.vocabulary import load_tokenizer
+from ced.whisper.weights import Weights
 
 
 def edit_json(path, **changes):
@@ -123,3 +124,16 @@ def test_vocabulary_files_serve_without_tokenizer_json(tmp_path):
     assert tokenizer.encode(" Grüße, 世界") == expected.encode(" Grüße, 世界")
     assert tokenizer.prefix("de", [1]) == expected.prefix("de", [1])
     assert (tokenizer.end_of_text, tokenizer.languages) == (expected.end_of_text, expected.languages)
+
+
+def test_bfloat16_is_read_and_rounded_as_pytorch_does(tmp_path):
+    whole, rounded = (
+        Checkpoint.open(write_checkpoint(tmp_path / str(dtype), dtype=dtype)).load_weights()
+        for dtype in (torch.float32, torch.bfloat16)
+    )
+    for name, array in whole.arrays.items():
+        assert torch.equal(torch.tensor(rounded.arrays[name]), torch.tensor(array).bfloat16().float())
+    assert whole.fingerprints()[1] == rounded.fingerprint() != whole.fingerprint()
+    ties = torch.tensor([1 + 2**-8, 1 + 3 * 2**-8, -1 - 2**-8, -1 - 3 * 2**-8])
+    exact, even = (Weights(whole.dimensions, {"x": x.numpy()}) for x in (ties, ties.bfloat16().float()))
+    assert exact.fingerprints()[1] == even.fingerprint()
