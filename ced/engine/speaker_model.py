@@ -7,7 +7,6 @@ from pathlib import Path
 import kaldi_native_fbank
 import numpy as np
 import onnxruntime
-from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
 
 from ced.audio.units import SAMPLE_RATE, Samples
@@ -45,6 +44,8 @@ class SpeakerModel:
 
 
 def _fetch() -> Path:
+    from huggingface_hub import hf_hub_download  # 20 MB, which a process without speakers is spared
+
     try:
         path = Path(hf_hub_download(REPOSITORY, FILE, revision=REVISION))  # once cached, it asks nothing
     except Exception as error:  # the hub's client lets its HTTP library's own errors through

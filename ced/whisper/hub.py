@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from huggingface_hub import hf_hub_download, snapshot_download
-from huggingface_hub.errors import HFValidationError, RepositoryNotFoundError
+# The client is imported where it is used: it takes 0.3 s and 20 MB, and a pinned revision on disk needs none.
+from huggingface_hub import constants
 
 from ced.errors import ModelError
 
@@ -72,6 +72,8 @@ def stock_tokenizer_file(vocabulary_size: int) -> Path:
     for repository in repositories:
         if (folder := _cached(repository, ["tokenizer.json"])) and (folder / "tokenizer.json").exists():
             return folder / "tokenizer.json"
+    from huggingface_hub import hf_hub_download
+
     try:
         revision = PINNED_REVISIONS.get(repositories[0])
         return Path(hf_hub_download(repositories[0], "tokenizer.json", revision=revision))
@@ -112,6 +114,9 @@ def _missing(folder: Path) -> list[str]:
 
 
 def _download(repository: str) -> Path:
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.errors import HFValidationError, RepositoryNotFoundError
+
     revision = PINNED_REVISIONS.get(repository)
     try:
         # The weights come last, so a download that has them has the rest.
@@ -129,12 +134,14 @@ def _download(repository: str) -> Path:
 
 
 def _cached(repository: str, names: list[str]) -> Path | None:
-    """Its folder. None if it has none, or if its listing has one of `names` that is not there."""
-    revision = PINNED_REVISIONS.get(repository)
+    """Its folder. None if it has none, or is not pinned and its listing has one of `names` that it lacks."""
     try:
-        return Path(
-            snapshot_download(repository, revision=revision, allow_patterns=names, local_files_only=True)
-        )
+        if revision := PINNED_REVISIONS.get(repository):  # by the layout that the hub documents for its cache
+            own = Path(constants.HF_HUB_CACHE, f"models--{repository.replace('/', '--')}")
+            return (own / "snapshots" / revision).resolve(strict=True)
+        from huggingface_hub import snapshot_download
+
+        return Path(snapshot_download(repository, allow_patterns=names, local_files_only=True))
     except (OSError, ValueError):
         return None
 
