@@ -2,8 +2,10 @@
 
 import re
 import warnings
+from array import array
 from collections.abc import Iterable
 from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -55,11 +57,12 @@ class Tokenizer:
             self.no_speech = special.get("<|nospeech|>") or special["<|nocaptions|>"]
         except KeyError as error:
             raise ModelError(f"the checkpoint's tokenizer lacks Whisper's token {error}") from error
-        self._bytes = {
-            token: spelling.translate(_BYTE_TABLE).encode("latin-1", errors="ignore")
-            for spelling, token in spellings.items()
-            if token < self.end_of_text
-        }
+        pieces = [b""] * self.end_of_text
+        for spelling, token in spellings.items():
+            if 0 <= token < self.end_of_text:
+                pieces[token] = spelling.translate(_BYTE_TABLE).encode("latin-1", errors="ignore")
+        # End to end: 50,000 small objects would pin all the memory that their JSON was parsed in.
+        self._bytes, self._starts = b"".join(pieces), array("I", accumulate(map(len, pieces), initial=0))
         self.first_timestamp = self.no_timestamps + 1
         self.multilingual = generation.get("is_multilingual", size >= _FIRST_MULTILINGUAL_VOCABULARY)
         matches = ((_LANGUAGE_TOKEN.fullmatch(name), token) for name, token in special.items())
@@ -70,7 +73,7 @@ class Tokenizer:
         )
         # Fine-tuning recipes empty this list for training, and then publish it so.
         listed = [token for token in generation.get("suppress_tokens") or [] if 0 <= token < size]
-        symbols = (token for token, piece in self._bytes.items() if _NON_SPEECH.fullmatch(piece))
+        symbols = (token for token, piece in enumerate(pieces) if _NON_SPEECH.fullmatch(piece))
         self.suppressed = np.array(listed or sorted(symbols), np.int64)
 
     def choose_language(self, language: str | None) -> str | None:
@@ -85,7 +88,7 @@ class Tokenizer:
     @cached_property
     def _bpe(self) -> tiktoken.Encoding:
         # Tokens are numbered in the order of their merges, so the vocabulary alone gives the ranks.
-        ranks = {piece: token for token, piece in self._bytes.items()}
+        ranks = {piece: token for token in range(self.end_of_text) if (piece := self.token_bytes(token))}
         return tiktoken.Encoding("whisper", pat_str=_PIECES, mergeable_ranks=ranks, special_tokens={})
 
     @cached_property
@@ -98,7 +101,8 @@ class Tokenizer:
         return float(self.continuing.mean())
 
     def token_bytes(self, token: int) -> bytes:
-        return self._bytes.get(token, b"")
+        is_text = 0 <= token < self.end_of_text
+        return self._bytes[self._starts[token] : self._starts[token + 1]] if is_text else b""
 
     def decode(self, tokens: Iterable[int]) -> str:
         """Special tokens and bytes that form no character give nothing."""

@@ -106,10 +106,11 @@ def command(
     wyoming_host = wyoming_host or (DEFAULT_HOST if keys and not is_loopback(address.host) else host)
     listeners = [] if wyoming_port is None else [_wyoming_listener(wyoming_host, wyoming_port)]
 
+    loaded = ced.load(loading.pop("model"), **loading)
+    # After the model, so that these modules fill the memory that its vocabulary was parsed in.
     from ced.serving.runner import serve
     from ced.serving.service import Service
 
-    loaded = ced.load(loading.pop("model"), **loading)
     workers = workers or _default_workers(str(loaded.device), loading["threads"])
     config = ServerConfig(limits, keys, origins, workers, defaults)
     log.info("serving %s on %s in %s", loaded.name, loaded.device, loaded.precision)
