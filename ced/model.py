@@ -13,7 +13,6 @@ import numpy as np
 
 from ced.audio.arrays import as_frames
 from ced.audio.downmix import Downmix
-from ced.audio.io.files import AudioReader
 from ced.audio.units import SAMPLE_RATE
 from ced.decoding.commit.head import CommitHead
 from ced.decoding.recogniser import Recogniser
@@ -171,6 +170,8 @@ class Model:
                 if apart and source.ndim:
                     settings["channels"] = source.shape[1] if source.ndim > 1 else 1
             elif is_file:
+                from ced.audio.io.files import AudioReader
+
                 opened: Any = Path(source) if isinstance(source, os.PathLike) else source
                 reader = stack.enter_context(AudioReader(opened, multichannel=apart, audio_track=audio_track))
                 settings["channels"] = reader.channels

@@ -1,9 +1,13 @@
 """Resampling a live stream to 16 kHz."""
 
-import av
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from ced.audio.units import SAMPLE_RATE, Samples
+
+if TYPE_CHECKING:
+    import av
 
 
 class Resampler:
@@ -17,6 +21,8 @@ class Resampler:
     def push(self, block: Samples) -> Samples:
         if self._sample_rate == SAMPLE_RATE or not len(block):
             return block
+        import av
+
         if self._filter is None:
             self._filter = av.AudioResampler("flt", "mono", SAMPLE_RATE)
         frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(block[None]), "flt", "mono")
@@ -35,7 +41,7 @@ class Resampler:
         return np.pad(held[:owed], (0, max(owed - len(held), 0)))
 
 
-def _joined(frames: list[av.AudioFrame]) -> Samples:
+def _joined(frames: list["av.AudioFrame"]) -> Samples:
     return np.concatenate(
         [np.zeros(0, np.float32), *(frame.to_ndarray()[0] for frame in frames)], dtype=np.float32
     )

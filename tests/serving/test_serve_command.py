@@ -192,3 +192,11 @@ def test_send_with_no_server(clips, capsys):
             capsys, "send", clips["word"].path, "--url", f"127.0.0.1:{silent.getsockname()[1]}"
         )
     assert code == 1 and "ced serve" in error and error.count("\n") == 1
+
+
+def test_a_server_of_raw_audio_loads_neither_ffmpeg_nor_the_hubs_client(tiny, clips):
+    with server_process(PYTHONPROFILEIMPORTTIME="1") as server:
+        assert spoken(committed(server.exchange([pcm(clips["word"].samples)], language="en")))
+        imported = {line.rpartition("|")[2].strip() for line in server.log().splitlines()}
+    assert "numpy" in imported
+    assert not imported & {"av", "huggingface_hub.errors", "torch"}

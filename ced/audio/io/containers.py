@@ -7,12 +7,9 @@ every byte pushed so far has been decoded, which is what lets a flush act at its
 import threading
 from queue import SimpleQueue
 
-import av
 import numpy as np
 
-from ced.audio.io.demuxing import ADTS_OPTIONS
 from ced.audio.io.ogg import OggPages
-from ced.audio.io.track import Track
 from ced.audio.units import SAMPLE_RATE, Samples
 from ced.errors import AudioError
 
@@ -24,10 +21,6 @@ MAX_GAP_SECONDS = 60  # a few bytes buy this much silence, which the server must
 # The demuxer is always named, so the bytes cannot choose one that opens a path or a URL, as playlists do.
 _DEMUXERS = {"webm": "matroska", "ogg": "ogg", "wav": "wav", "flac": "flac", "mp3": "mp3", "aac": "aac"}
 _NO_READ_AHEAD = {"probesize": "32", "analyzeduration": "1", "protocol_whitelist": "none"}
-_OWN_OPTIONS = {
-    "wav": {"ignore_length": "1", "max_size": "4096"},  # a recorder cannot know its length at the start
-    "aac": ADTS_OPTIONS | {"probesize": str(MAX_BYTES_WITHOUT_AUDIO)},  # how far it looks for the next frame
-}
 
 
 def certain_container(head: bytes) -> str | None:
@@ -58,6 +51,8 @@ class ContainerDecoder:
     blocks = can_fail = True
 
     def __init__(self, encoding: str, apart: int | None = None) -> None:
+        from ced.audio.io.track import Track
+
         self._encoding = encoding
         self._pending = bytearray()
         self._ended = self._closed = self._finished = False
@@ -136,13 +131,21 @@ class ContainerDecoder:
         self._answers.put(fault)
 
     def _decode(self, name: str) -> None:
+        import av
+
+        from ced.audio.io.demuxing import ADTS_OPTIONS
+
+        own_options = {
+            "wav": {"ignore_length": "1", "max_size": "4096"},  # a recorder cannot know its length beforehand
+            "aac": ADTS_OPTIONS | {"probesize": str(MAX_BYTES_WITHOUT_AUDIO)},  # how far it looks for a frame
+        }
         pages = OggPages(self.read) if name == "ogg" else None
         while True:
             with av.open(
                 pages or self,
                 "r",
                 format=_DEMUXERS[name],
-                options=_NO_READ_AHEAD | _OWN_OPTIONS.get(name, {}),
+                options=_NO_READ_AHEAD | own_options.get(name, {}),
                 buffer_size=4096,
                 metadata_errors="ignore",
             ) as container:

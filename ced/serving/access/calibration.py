@@ -1,8 +1,8 @@
 """What a speaker costs on this machine, measured before the first one arrives."""
 
 import time
+import wave
 
-from ced.audio.io.files import read_audio
 from ced.audio.units import SAMPLE_RATE
 from ced.streaming.channels import AnyState
 from ced.streaming.scheduler import run_until_idle
@@ -17,7 +17,8 @@ def measure_speech_cost(stream: AnyState) -> float:
 
     This is CPU time, so other processes that start at the same moment do not inflate it.
     """
-    stream.put_audio(read_audio(samples_dir() / "demo.wav")[: SPEECH_SECONDS * SAMPLE_RATE])
+    with wave.open(str(samples_dir() / "demo.wav")) as sample:  # FFmpeg would add 20 MB to an idle server
+        stream.put_audio(sample.readframes(SPEECH_SECONDS * SAMPLE_RATE))
     stream.put_end()
     started = time.thread_time()
     list(run_until_idle([stream], max_chunks=1))

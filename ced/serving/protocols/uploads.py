@@ -5,14 +5,13 @@ import logging
 import os
 from collections.abc import Iterator
 from contextlib import AsyncExitStack, suppress
-from typing import IO, Any, BinaryIO, cast
+from typing import IO, TYPE_CHECKING, Any, BinaryIO, cast
 
 import numpy as np
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from ced.audio.io.files import AudioReader
 from ced.audio.units import Samples
 from ced.client.faults import ServingError
 from ced.errors import AudioError
@@ -21,6 +20,9 @@ from ced.serving.protocols.bodies import error_response
 from ced.serving.service import Service
 from ced.serving.sessions.session import Session
 from ced.support.faults import UntilFault
+
+if TYPE_CHECKING:
+    from ced.audio.io.files import AudioReader
 
 log = logging.getLogger("ced.serving")
 
@@ -70,7 +72,9 @@ class UploadRoute:
 
     async def open_audio(
         self, file: IO[bytes], held: AsyncExitStack, multichannel: bool = False
-    ) -> AudioReader:
+    ) -> "AudioReader":
+        from ced.audio.io.files import AudioReader
+
         try:
             # The decoder gets the bytes alone, never the name that the client gave them.
             reader = await asyncio.to_thread(
@@ -85,7 +89,7 @@ class UploadRoute:
     def recognise(
         self,
         protocol: str,
-        reader: AudioReader,
+        reader: "AudioReader",
         settings: dict[str, Any],
         request: Request,
         held: AsyncExitStack,
@@ -118,7 +122,7 @@ def _check_duration(seconds: float, limits: Limits) -> None:
         raise ServingError("too_large", f"the audio is over the limit of {limits.max_upload_seconds:g} s")
 
 
-async def _feed(reader: AudioReader, session: Session) -> None:
+async def _feed(reader: "AudioReader", session: Session) -> None:
     """Decode off the event loop, no faster than the session takes the audio."""
     source = UntilFault(reader)
     blocks, total_samples = iter(source), 0

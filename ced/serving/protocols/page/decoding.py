@@ -7,7 +7,7 @@ take turns: `read` is answered with bytes, and `opened` and each block of sample
 import asyncio
 import io
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, BinaryIO, cast
@@ -16,7 +16,6 @@ from pydantic import BaseModel, Field, ValidationError
 from starlette.routing import BaseRoute, WebSocketRoute
 from starlette.websockets import WebSocket
 
-from ced.audio.io.files import AudioReader
 from ced.audio.io.pacing import gathered
 from ced.audio.resample import Resampler
 from ced.audio.units import SAMPLE_RATE, Samples
@@ -95,13 +94,15 @@ async def _decode_for(websocket: WebSocket, query: _Query, service: Service) -> 
 
 
 def _decode(ask: Ask, query: _Query, read_bytes: int) -> None:
+    from ced.audio.io.files import AudioReader
+
     file = _RemoteFile(ask, query.size, read_bytes)
     try:
         with AudioReader(cast(BinaryIO, file), name=_NAME) as reader:
             file.raise_if_broken()
             ask({"type": "opened", "duration": reader.duration})
             to_skip = round(query.start * SAMPLE_RATE)
-            for block in _resampled(reader):
+            for block in _resampled(reader, reader.sample_rate):
                 file.raise_if_broken()
                 if len(block) > to_skip:
                     ask(block[to_skip:].astype("<f4").tobytes())
@@ -112,9 +113,9 @@ def _decode(ask: Ask, query: _Query, read_bytes: int) -> None:
     file.raise_if_broken()
 
 
-def _resampled(reader: AudioReader) -> Iterator[Samples]:
-    resampler = Resampler(reader.sample_rate)
-    yield from map(resampler.push, gathered(reader, reader.sample_rate))
+def _resampled(blocks: Iterable[Samples], sample_rate: int) -> Iterator[Samples]:
+    resampler = Resampler(sample_rate)
+    yield from map(resampler.push, gathered(blocks, sample_rate))
     yield resampler.drain()
 
 
