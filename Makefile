@@ -47,9 +47,10 @@ $(BIN)/pip:
 	$(PIP_INSTALL) --editable .
 	@touch $@
 
-.venv/installed-dev: .venv/installed
+# Not after the plain install, since each builds the package.
+.venv/installed-dev: pyproject.toml hatch_build.py constraints.txt | $(BIN)/pip
 	$(PIP_INSTALL) --editable '.[dev]'
-	@touch $@
+	@touch .venv/installed $@
 
 # LiveKit and Pipecat pin versions of their own, so they stand apart from ced.
 .venv-frameworks/installed: tests/frameworks/requirements.txt | $(BIN)/uv
