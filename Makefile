@@ -15,8 +15,9 @@ install-arm: .venv-arm/installed
 demo: install
 	$(BIN)/ced transcribe --realtime --language en ced/samples/demo.wav
 
+# Each process has one core, on which a second BLAS thread would only spin.
 test: install-dev install-frameworks
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(PYTEST_ARGS)
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(PYTEST_ARGS)
 
 lint: install-dev
 	$(BIN)/ruff check .
