@@ -15,8 +15,9 @@ install-arm: .venv-arm/installed
 demo: install
 	$(BIN)/ced transcribe --realtime --language en ced/samples/demo.wav
 
+# Each process has one core, on which a second BLAS thread would only spin.
 test: install-dev install-frameworks
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(PYTEST_ARGS)
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(PYTEST_ARGS)
 
 lint: install-dev
 	$(BIN)/ruff check .
@@ -47,9 +48,10 @@ $(BIN)/pip:
 	$(PIP_INSTALL) --editable .
 	@touch $@
 
-.venv/installed-dev: .venv/installed
+# Not after the plain install, since each builds the package.
+.venv/installed-dev: pyproject.toml hatch_build.py constraints.txt | $(BIN)/pip
 	$(PIP_INSTALL) --editable '.[dev]'
-	@touch $@
+	@touch .venv/installed $@
 
 # LiveKit and Pipecat pin versions of their own, so they stand apart from ced.
 .venv-frameworks/installed: tests/frameworks/requirements.txt | $(BIN)/uv
@@ -63,5 +65,5 @@ $(BIN)/pip:
 	mmdebstrap --quiet --variant=extract --skip=check/qemu --architectures=arm64 \
 		--include=python3.11-minimal,libpython3.11-stdlib,libstdc++6 bookworm .venv-arm
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --python-platform aarch64-manylinux_2_36 --python-version 3.11 \
-		--constraint constraints.txt --target .venv-arm/packages numpy ml-dtypes safetensors huggingface_hub
+		--constraint constraints.txt --target .venv-arm/packages numpy safetensors huggingface_hub
 	@touch $@
