@@ -129,7 +129,7 @@ class Translation(_Record):
 
 @dataclass(frozen=True)
 class Flushed(_Record):
-    """Everything before a flush has been committed."""
+    """Everything before a flush or a reset has been committed."""
 
     type: ClassVar[str] = "flushed"
     audio_time: float
@@ -172,7 +172,7 @@ def is_last(event: object) -> bool:
 
 
 def answers_command(event: object) -> bool:
-    """Whether a flush or a configure is now dealt with."""
+    """Whether a flush, a reset or a configure is now dealt with."""
     return isinstance(event, Flushed | Configured) and not event.channel
 
 

@@ -78,6 +78,9 @@ class RemoteStream:
     async def flush(self) -> None:
         self._command({"type": "flush"})
 
+    async def reset(self) -> None:
+        self._command({"type": "reset"})
+
     async def configure(
         self, look_ahead_ms: int | None = None, chunk_ms: int | None = None, **others: Any
     ) -> None:

@@ -46,10 +46,10 @@ class ChannelStates:
             for state, own in zip(states, self._apart.mix(self._input.frames(samples)).T, strict=True):
                 state.put_audio(own)
 
-    def put_flush(self) -> None:
+    def put_flush(self, resets: bool = False) -> None:
         with self._lock:
             for state in self._open_states():
-                state.put_flush()
+                state.put_flush(resets)
 
     def changed_settings(self, /, **changes: Any) -> StreamSettings:
         return self._states[0].changed_settings(**changes)

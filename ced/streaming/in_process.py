@@ -41,6 +41,10 @@ class LocalStream:
         self._state.put_flush()
         self._wake()
 
+    async def reset(self) -> None:
+        self._state.put_flush(resets=True)
+        self._wake()
+
     async def configure(
         self, look_ahead_ms: int | None = None, chunk_ms: int | None = None, **others: Any
     ) -> None:

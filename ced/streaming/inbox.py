@@ -15,6 +15,7 @@ from ced.settings import StreamSettings
 @dataclass(frozen=True)
 class Flush:
     ends_stream: bool = False
+    resets: bool = False  # the context is forgotten too
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from ced.settings import SETTINGS, StreamSettings
 from ced.streaming.audio_buffer import AudioBuffer
 from ced.streaming.inbox import Command, Configure, Flush
 from ced.streaming.segment import OpenSegment, Past
-from ced.streaming.steps import Change, Chunk, End, Preview, Step, Verdict
+from ced.streaming.steps import Change, Chunk, End, Preview, Reset, Step, Verdict
 
 _BLOCKS_PER_SECOND = 100  # steps fall due at the ends of these, counted from the last command
 _CUT_FRAMES = 16 * FRAMES_PER_SECOND
@@ -95,9 +95,12 @@ class Segmenter:
             self._open_if_due()
             self._announce_if_due()
             self._close("end" if item.ends_stream else "flush")
-            if self._buffer.speaking or not self._settings.vad:  # half a word misleads more than a past helps
+            # Half a word misleads more than a past helps.
+            if item.resets or self._buffer.speaking or not self._settings.vad:
                 self._forget_past()
-            self.steps.append(End(self.audio_time) if item.ends_stream else Flushed(self.audio_time))
+            self.steps.append(
+                (End if item.ends_stream else Reset if item.resets else Flushed)(self.audio_time)
+            )
             return
         if isinstance(item, Configure):
             self._adopt(item.settings)
@@ -112,8 +115,11 @@ class Segmenter:
         self._plan_chunks()
 
     def resume(self, verdict: Verdict) -> None:
-        segment = self._segment
-        assert segment is not None
+        self.awaits_verdict = False
+        if (segment := self._segment) is None:
+            if verdict.drops_past:
+                self._forget_past()
+            return
         self._safe_frames, self._is_room_unknown = verdict.safe_frames, False
         if (frame := verdict.restart_frame) is not None:
             if (own := frame - segment.past.frames) > 0:
@@ -127,7 +133,6 @@ class Segmenter:
                 segment.heard_out = -1
         if verdict.pause_ms is not None:
             segment.closing_pause = verdict.pause_ms * SAMPLE_RATE // 1000
-        self.awaits_verdict = False
         self._plan_chunks()
 
     def _open_if_due(self) -> None:
@@ -240,6 +245,7 @@ class Segmenter:
         else:
             frames = len(samples) // FRAME_SAMPLES + _LEAD_OUT_FRAMES
         padded = np.pad(samples, (0, max(frames * FRAME_SAMPLES + CONTEXT_SAMPLES - len(samples), 0)))
+        self.awaits_verdict = reason != "end"
         chunk = self._add_chunk(segment, padded, first + frames, 0, reason)
         self._past = Past(chunk.mel[:, : 2 * chunk.stop], chunk.heard.voiced)
         self._free_from = min(segment.origin + frames * FRAME_SAMPLES, self._buffer.end)

@@ -56,8 +56,8 @@ class StreamState:
     def put_audio(self, samples: Any) -> None:
         self._open_inbox().put_audio(samples)
 
-    def put_flush(self) -> None:
-        self._open_inbox().put_command(Flush())
+    def put_flush(self, resets: bool = False) -> None:
+        self._open_inbox().put_command(Flush(resets=resets))
 
     def changed_settings(self, /, **changes: Any) -> StreamSettings:
         """What a `configure` would give. Raises if it would fail."""

@@ -49,11 +49,12 @@ class Preview:
 
 @dataclass(frozen=True)
 class Verdict:
-    """Only the decoder knows how many of its positions are left, and where a cut may fall."""
+    """Only the decoder knows how much room is left, where a cut may fall, and which past is of use."""
 
     restart_frame: int | None  # where the next segment starts, if this one was cut
     safe_frames: int  # the segment that goes on needs no other verdict before it is this long
     closed: bool = False
+    drops_past: bool = False  # the segment has closed, and the next must not join on to it
     pause_ms: int | None = None  # that closes the segment, if it is in a pause now
 
 
@@ -64,8 +65,15 @@ class Change:
 
 
 @dataclass(frozen=True)
+class Reset:
+    """Follows the flush's last chunk. Nothing before it is context for what comes after."""
+
+    audio_time: float
+
+
+@dataclass(frozen=True)
 class End:
     audio_time: float
 
 
-Step = Chunk | Preview | End | SpeechStart | Flushed | Change
+Step = Chunk | Preview | End | SpeechStart | Flushed | Reset | Change

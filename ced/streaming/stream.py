@@ -35,6 +35,11 @@ class Stream:
         self._state.put_flush()
         return self._run()
 
+    def reset(self) -> list[Event]:
+        """A flush that also forgets the context: the earlier audio, its text and its detected language."""
+        self._state.put_flush(resets=True)
+        return self._run()
+
     def configure(
         self, look_ahead_ms: int | None = None, chunk_ms: int | None = None, **others: Any
     ) -> list[Event]:

@@ -7,16 +7,17 @@ from ced.decoding import cuts
 from ced.decoding.keyterms.trie import KeyTerms, key_terms
 from ced.decoding.language import LanguageTracker
 from ced.decoding.language_checks import LanguageChecks
-from ced.decoding.live import SegmentDecoder, free_positions
+from ced.decoding.live import SegmentDecoder
 from ced.decoding.recogniser import Recogniser
 from ced.decoding.speakers.labeller import SpeakerLabeller
 from ced.decoding.translation import Translator
+from ced.decoding.window import ContextWindow, free_positions
 from ced.engine.batching import Passes
 from ced.engine.protocol import Cache, States
-from ced.events import Commit, Configured, Done, Event, SpeechStart
+from ced.events import Commit, Configured, Done, Event, Flushed, SpeechStart
 from ced.settings import StreamSettings
 from ced.streaming.segmenter import MAX_SEGMENT_FRAMES
-from ced.streaming.steps import Change, Chunk, End, Preview, Step, Verdict
+from ced.streaming.steps import Change, Chunk, End, Preview, Reset, Step, Verdict
 from ced.streaming.translating import Translating
 from ced.streaming.turns import Turns
 from ced.streaming.writer import EventWriter
@@ -66,9 +67,18 @@ class Transcriber:
             case Change():
                 self._adopt(step.settings)
                 return [Configured(step.settings.chunk_ms, step.settings.look_ahead_ms, step.audio_time)]
+            case Reset():
+                self._reset()
+                return [Flushed(step.audio_time)]
             case End():
                 return [Done("", step.audio_time, translated_text="" if self._settings.translate else None)]
         return [step]
+
+    def _reset(self) -> None:
+        self._tracker = LanguageTracker(self._settings.language)
+        if self._decoder:
+            self._window.forget()
+            self._window.owes_capital, self._decoder = False, None
 
     def _adopt(self, settings: StreamSettings) -> None:
         if settings.language != self._settings.language:
@@ -81,42 +91,42 @@ class Transcriber:
 
     def _preview(self, preview: Preview, states: States) -> Passes[str]:
         engine, frames = self._recogniser.engine, preview.heard.frames
-        caches = engine.text_cache(_PREVIEW_POSITIONS), engine.text_cache(1), engine.audio_cache(frames)
-        decoder = self._decoder_on(*caches, [])
-        engine.commit(states, decoder.audio, 0)
+        text, audio = engine.text_cache(_PREVIEW_POSITIONS), engine.audio_cache(frames)
+        decoder = self._decoder_on(ContextWindow(self._recogniser, text, audio, []))
+        engine.commit(states, audio, 0)
         return (yield from decoder.guess(preview.heard))
 
     def _read(self, chunk: Chunk, states: States) -> Passes[list[Event]]:
-        if chunk.opens and not chunk.heard.first_frame:
-            self._decoder = None
-            if self._translating:
-                self._translating.translator.start_afresh(0)
-        decoder = self._decoder = self._decoder or self._new_decoder()
+        is_new = chunk.opens and not chunk.heard.first_frame
+        decoder = self._drop_audio() if is_new or not self._decoder else self._decoder
         # Only this stage writes the cache that it attends to, so an encoder that runs ahead changes nothing.
-        self._recogniser.engine.commit(states, decoder.audio, chunk.start)
+        self._recogniser.engine.commit(states, self._window.audio, chunk.start)
         self.committed_seconds = max(self.committed_seconds, chunk.seconds(chunk.heard.frames))
         if chunk.phrase and (
             frame := (yield from decoder.language_end(chunk.heard, chunk.phrase, chunk.mel))
         ):
             return (yield from self._end_language(chunk, decoder, frame))
         final = chunk.closes not in (None, "length")
-        cutting = chunk.awaits_verdict and (
-            chunk.is_full or bool(chunk.closes) or decoder.safe_frames <= chunk.heard.frames
+        cutting = (
+            chunk.awaits_verdict
+            and not final
+            and (chunk.is_full or bool(chunk.closes) or decoder.safe_frames <= chunk.heard.frames)
         )
         if cutting and not chunk.is_full and not chunk.heard.first_frame:
             chunk = replace(chunk, closes="length")
         pieces = yield from decoder.step(chunk.heard, final=final, cutting=cutting, mel=chunk.mel)
 
-        restart = self._cut(chunk, decoder) if cutting and not final else None
+        restart = self._cut(chunk, decoder) if cutting else None
         said = self._writer.commit(chunk, pieces, decoder.language, has_partial=bool(decoder.partial))
         events = yield from self._enriched(chunk, said, decoder.language, final, restart)
         if final:
-            decoder.end_segment(chunk.heard.frames)
+            decoder.end_segment()
+            self.verdict = Verdict(None, decoder.safe_frames, drops_past=not self._window.pieces)
             return events + self._writer.close(chunk, chunk.heard.frames)
         if restart is None:
             self.verdict = Verdict(None, decoder.safe_frames)
         elif chunk.closes:
-            is_carried = self._decoder.committed
+            is_carried = self._window.pieces
             events += (
                 self._writer.close_with_next_word() if is_carried else self._writer.close(chunk, restart)
             )
@@ -132,11 +142,15 @@ class Transcriber:
             pieces = yield from decoder.finish(before.heard)
             said = self._writer.commit(before, pieces, decoder.language, has_partial=False)
             events = yield from self._enriched(before, said, decoder.language, final=True)
+        self.verdict = Verdict(frame, self._drop_audio().safe_frames, closed=True)
+        return events + self._writer.partial(chunk, "")
+
+    def _drop_audio(self) -> SegmentDecoder:
+        """The encoder starts again with no past."""
+        self._window.start_at(0)
         if self._translating:
             self._translating.translator.start_afresh(0)
-        self._decoder = self._new_decoder()
-        self.verdict = Verdict(frame, self._decoder.safe_frames, closed=True)
-        return events + self._writer.partial(chunk, "")
+        return self._new_decoder()
 
     def _enriched(
         self, chunk: Chunk, events: list[Event], language: str | None, final: bool, restart: int | None = None
@@ -154,31 +168,36 @@ class Transcriber:
 
     def _cut(self, chunk: Chunk, cut: SegmentDecoder) -> int:
         """Gives the frame at which the next decoder starts."""
-        frame, carried = cuts.carry_over(cut.committed, cut.pending, chunk.heard.frames)
-        frame = frame if carried else max(frame, cut.read_from)
-        self._decoder = self._new_decoder()
-        if carried:
-            self._decoder.carry_on(cut, carried)
-        self.verdict = Verdict(frame, self._decoder.safe_frames, bool(chunk.closes))
+        frame = self._window.roll_over(cut.pending, chunk.heard.frames)
+        decoder = self._new_decoder()
+        if self._window.pieces and self._tracker.trusts(cut.language):
+            decoder.language = cut.language
+        self.verdict = Verdict(frame, decoder.safe_frames, bool(chunk.closes))
         return frame
 
     @cached_property
-    def _caches(self) -> tuple[Cache, Cache, Cache]:
+    def _window(self) -> ContextWindow:
         engine = self._recogniser.engine
         text = engine.text_cache(engine.dimensions.decoder.positions)
-        return text, engine.text_cache(1), engine.audio_cache(MAX_SEGMENT_FRAMES)
+        return ContextWindow(self._recogniser, text, engine.audio_cache(MAX_SEGMENT_FRAMES), self._prompt)
+
+    @cached_property
+    def _start_text(self) -> Cache:
+        return self._recogniser.engine.text_cache(1)
 
     @cached_property
     def _translating(self) -> Translating | None:
         if not self._settings.translate:
             return None
         engine, positions = self._recogniser.engine, self._recogniser.engine.dimensions.decoder.positions
-        text, audio = engine.text_cache(positions), self._caches[-1]
+        text, audio = engine.text_cache(positions), self._window.audio
         return Translating(Translator(self._recogniser.tokenizer, text, audio, positions))
 
     def _new_decoder(self) -> SegmentDecoder:
-        return self._decoder_on(*self._caches, self._prompt)
+        self._window.prompt = self._prompt
+        self._decoder = self._decoder_on(self._window)
+        return self._decoder
 
-    def _decoder_on(self, text: Cache, start_text: Cache, audio: Cache, prompt: list[int]) -> SegmentDecoder:
-        checks = LanguageChecks(self._recogniser, start_text, audio, self._tracker)
-        return SegmentDecoder(self._recogniser, self._settings, text, audio, checks, prompt, self._terms)
+    def _decoder_on(self, window: ContextWindow) -> SegmentDecoder:
+        checks = LanguageChecks(self._recogniser, self._start_text, window.audio, self._tracker)
+        return SegmentDecoder(window, self._settings, checks, self._terms)

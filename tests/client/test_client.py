@@ -84,7 +84,8 @@ def test_what_is_no_address(url):
 def test_the_client_gives_the_librarys_events(server, tiny, clips):
     samples = clips["word"].samples
     local = tiny.stream(language="en")
-    expected = local.feed(samples) + local.flush() + local.configure(chunk_ms=640) + local.finish()
+    expected = local.feed(samples) + local.flush() + local.configure(chunk_ms=640)
+    expected += local.feed(samples) + local.reset() + local.feed(samples) + local.finish()
 
     async def converse():
         async with connect(server.http_url) as stream:
@@ -94,6 +95,9 @@ def test_the_client_gives_the_librarys_events(server, tiny, clips):
             await stream.send(samples)
             await stream.flush()
             await stream.configure(chunk_ms=640)
+            await stream.send(samples)
+            await stream.reset()
+            await stream.send(samples)
             await stream.end()
             with pytest.raises(StreamClosedError):
                 await stream.send(samples)

@@ -6,6 +6,7 @@ import pytest
 from scripted import candidate, heard, piece
 
 from ced.decoding.live import SegmentDecoder
+from ced.decoding.window import ContextWindow
 from ced.settings import StreamSettings
 
 
@@ -25,13 +26,14 @@ def test_text_is_forgotten_when_much_speech_gives_no_likely_guess(
     reads = []
 
     def read(decoder, *given):
-        reads.append((decoder.read_from, len(decoder.committed)))
+        reads.append((decoder.window.first_frame, len(decoder.window.pieces)))
         decoder.pending = [candidate(70, probability) for probability in guesses]
         yield from ()
         return []
 
     monkeypatch.setattr(SegmentDecoder, "_step", read)
     written = replace(piece(" cat", 40, 50), confidence=confidence)
-    decoder = SegmentDecoder(None, StreamSettings(), None, None, None, [], committed=[written])
+    decoder = SegmentDecoder(ContextWindow(None, None, None, [], pieces=[written]), StreamSettings(), None)
     list(decoder.step(heard(voiced=voiced), final=False))
     assert reads == [(0, 1), (51, 0)][: 1 + starts_afresh]
+    assert not decoder.window.memory.pieces

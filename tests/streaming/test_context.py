@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
-from spoken import assert_contract, committed, only, silence, trimmed, word_errors
+from spoken import assert_contract, committed, only, side_by_side, silence, trimmed, word_errors, words
 
-from ced import Segment
+from ced import Flushed, Segment
+from ced.decoding import live
 from ced.streaming.steps import Chunk
 from ced.streaming.transcriber import Transcriber
 from ced.training.examples import Example
@@ -19,6 +20,19 @@ def chunks(monkeypatch):
         return take(transcriber, step, states)
 
     monkeypatch.setattr(Transcriber, "take", record)
+    return seen
+
+
+@pytest.fixture
+def prompts(tiny, monkeypatch):
+    """The text of the prompt at each reading."""
+    seen, decode = [], live.greedy_with_terms
+
+    def record(terms, rules, prefix, *others, **named):
+        seen.append(tiny.recogniser.tokenizer.decode(prefix.start_tokens).strip())
+        return decode(terms, rules, prefix, *others, **named)
+
+    monkeypatch.setattr(live, "greedy_with_terms", record)
     return seen
 
 
@@ -71,3 +85,30 @@ def test_a_flush_keeps_the_states_only_in_a_known_pause(tiny, clips, chunks, cut
         stream.flush()
     closing = next(at for at, chunk in enumerate(chunks) if chunk.closes == "flush")
     assert chunks[closing + 1].start == (chunks[closing].stop if is_kept else 0)
+
+
+def test_after_a_long_pause_the_earlier_text_is_the_prompt(tiny, clips, prompts):
+    events = list(tiny.events(two_turns(clips, 5.5), language="en", prompt="At home."))
+    assert prompts[-1] == "At home. " + only(Segment, events)[0].text
+    assert word_errors(f"{clips['kitchen'].text} {clips['train'].text}", committed(events)) <= 1
+
+
+def test_a_number_is_no_context_for_the_next_one(tiny, clips, prompts):
+    digits = np.append(trimmed(clips["digits"].samples), silence(1))
+    alone = tiny.transcribe(digits, language="en").text
+    assert words(tiny.transcribe(np.tile(digits, 2), language="en").text) == words(f"{alone} {alone}")
+    assert not any(prompts)
+
+
+@pytest.mark.parametrize("channels", [1, 2])
+def test_a_reset_is_a_flush_that_forgets_the_context(tiny, clips, chunks, prompts, channels):
+    stream = tiny.stream(multichannel=channels > 1)
+    first, second = (side_by_side(*[clips[name].samples] * channels) for name in ("kitchen", "train"))
+    assert len(only(Flushed, stream.reset())) == channels
+    before = stream.feed(first) + stream.reset()
+    assert len(only(Flushed, before)) == channels
+    del chunks[:], prompts[:]
+    after = stream.feed(second) + stream.finish()
+    assert chunks[0].start == 0 and prompts and not any(prompts)
+    for events, name in ((before, "kitchen"), (after, "train")):
+        assert word_errors(clips[name].text, committed(each for each in events if not each.channel)) <= 1

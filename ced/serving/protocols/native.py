@@ -107,6 +107,8 @@ async def _obey(session: Session, message: bytes | str) -> None:
     match command.pop("type", None):
         case "flush":
             await session.put_flush()
+        case "reset":
+            await session.put_flush(resets=True)
         case "configure":
             await session.put_configure(**command)
         case "keep_alive":
@@ -114,7 +116,7 @@ async def _obey(session: Session, message: bytes | str) -> None:
         case "end":
             session.put_end()
         case other:
-            known = "flush, configure, keep_alive or end"
+            known = "flush, reset, configure, keep_alive or end"
             raise ServingError("bad_message", f"a message's type must be {known}, not {other!r}")
 
 

@@ -107,10 +107,10 @@ class Session:
             await self._hold(self._build_terms(terms))
         await self._intake.put_audio(data)
 
-    async def put_flush(self) -> None:
+    async def put_flush(self, resets: bool = False) -> None:
         before_seconds, self._flushed_seconds = self._flushed_seconds, self.received_seconds
         await self._hold(self._allowance.pay_for_flush(self._flushed_seconds - before_seconds))
-        await self._intake.put_command(self.lane.stream.put_flush)
+        await self._intake.put_command(partial(self.lane.stream.put_flush, resets))
 
     async def put_configure(self, /, **changes: Any) -> StreamSettings:
         """Gives settings that have these changes, if not those of earlier ones that still wait."""

@@ -1,0 +1,176 @@
+"""The decoder's context window: the audio that it attends to, that audio's text, and the text before it.
+
+Text leaves the window at a rollover, or when its audio is dropped or skipped. It then becomes the prompt.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from ced.decoding import cuts
+from ced.decoding.commit.candidates import Candidate
+from ced.decoding.greedy import Prefix
+from ced.decoding.recogniser import Recogniser
+from ced.decoding.records import CommittedPiece, tokens_and_frames
+from ced.decoding.timing import frames_before
+from ced.engine.protocol import Cache
+from ced.text.numerals import may_be_number
+from ced.text.scripts import ends_sentence
+from ced.text.words import Piece
+
+MEMORY_TOKENS = 80  # of the text that has left the window. 0 turns the memory off
+_RECOMPUTED_TOKENS = 4  # their cache entries were made with less audio than there is now
+_LEAST_LOG_PROBABILITY = -1.0  # the mean for a token, below which Whisper too takes a text to have failed
+_LEAST_DIGITS = 3
+_LOOP_COPIES, _LONGEST_LOOP_WORDS = 3, 16
+
+
+def _is_likely(pieces: Sequence[CommittedPiece]) -> bool:
+    scores = [math.log(piece.confidence + 1e-9) for piece in pieces if piece.confidence is not None]
+    return sum(scores) >= _LEAST_LOG_PROBABILITY * sum(len(piece.tokens) for piece in pieces)
+
+
+def is_misleading(pieces: Sequence[CommittedPiece], language: str | None) -> bool:
+    """Whether Whisper would copy this text's pattern into what follows."""
+    words = [piece.text.strip().lower() for piece in pieces if piece.is_word]
+    return _has_loop(words) or _is_dictated(words, language)
+
+
+def _is_dictated(words: list[str], language: str | None) -> bool:
+    """Mostly digits. The next number would have digits doubled or dropped to be like them."""
+    digits = [
+        sum(map(str.isdigit, word)) or may_be_number(Piece(word, 0, 0), language or "") for word in words
+    ]
+    return sum(digits) >= max(_LEAST_DIGITS, digits.count(0))
+
+
+def _has_loop(words: list[str]) -> bool:
+    return any(
+        words[start : start + _LOOP_COPIES * period] == words[start : start + period] * _LOOP_COPIES
+        for period in range(1, _LONGEST_LOOP_WORDS + 1)
+        for start in range(len(words) - _LOOP_COPIES * period + 1)
+    )
+
+
+@dataclass(frozen=True)
+class Memory:
+    """The latest text whose audio is gone. It is all in one language."""
+
+    language: str | None = None
+    pieces: tuple[CommittedPiece, ...] = ()
+
+    def followed_by(self, pieces: Sequence[CommittedPiece], language: str | None) -> "Memory":
+        """A hallucination or a loop empties the memory, which may have caused it and would spread it."""
+        if not pieces:
+            return self
+        kept = [*(self.pieces if language == self.language else ()), *pieces]
+        tokens = sum(len(piece.tokens) for piece in kept)
+        while kept and (tokens > MEMORY_TOKENS or not kept[0].is_word):
+            tokens -= len(kept.pop(0).tokens)
+        latest = kept[-len(pieces) :]
+        is_safe = _is_likely(latest) and not any(is_misleading(each, language) for each in (latest, kept))
+        return Memory(language, tuple(kept)) if is_safe else Memory()
+
+    def tokens(self, language: str) -> list[int]:
+        """Text in another language would make Whisper translate."""
+        return tokens_and_frames(self.pieces)[0] if language == self.language else []
+
+
+@dataclass
+class ContextWindow:
+    """Frames count from the start of its audio."""
+
+    recogniser: Recogniser
+    text: Cache
+    audio: Cache
+    prompt: list[int]  # the user's
+    memory: Memory = field(default_factory=Memory)
+    pieces: list[CommittedPiece] = field(default_factory=list)
+    language: str | None = None  # of the pieces
+    first_frame: int = 0  # the decoder sees no frame before this
+    owes_capital: bool = False  # the last segment's text ended a sentence
+    _earlier_pieces: int = 0  # those of earlier segments
+    _cached_start: list[int] = field(default_factory=list)  # the tokens that open the text's cache
+
+    @property
+    def segment_pieces(self) -> list[CommittedPiece]:
+        return self.pieces[self._earlier_pieces :]
+
+    @property
+    def has_earlier_segments(self) -> bool:
+        return self._earlier_pieces > 0
+
+    @property
+    def free_positions(self) -> int:
+        """Of the decoder. The memory takes none from the text, since it gives way."""
+        return free_positions(self.recogniser, self.prompt) - self._used_positions
+
+    @property
+    def _used_positions(self) -> int:
+        return sum(len(piece.tokens) for piece in self.pieces)
+
+    def adopt_prompt(self, prompt: list[int]) -> bool:
+        """Whether it is new, and the text leaves room for it."""
+        if prompt == self.prompt or self._used_positions > free_positions(self.recogniser, prompt) // 2:
+            return False
+        self.prompt = prompt
+        return True
+
+    def has_prompt(self, language: str) -> bool:
+        return bool(self.prompt or self.memory.tokens(language))
+
+    def prefix(self, language: str, new_tokens: int, *, prompted: bool) -> Prefix:
+        """What the decoder is about to read, ahead of at most `new_tokens`."""
+        remembered = self.memory.tokens(language)
+        if len(remembered) >= self.free_positions - new_tokens:
+            self.memory, remembered = Memory(), []
+        start = self.recogniser.tokenizer.prefix(language, self.prompt + remembered if prompted else [])
+        tokens, frames = tokens_and_frames(self.pieces)
+        is_cached, self._cached_start = start == self._cached_start and tokens, start
+        cached = max(len(start) + len(tokens) - _RECOMPUTED_TOKENS, 0) if is_cached else 0
+        return Prefix(self.text, self.audio, start, tokens, frames, cached, frames_before(self.first_frame))
+
+    def add(self, pieces: list[CommittedPiece], language: str) -> None:
+        if pieces:
+            self.pieces, self.language = self.pieces + pieces, language
+        self.owes_capital &= not any(piece.is_word for piece in pieces)
+
+    def end_segment(self, keeps_full_stop: bool) -> None:
+        """If this leaves no text, the audio is to be dropped too.
+
+        After a short pause the sentence may go on, and the decoder would trust its own full stop.
+        """
+        self.owes_capital = bool(self.pieces) and ends_sentence(self.pieces[-1].text)
+        if is_misleading(self.segment_pieces, self.language):
+            self.forget()
+        elif not self.segment_pieces:  # the decoder would look for the text of its sound
+            self.start_at(0)
+        pieces = self.pieces
+        while not keeps_full_stop and pieces and not pieces[-1].is_word and ends_sentence(pieces[-1].text):
+            pieces.pop()
+        self._earlier_pieces = len(pieces)
+
+    def start_at(self, frame: int, kept: Sequence[CommittedPiece] = ()) -> None:
+        """Read on from that frame. The text moves to the memory, but for its last pieces that are `kept`."""
+        leaving = len(self.pieces) - len(kept)
+        self.memory = self.memory.followed_by(self.pieces[:leaving], self.language)
+        self.pieces, self._earlier_pieces = list(kept), max(self._earlier_pieces - leaving, 0)
+        self.first_frame, self._cached_start = frame, []
+
+    def roll_over(self, pending: Sequence[Candidate], frames: int) -> int:
+        """Make room in mid-speech. Gives the frame that becomes the first, once it is encoded again."""
+        frame, carried = cuts.carry_over(self.pieces, pending, frames)
+        frame = frame if carried else max(frame, self.first_frame)
+        self.start_at(0, carried)
+        return frame
+
+    def forget(self, frame: int = 0) -> None:
+        """Read on from that frame with no earlier text at all."""
+        self.start_at(frame)
+        self.memory = Memory()
+
+
+def free_positions(recogniser: Recogniser, prompt: list[int]) -> int:
+    """Of the decoder, for the text of an empty window."""
+    prefix = recogniser.tokenizer.prefix(recogniser.tokenizer.languages[0], prompt)
+    return recogniser.engine.dimensions.decoder.positions - len(prefix)
