@@ -66,7 +66,10 @@ class Partial(_Record):
 
 @dataclass(frozen=True)
 class Commit(_Record):
-    """Text that is never taken back. Commits joined with nothing between are the transcript."""
+    """Text that is never taken back. Commits joined with nothing between are the transcript.
+
+    The ending of the last word may come as a commit of its own, with no space before it.
+    """
 
     type: ClassVar[str] = "commit"
     text: str

@@ -8,6 +8,7 @@ from ced.decoding.commit.candidates import Candidate
 from ced.decoding.commit.rule import PAUSE_FRAMES
 from ced.decoding.records import CommittedPiece
 from ced.decoding.stops import MAX_TOKENS_PER_SECOND
+from ced.text.scripts import continues_word
 
 # How far behind the edge the next segment may start.
 NEAREST_FRAMES, FURTHEST_FRAMES = 60, 220
@@ -35,7 +36,8 @@ def carry_over(
     gaps: dict[int, int] = {}
     for before, index in zip([None, *words], words, strict=False):
         start = committed[index].first_frame
-        if start >= furthest and (start <= nearest or not gaps):
+        is_inside_word = index and continues_word(committed[index - 1].text, committed[index].text)
+        if not is_inside_word and start >= furthest and (start <= nearest or not gaps):
             gaps[index] = max(start - (0 if before is None else committed[before].last_frame), 0)
     if not gaps:
         if committed:

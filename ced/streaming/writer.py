@@ -7,7 +7,7 @@ from ced.audio.units import FRAMES_PER_SECOND
 from ced.decoding.records import CommittedPiece
 from ced.events import Commit, Event, Partial, Segment, SegmentReason, SpeechStart, Word
 from ced.streaming.steps import Chunk, Preview
-from ced.text.scripts import end_of, spaced_after
+from ced.text.scripts import continues_word, end_of, spaced_after
 
 _ONSET_FRAMES = 3  # attention reaches a word a little after it begins
 _JOINED_WORDS_FRAMES = 8  # a shorter gap between two words' attention is no pause
@@ -35,8 +35,9 @@ class EventWriter:
         events = (
             self.announce(SpeechStart(chunk.onset_seconds, chunk.audio_time)) if pieces or has_partial else []
         )
-        # Punctuation that belongs to an earlier commit's word goes out alone, ahead of the new words.
-        first_word = next((at for at, piece in enumerate(pieces) if piece.is_word), len(pieces))
+        # The ending and the punctuation of an earlier commit's word go out ahead of the new words.
+        endings = int(bool(pieces) and continues_word(self._segment_text, pieces[0].text))
+        first_word = next((at for at in range(endings, len(pieces)) if pieces[at].is_word), len(pieces))
         events += self._commit(chunk, pieces[:first_word])
         if words := pieces[first_word:]:
             if self._awaits_close or self._segment_language not in (None, language):

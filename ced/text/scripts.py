@@ -50,6 +50,11 @@ def continues_word(before: str, after: str) -> bool:
     return _in_word(before[-1]) and _in_word(first)
 
 
+def is_ending(last_word: str, between: str, word: str) -> bool:
+    """Whether `word` is the rest of `last_word`, as "s" is of "cat". A mark may be between, as in x-ray."""
+    return len(between) <= 1 and not between.isspace() and continues_word(last_word, word)
+
+
 def _in_word(character: str) -> bool:
     return unicodedata.category(character)[0] in "LMN"
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from ced.events import Commit, Word
+from ced.text.scripts import continues_word
 from ced.text.transcript import find_words, spelled_words
 
 OPENING_MARKS = "¿¡([{“‘«「『（《"
@@ -38,13 +39,16 @@ class RunCutter:
         placed, rest = find_words([commit])
         for between, word in placed:
             text, last, self._last = "" if between is None else between + word.text, self._last, word
-            if not last or last.speaker != word.speaker or word.start - last.end >= self._pause_seconds:
+            if not last or (self._is_apart(last, word) and not continues_word(last.text, text)):
                 closing = match[0] if last and (match := CLOSING.match(between or "")) else ""
                 if part.text + closing or part.words:
                     yield opens, replace(part, text=part.text + closing)
                 opens, part, text = True, replace(part, text="", words=()), text[len(closing) :]
             part = replace(part, text=part.text + text, words=(*part.words, word))
         yield opens, replace(part, text=part.text + rest)
+
+    def _is_apart(self, last: Word, word: Word) -> bool:
+        return last.speaker != word.speaker or word.start - last.end >= self._pause_seconds
 
 
 def speaker_runs(commits: Iterable[Commit], pause_seconds: float = math.inf) -> list[SpeakerRun]:

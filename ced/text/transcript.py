@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from ced.events import Commit, Done, Event, Segment, Translation, Word
 from ced.text.revisions import apply_revisions
-from ced.text.scripts import continues_word
+from ced.text.scripts import is_ending
 
 _PASSAGE_PAUSE_SECONDS = 1.0
 
@@ -113,7 +113,7 @@ def find_words(commits: Iterable[Commit]) -> tuple[list[tuple[str | None, Word]]
 
 
 def spelled_words(commits: Iterable[Commit]) -> tuple[Word, ...]:
-    """Each character but the spaces belongs to a word, though its commit may have come later."""
+    """Whole words. Each character but the spaces belongs to one, though its commit may have come later."""
     words: list[Word] = []
     placed, rest = find_words(commits)
     for between, word in placed:
@@ -128,7 +128,7 @@ def _append(words: list[Word], between: str, word: Word) -> None:
         words.append(replace(word, text=between.lstrip() + word.text))
         return
     last = words[-1]
-    if len(between) == 1 and not between.isspace() and continues_word(last.text, word.text):  # 3.5, x-ray
+    if is_ending(last.text, between, word.text):
         confidence = min(last.confidence, word.confidence)
         words[-1] = replace(last, text=last.text + between + word.text, end=word.end, confidence=confidence)
         return

@@ -10,11 +10,12 @@ from ced import Commit, Transcript, Word
     [
         ([("Up 8", "Up 8"), ("%", ""), (" now", "now"), (".", "")], ["Up", "8%", "now."]),
         ([("3", "3"), (".", ""), ("5", "5"), ("%.", "")], ["3.5%."]),
+        ([("The cat", "The cat"), ("s,", "s,"), (" we", "we"), ("'re", "'re")], ["The", "cats,", "we're"]),
         ([("¿", ""), ("Qué", "Qué"), (" ?", ""), (' "Sí', "Sí")], ["¿Qué ?", '"Sí']),
         ([("はい", "は い"), ("、", ""), ("そう", "そ う")], ["は", "い、", "そ", "う"]),
     ],
 )
-def test_late_signs_and_punctuation_join_their_word(commits, expected):
+def test_late_endings_signs_and_punctuation_join_their_word(commits, expected):
     events = [
         Commit(text, tuple(Word(word, 0, 1, 1) for word in words.split()), 1) for text, words in commits
     ]

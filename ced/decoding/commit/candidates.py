@@ -68,7 +68,11 @@ class Proposal:
     ) -> None:
         self.hypothesis, self.committed, self.wording = hypothesis, committed, wording
         before = "".join(piece.text for piece in committed[-_CONTEXT_PIECES:])
-        self.pieces, self.terms = wording.rewrite(_pieces(tokenizer, hypothesis, committed), before)
+        pieces = _pieces(tokenizer, hypothesis, committed)
+        # The ending of a committed word is no term or number by itself, as in "some" and "one".
+        ending = [piece for piece in pieces[:1] if continues_word(before, piece.text)]
+        written, self.terms = wording.rewrite(pieces[len(ending) :], before)
+        self.pieces = ending + written
         self.words = [piece for piece in self.pieces if piece.is_word]
         self._spans = _spans(hypothesis, committed, first_frame)
         self.candidates = [self._candidate(index, earlier) for index in range(len(self.words))]
@@ -108,19 +112,10 @@ class Proposal:
 
 def _pieces(tokenizer: Tokenizer, hypothesis: Hypothesis, committed: Sequence[CommittedPiece]) -> list[Piece]:
     pieces = split_pieces(tokenizer, hypothesis.tokens)
-    # A committed word cannot grow. The decoder still reads the rest of it, or it would lose its place.
-    written = next((piece.text for piece in reversed(committed) if piece.text), "")
-    # Nor can a closed segment get more punctuation.
-    is_late = pieces and not committed and not pieces[0].is_word and not pieces[0].text[:1].isspace()
-    if is_late or (pieces and continues_word(written, pieces[0].text)):
-        is_spelled = not is_late and _is_spelling(written) and _is_spelling(pieces[0].text)
-        pieces[0] = replace(pieces[0], text=" " + pieces[0].text if is_spelled else "")
+    # A closed segment cannot get more punctuation. The decoder still reads it, or it would lose its place.
+    if pieces and not committed and not pieces[0].is_word and not pieces[0].text[:1].isspace():
+        pieces[0] = replace(pieces[0], text="")
     return pieces
-
-
-def _is_spelling(text: str) -> bool:
-    """Capitals and digits are said one by one, so the rest of them can stand as a word of its own."""
-    return text.strip()[:1].isalnum() and text == text.upper() and (text.isascii() or text.isupper())
 
 
 def _spans(

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from ced.audio.units import FRAME_SAMPLES, FRAMES_PER_SECOND, Samples
 from ced.decoding.speakers.voices import Vector, Voices
 from ced.events import Commit, Word
-from ced.text.scripts import ends_sentence
+from ced.text.scripts import ends_sentence, is_ending
 from ced.text.transcript import find_words
 
 _WINDOW_SECONDS = 1.5
@@ -63,14 +63,12 @@ class SpeakerLabeller:
 
     def label(self, commit: Commit, sound: Sound) -> Commit:
         placed, rest = find_words([commit])
-        opens = []
+        opens, endings = [], []
         for between, word in placed:
             has_paused = sound.next_pause(self._last_word_end - 0.1) < word.start - 0.1
-            opens.append(
-                has_paused
-                or word.start - self._last_word_end > 1
-                or ends_sentence(self._tail + (between or ""))
-            )
+            is_apart = has_paused or word.start - self._last_word_end > 1
+            endings.append(between is not None and is_ending(self._tail, between, word.text))
+            opens.append(not endings[-1] and (is_apart or ends_sentence(self._tail + (between or ""))))
             self._tail, self._last_word_end = word.text, word.end
         self._tail = (self._tail + rest)[-_TAIL_CHARACTERS:]
         words = []
@@ -82,7 +80,8 @@ class SpeakerLabeller:
             end = next(
                 (each.start for each, is_first in later if is_first), word.end if is_closed else np.inf
             )
-            self._judge(word, sound, min(end, sound.next_pause(word.end - 0.1)))
+            if not endings[index]:  # a word has one speaker
+                self._judge(word, sound, min(end, sound.next_pause(word.end - 0.1)))
             words.append(replace(word, speaker=self._speaker))
         return replace(commit, words=tuple(words))
 

@@ -4,7 +4,9 @@
 const TIMES = new Set(["start", "end", "audio_time", "committed", "decoded"]);
 const CLOSING = /^[^\s¿¡([{“‘«「『（《]*/;
 const OPENING = /(?<=\S)[\s¿¡([{“‘«「『（《]+$/;
-// The next three follow ced/text/scripts.py.
+// The rest follow ced/text/scripts.py.
+const LETTER = /(?![\p{sc=Han}\p{sc=Hira}\p{sc=Kana}\p{sc=Thai}\p{sc=Lao}\p{sc=Khmr}\p{sc=Mymr}\p{sc=Tibt}ー])[\p{L}\p{M}\p{N}]/u.source;
+const [ENDS_IN_LETTER, ENDING] = [`${LETTER}$`, `^['’]?${LETTER}`].map((source) => new RegExp(source, "u"));
 const SENTENCE_END = /[.!?…。！？؟।]["'”’»」』)）]*$/;
 const SHORT_FORMS = "Mr|Mrs|Ms|Messrs|Dr|Prof|St|Mt|Rev|Hon|Gen|Col|Capt|Lt|Sgt|Sen|Gov|vs|cf|Mme|Mlle|Sr|Sra|Srta|Dra|Hr|Fr|Nr|bzw";
 const ABBREVIATION = new RegExp(String.raw`(?<![\p{L}\p{N}'’-])(?:(?!I)\p{Lu}|\p{L}(?:\.-?\p{L})+|${SHORT_FORMS})\.$`, "u");
@@ -18,11 +20,12 @@ export function shifted(event, seconds) {
   return JSON.parse(JSON.stringify(event), later);
 }
 
-/** Adds the text of a commit, a revision or a translation. Marks that come late join the word before. */
+/** Adds the text of a commit, a revision or a translation. Endings and marks that come late join the word before. */
 export function appendWords(words, event, take) {
   const append = (before, { text, start, end, speaker }) => {
     const last = words.at(-1);
     if (last?.take === take) {
+      if (ENDS_IN_LETTER.test(last.text) && ENDING.test(before + text)) return Object.assign(last, { text: last.text + before + text, end });
       const [closing] = before.match(CLOSING);
       const [opening] = (last.text + closing).match(OPENING) ?? [""];
       last.text = (last.text + closing).slice(0, -opening.length || undefined);

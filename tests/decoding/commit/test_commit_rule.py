@@ -110,9 +110,11 @@ def test_a_sign_and_its_word_are_committed_with_the_word_after_them(trusted, tex
     assert committed(tokens, trusted) == text
 
 
-def test_the_rest_of_a_committed_number_is_a_word_of_its_own():
-    assert committed([("7", 50), (" sat", 80)], 2, before=[piece(" 8", 30, 40)]) == " 7 sat"
-
-
-def test_a_committed_word_cannot_grow():
-    assert committed([("s", 50), (" sat", 80)], 1, before=[piece(" cat", 30, 40)]) == " sat"
+@pytest.mark.parametrize(("word", "ending"), [(" cat", "s"), (" 8", "7")])
+def test_a_committed_word_gets_its_ending_once_that_is_trusted(word, ending):
+    tokens, before = [(ending, 50), (" sat", 80)], [piece(word, 30, 40)]
+    assert [committed(tokens, trusted, before=before) for trusted in range(3)] == [
+        "",
+        ending,
+        ending + " sat",
+    ]
