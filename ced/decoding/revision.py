@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from ced.audio.mel import CONTEXT_SAMPLES, segment_mel
 from ced.audio.units import FRAME_SAMPLES, Samples
+from ced.decoding import cuts
 from ced.decoding.claims import OutOfVoice
 from ced.decoding.commit.candidates import Proposal
 from ced.decoding.greedy import Prefix
@@ -25,6 +26,7 @@ from ced.text.prompts import prompt_tokens
 from ced.text.tokenizer import Tokenizer
 
 _DRAFT_TOKENS = 8  # a pass with more rows costs more than the passes that it saves
+_PAST_TOKENS = 120  # so that in a dense script the past leaves room for the new text
 _PROMPT_SHARE = 6  # of the decoder's positions
 
 
@@ -52,6 +54,18 @@ class Passage:
     def audio(self, start: int, stop: int | None = None) -> "Passage":
         stop = self.frames if stop is None else stop
         return Passage(self.samples[start * FRAME_SAMPLES : stop * FRAME_SAMPLES], self.voiced[start:stop])
+
+    def ending(self, frames: int) -> "Passage":
+        """About that many of its last frames, from a gap between words, with their text."""
+        tokens = 0
+        for piece in reversed(self.pieces):
+            if (tokens := tokens + len(piece.tokens)) > _PAST_TOKENS:
+                frames = min(frames, self.frames - piece.last_frame - 1)
+                break
+        if frames >= self.frames:
+            return self
+        start, pieces = cuts.carry_over(self.pieces, [], self.frames - frames + cuts.FURTHEST_FRAMES)
+        return replace(self.audio(start), pieces=pieces) if pieces else Passage.empty()
 
 
 @dataclass(frozen=True)

@@ -6,21 +6,22 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from ced.audio.units import FRAMES_PER_SECOND
-from ced.decoding import cuts
 from ced.decoding.commit.candidates import splits_word
 from ced.decoding.records import CommittedPiece
 from ced.decoding.revision import Passage, SecondPass
 from ced.decoding.speakers.labeller import SpeakerChange, with_speakers
+from ced.decoding.window import is_misleading
 from ced.events import Commit, Done, Event, Revision
 from ced.settings import StreamSettings
-from ced.streaming.segmenter import KEPT_PAUSE_SECONDS
-from ced.streaming.steps import Change, Chunk, Step
+from ced.streaming.steps import Change, Chunk, Reset, Step
 from ced.streaming.writer import timed_words
 from ced.text.omissions import with_omissions
-from ced.text.scripts import end_of, spaced_after
+from ced.text.scripts import continues_word, end_of, spaced_after
 from ced.text.transcript import spelled_words
 
-_LONGEST_FRAMES = 22 * FRAMES_PER_SECOND  # with its context and a step more, it fits Whisper's 30 s
+PAST_FRAMES = 22 * FRAMES_PER_SECOND  # of earlier audio that a stretch is heard with
+_WINDOW_FRAMES = 28 * FRAMES_PER_SECOND  # for both. Whisper needs some silence at the end of its 30 s
+_LONGEST_FRAMES = 22 * FRAMES_PER_SECOND
 MAX_WAITING_SECONDS = 60  # of speech. Beyond this, live decoding waits for the second pass
 
 
@@ -32,6 +33,7 @@ class _Stretch:
     audio_time: float
     settings: StreamSettings  # at its end
     speakers: Sequence[SpeakerChange] | None = None
+    resets: int = 0  # of the stream, before it
 
     @property
     def end(self) -> float:
@@ -45,9 +47,9 @@ class Reviser:
         self._second_pass = second_pass
         self._open = _Stretch(Passage.empty(), 0.0, [], 0.0, settings)
         self.waiting: deque[_Stretch | Done] = deque()
-        self._context = Passage.empty()
-        self._context_language: str | None = None
-        self._revised_until = self._last_end = 0.0  # of the last stretch's audio, and of its words
+        self._past = Passage.empty()  # the earlier stretches, end to end
+        self._past_key: tuple[str | None, int] = (None, 0)  # their language and count of resets
+        self._last_end = 0.0  # of the last stretch's words
         self._text = ""  # its end
         self.has_ended = False
 
@@ -66,6 +68,8 @@ class Reviser:
             return events[:-1]
         if isinstance(step, Change):
             self._open = replace(self._open, settings=step.settings)
+        if isinstance(step, Reset):
+            self._open = replace(self._open, resets=self._open.resets + 1)
         if not isinstance(step, Chunk) or step.fresh is None:
             return events
         stretch = self._open
@@ -76,6 +80,7 @@ class Reviser:
             step.audio_time,
             stretch.settings,
             speakers,
+            stretch.resets,
         )
         if change := _language_change(self._open):  # read in one language, the other would be translated
             self._close(*change)
@@ -104,9 +109,8 @@ class Reviser:
     def _revise(self, stretch: _Stretch) -> Revision:
         live_text, live_words = "".join(each.text for each in stretch.commits), spelled_words(stretch.commits)
         language = next(commit.language for commit in reversed(stretch.commits) if commit.words)
-        is_stale = (
-            stretch.start - self._revised_until > KEPT_PAUSE_SECONDS or language != self._context_language
-        )
+        key, self._past_key = self._past_key, (language, stretch.resets)
+        past = self._past if key == self._past_key else Passage.empty()
 
         def read(context: Passage) -> list[CommittedPiece] | None:
             if not language or language not in self._second_pass.tokenizer.languages:
@@ -114,8 +118,8 @@ class Reviser:
             passage, draft = context + stretch.audio, spaced_after("a", live_text)
             return self._second_pass.read(passage, context.frames, language, stretch.settings, draft)
 
-        pieces = read(context := Passage.empty() if is_stale else self._context)
-        if pieces and splits_word(context.pieces, pieces):
+        pieces = read(context := past.ending(min(PAST_FRAMES, _WINDOW_FRAMES - stretch.audio.frames)))
+        if context.pieces and (not pieces or splits_word(context.pieces, pieces)):
             pieces = read(context := Passage.empty())
 
         def seconds(frame: int) -> float:
@@ -123,16 +127,15 @@ class Reviser:
             return min(round(at, 3), stretch.audio_time)
 
         text, words = live_text, live_words
-        self._context = Passage.empty()
+        self._past = Passage.empty()
         revised = timed_words(pieces, seconds, 0.0) if pieces else ()
         if pieces and revised:
             text = "".join(piece.text for piece in pieces)
             words = spelled_words([Commit(text, revised, 0.0)])
             if mended := with_omissions(Commit(text, words, 0.0), Commit(live_text, live_words, 0.0)):
-                text, words = mended.text, mended.words
-            else:  # a context that lacked some of its words would have them written again
-                self._context = _ending(replace(context + stretch.audio, pieces=[*context.pieces, *pieces]))
-        self._context_language, self._revised_until = language, stretch.end
+                text, words = mended.text, mended.words  # a past that lacked words would have them said again
+            elif not is_misleading(pieces, language):
+                self._past = replace(context + stretch.audio, pieces=[*context.pieces, *pieces])
         words = words if stretch.speakers is None else with_speakers(words, stretch.speakers)
         text = spaced_after(self._text, text)
         self._text = end_of(self._text + text)
@@ -159,6 +162,7 @@ def _best_cut(stretch: _Stretch) -> tuple[int, int]:
         (after[0].start - before[-1].end, before[-1].end, index)
         for (_, before), (index, after) in pairwise(worded)
         if middle <= before[-1].end < after[0].end
+        and not continues_word(stretch.commits[index - 1].text, stretch.commits[index].text)
     ]
     if gaps:
         length, start, commits = max(gaps)
@@ -166,9 +170,3 @@ def _best_cut(stretch: _Stretch) -> tuple[int, int]:
     else:
         commits, seconds = len(stretch.commits), max([middle, *(words[-1].end for _, words in worded)])
     return commits, round((seconds - stretch.start) * FRAMES_PER_SECOND)
-
-
-def _ending(passage: Passage) -> Passage:
-    """Its last few words, with their audio."""
-    start, pieces = cuts.carry_over(passage.pieces, [], passage.frames)
-    return replace(passage.audio(start), pieces=pieces) if pieces else Passage.empty()

@@ -19,8 +19,7 @@ from ced.streaming.steps import Change, Chunk, End, Preview, Reset, Step, Verdic
 
 _BLOCKS_PER_SECOND = 100  # steps fall due at the ends of these, counted from the last command
 _CUT_FRAMES = 16 * FRAMES_PER_SECOND
-KEPT_PAUSE_SECONDS = 4  # after a longer one, the next segment has no past
-_KEPT_PAUSE_SAMPLES = KEPT_PAUSE_SECONDS * SAMPLE_RATE
+_KEPT_PAUSE_SAMPLES = 4 * SAMPLE_RATE  # after a longer one, the next segment has no past
 _LEAST_ROOM_FRAMES = 5 * FRAMES_PER_SECOND  # nor if its past would leave it less than this before a cut
 QUIET_SAMPLES = 8 * VAD_SAMPLES  # after this much silence, a look-ahead would hold nothing else
 ONSET_FRAMES = 4  # the next word may begin in these, before the detector hears it
