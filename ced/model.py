@@ -14,10 +14,9 @@ import numpy as np
 from ced.audio.arrays import as_frames
 from ced.audio.downmix import Downmix
 from ced.audio.units import SAMPLE_RATE
-from ced.decoding.commit.head import CommitHead
+from ced.decoding.heads import CommitHead, TurnHead
 from ced.decoding.recogniser import Recogniser
 from ced.decoding.revision import SecondPass
-from ced.decoding.turns.head import TurnHead
 from ced.engine.devices import Hardware
 from ced.engine.loading import load_live, load_stock
 from ced.engine.protocol import Engine
@@ -27,9 +26,8 @@ from ced.events import Event
 from ced.settings import SETTINGS, StreamSettings, check_mode
 from ced.streaming.baseline import baseline_events
 from ced.streaming.channels import AnyState, ChannelStates
-from ced.streaming.in_process import LocalStream, SharedScheduler
 from ced.streaming.state import StreamState
-from ced.streaming.stream import Stream, live_events
+from ced.streaming.stream import LocalStream, SharedScheduler, Stream, live_events
 from ced.text.languages import chinese_script
 from ced.text.transcript import Transcript
 from ced.whisper.checkpoint import Checkpoint

@@ -6,8 +6,7 @@ from pathlib import Path
 import torch
 
 import ced
-from ced.decoding.commit.head import GENERAL_HEAD, GENERAL_HEAD_VERSION
-from ced.decoding.perceptron import write_weights
+from ced.decoding.heads import GENERAL_HEAD, GENERAL_HEAD_VERSION, write_weights
 from ced.training.calibration import fit_head, gather
 from ced.training.config import TrainingConfig
 from ced.training.data import load_data

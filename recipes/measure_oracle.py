@@ -14,8 +14,8 @@ from pathlib import Path
 
 import ced
 from ced.data.corpora import load_corpus
-from ced.decoding.commit.candidates import Candidate, CommitPolicy
-from ced.decoding.commit.head import CommitHead
+from ced.decoding.commit import Candidate, CommitPolicy
+from ced.decoding.heads import CommitHead
 from ced.decoding.records import AudioContext
 from ced.streaming.state import StreamState
 from ced.streaming.stream import Stream

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ced.decoding.commit.candidates import Candidate, Proposal
+from ced.decoding.commit import Candidate, Proposal
 from ced.decoding.records import AudioContext, CommittedPiece, Hypothesis, TokenStep
 from ced.text.tokenizer import Tokenizer
 

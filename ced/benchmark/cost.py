@@ -8,8 +8,7 @@ from ced.audio.units import Samples
 from ced.benchmark.speech import Speech
 from ced.model import Model
 from ced.streaming.channels import AnyState
-from ced.streaming.lanes import STAGES
-from ced.streaming.scheduler import run_until_idle
+from ced.streaming.scheduler import STAGES, run_until_idle
 
 
 class StagedRun:

@@ -15,7 +15,7 @@ from ced.benchmark.load import HELD_P95_MS, Load, search_capacity
 from ced.benchmark.server import child_server, help_seconds
 from ced.benchmark.speech import Speech
 from ced.engine.native.library import chosen_path
-from ced.streaming.lanes import MAX_BATCH
+from ced.streaming.scheduler import MAX_BATCH
 from ced.support.extras import require_torch
 from ced.support.machine import usable_cores
 

@@ -5,30 +5,26 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ced.audio.mel import Mel
-from ced.decoding import cuts
 from ced.decoding.claims import OutOfVoice
-from ced.decoding.commit.candidates import Candidate, Proposal, splits_word
-from ced.decoding.commit.rule import CommitRule
-from ced.decoding.filters import (
+from ced.decoding.commit import Candidate, CommitRule, Proposal, Wording, splits_word
+from ced.decoding.greedy import (
     TOKEN_FRAMES,
     NoEarlyEnd,
     NoLoops,
     NoMuteSegment,
     NoRereading,
     NoSymbols,
+    Rules,
     TextOnly,
 )
-from ced.decoding.greedy import Rules
-from ced.decoding.keyterms.bias import FalseStarts, greedy_with_terms
-from ced.decoding.keyterms.trie import KeyTerms
+from ced.decoding.heads import LastWord, last_word
+from ced.decoding.keyterms import FalseStarts, KeyTerms, greedy_with_terms
 from ced.decoding.language import LanguageTracker, StartTokenProbs
 from ced.decoding.language_checks import LanguageChecks
 from ced.decoding.records import AudioContext, CommittedPiece, tokens_and_frames
 from ced.decoding.speech import CERTAIN_VOICE, is_speech, is_vetoed
 from ced.decoding.stops import doubts_the_edge, most_tokens, ran_out_of_audio
-from ced.decoding.turns.features import LastWord, last_word
-from ced.decoding.window import ContextWindow
-from ced.decoding.wording import Wording
+from ced.decoding.window import FURTHEST_FRAMES, ContextWindow, safe_frames
 from ced.engine.batching import Passes
 from ced.settings import StreamSettings
 from ced.text.numerals import ends_in_open_number
@@ -86,7 +82,7 @@ class SegmentDecoder:
     @property
     def safe_frames(self) -> int:
         read = max([self._read_frames, *(piece.last_frame for piece in self.window.pieces[-1:])])
-        return cuts.safe_frames(self.window.free_positions - len(self._draft), read)
+        return safe_frames(self.window.free_positions - len(self._draft), read)
 
     @property
     def ends_in_open_number(self) -> bool:
@@ -183,9 +179,7 @@ class SegmentDecoder:
         if not _is_speech(proposal, start, heard):
             self.partial, self._draft, self.pending = "", proposal.hypothesis.draft(0), []
             return []
-        if cutting and any(
-            word.first_frame < heard.frames - cuts.FURTHEST_FRAMES for word in proposal.candidates
-        ):
+        if cutting and any(word.first_frame < heard.frames - FURTHEST_FRAMES for word in proposal.candidates):
             final = is_sure = True  # the next segment will not reach back that far
 
         rule = CommitRule(self.window.recogniser.policy, self.settings)

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from ced.decoding.commit.candidates import CommitPolicy
-from ced.decoding.turns.head import TurnPolicy
+from ced.decoding.commit import CommitPolicy
+from ced.decoding.heads import TurnPolicy
 from ced.engine.protocol import Engine
 from ced.engine.speaker_model import SpeakerModel
 from ced.text.tokenizer import Tokenizer

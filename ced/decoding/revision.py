@@ -10,15 +10,13 @@ from numpy.typing import NDArray
 
 from ced.audio.mel import CONTEXT_SAMPLES, segment_mel
 from ced.audio.units import FRAME_SAMPLES, Samples
-from ced.decoding import cuts
 from ced.decoding.claims import OutOfVoice
-from ced.decoding.commit.candidates import Proposal
+from ced.decoding.commit import Proposal, Wording
 from ced.decoding.greedy import Prefix
-from ced.decoding.keyterms.bias import greedy_with_terms
-from ced.decoding.keyterms.trie import key_terms
+from ced.decoding.keyterms import greedy_with_terms, key_terms
 from ced.decoding.live import live_rules
 from ced.decoding.records import AudioContext, CommittedPiece, tokens_and_frames
-from ced.decoding.wording import Wording
+from ced.decoding.window import FURTHEST_FRAMES, carry_over
 from ced.engine.batching import run_all
 from ced.engine.protocol import ChunkRequest, Engine
 from ced.settings import StreamSettings
@@ -64,7 +62,7 @@ class Passage:
                 break
         if frames >= self.frames:
             return self
-        start, pieces = cuts.carry_over(self.pieces, [], self.frames - frames + cuts.FURTHEST_FRAMES)
+        start, pieces = carry_over(self.pieces, [], self.frames - frames + FURTHEST_FRAMES)
         return replace(self.audio(start), pieces=pieces) if pieces else Passage.empty()
 
 

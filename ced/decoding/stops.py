@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ced.audio.units import FRAMES_PER_SECOND
-from ced.decoding.filters import TOKEN_FRAMES
+from ced.decoding.greedy import TOKEN_FRAMES
 from ced.decoding.records import AudioContext, TokenStep
 
 MAX_TOKENS_PER_SECOND = 30  # scripts that take several tokens a character come near this

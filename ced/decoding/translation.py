@@ -10,9 +10,8 @@ from itertools import takewhile
 from math import inf
 from statistics import median
 
-from ced.decoding.commit.candidates import Candidate, Proposal, splits_word
-from ced.decoding.filters import Logits, NoLoops, NoSymbols, Row, TextOnly
-from ced.decoding.greedy import Prefix, Rules, Stop, greedy
+from ced.decoding.commit import Candidate, Proposal, splits_word
+from ced.decoding.greedy import Logits, NoLoops, NoSymbols, Prefix, Row, Rules, Stop, TextOnly, greedy
 from ced.decoding.records import AudioContext, CommittedPiece, TokenStep, tokens_and_frames
 from ced.decoding.timing import frames_before
 from ced.engine.batching import Passes

@@ -5,24 +5,65 @@ Text leaves the window at a rollover, or when its audio is dropped or skipped. I
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from ced.decoding import cuts
-from ced.decoding.commit.candidates import Candidate
+from ced.audio.units import FRAMES_PER_SECOND
+from ced.decoding.commit import PAUSE_FRAMES, Candidate
 from ced.decoding.greedy import Prefix
 from ced.decoding.recogniser import Recogniser
 from ced.decoding.records import CommittedPiece, tokens_and_frames
+from ced.decoding.stops import MAX_TOKENS_PER_SECOND
 from ced.decoding.timing import frames_before
 from ced.engine.protocol import Cache
 from ced.text.numerals import may_be_number
-from ced.text.scripts import ends_sentence
+from ced.text.scripts import continues_word, ends_sentence
 from ced.text.words import Piece
+
+# How far behind the edge the next segment may start.
+NEAREST_FRAMES, FURTHEST_FRAMES = 60, 220
+_LEAD_IN_FRAMES = 2
+_LONGEST_STEP_FRAMES = 150  # a chunk and its look-ahead at their largest, and a segment's lead-out
+_MIN_CUT_FRAMES = 250  # beyond the furthest start, so that each cut gains ground
 
 MEMORY_TOKENS = 80  # of the text that has left the window. 0 turns the memory off
 _RECOMPUTED_TOKENS = 4  # their cache entries were made with less audio than there is now
 _LEAST_LOG_PROBABILITY = -1.0  # the mean for a token, below which Whisper too takes a text to have failed
 _LEAST_DIGITS = 3
 _LOOP_COPIES, _LONGEST_LOOP_WORDS = 3, 16
+
+
+def safe_frames(free_positions: int, read_frames: int = 0) -> int:
+    """How long a segment can grow before the densest speech could fill the decoder's positions."""
+    full_at = read_frames + free_positions * FRAMES_PER_SECOND // MAX_TOKENS_PER_SECOND
+    return max(full_at - _LONGEST_STEP_FRAMES, _MIN_CUT_FRAMES)
+
+
+def carry_over(
+    committed: Sequence[CommittedPiece], pending: Sequence[Candidate], frames: int
+) -> tuple[int, list[CommittedPiece]]:
+    """Where the next segment starts after a cut at `frames`, and the committed text that it hears again.
+
+    Starting a few words back, with those words given, keeps an inexact boundary from losing or
+    doubling a word. Of the boundaries in reach, the widest gap is the safest.
+    """
+    nearest, furthest = frames - NEAREST_FRAMES, frames - FURTHEST_FRAMES
+    words = [index for index, piece in enumerate(committed) if piece.is_word]
+    gaps: dict[int, int] = {}
+    for before, index in zip([None, *words], words, strict=False):
+        start = committed[index].first_frame
+        is_inside_word = index and continues_word(committed[index - 1].text, committed[index].text)
+        if not is_inside_word and start >= furthest and (start <= nearest or not gaps):
+            gaps[index] = max(start - (0 if before is None else committed[before].last_frame), 0)
+    if not gaps:
+        if committed:
+            return max(furthest, committed[-1].last_frame + 1), []
+        return min(max(furthest, pending[0].first_frame - PAUSE_FRAMES if pending else nearest), nearest), []
+    first = max(gaps, key=gaps.__getitem__)
+    restart = max(committed[first].first_frame - min(gaps[first] // 2 + _LEAD_IN_FRAMES, PAUSE_FRAMES), 1)
+    return restart, [
+        replace(piece, first_frame=piece.first_frame - restart, last_frame=piece.last_frame - restart)
+        for piece in committed[first:]
+    ]
 
 
 def _is_likely(pieces: Sequence[CommittedPiece]) -> bool:
@@ -159,7 +200,7 @@ class ContextWindow:
 
     def roll_over(self, pending: Sequence[Candidate], frames: int) -> int:
         """Make room in mid-speech. Gives the frame that becomes the first, once it is encoded again."""
-        frame, carried = cuts.carry_over(self.pieces, pending, frames)
+        frame, carried = carry_over(self.pieces, pending, frames)
         frame = frame if carried else max(frame, self.first_frame)
         self.start_at(0, carried)
         return frame

@@ -13,7 +13,7 @@ from ced.audio.io.containers import CONTAINER_ENCODINGS
 from ced.audio.io.wire import open_decoder
 from ced.audio.units import SAMPLE_RATE
 from ced.client.faults import ServingError
-from ced.decoding.keyterms.trie import key_terms
+from ced.decoding.keyterms import key_terms
 from ced.errors import ModelError, SettingsError
 from ced.model import Model
 from ced.serving.access import auth, refusals

@@ -9,14 +9,12 @@ import numpy as np
 import soxr
 
 from ced.audio.units import FRAME_SAMPLES, FRAMES_PER_SECOND, SAMPLE_RATE, WINDOW_SAMPLES, Samples
-from ced.decoding.offline.longform import LongForm
-from ced.decoding.offline.phrases import Phrase
-from ced.decoding.offline.window import Windows
-from ced.decoding.speakers.labeller import Sound, SpeakerLabeller, with_speakers
+from ced.decoding.offline import LongForm, Phrase, Windows
 from ced.engine.protocol import Engine
 from ced.engine.speaker_model import SpeakerModel
 from ced.events import Commit, Done, Event, Segment, SegmentReason, Translation
 from ced.settings import BEAM_SIZE, StreamSettings
+from ced.speakers.labeller import Sound, SpeakerLabeller, with_speakers
 from ced.support.faults import UntilFault
 from ced.text.done import DoneTexts
 from ced.text.scripts import end_of, spaced_after

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from ced.audio.units import FRAMES_PER_SECOND
-from ced.decoding.commit.candidates import splits_word
+from ced.decoding.commit import splits_word
 from ced.decoding.records import CommittedPiece
 from ced.decoding.revision import Passage, SecondPass
-from ced.decoding.speakers.labeller import SpeakerChange, with_speakers
 from ced.decoding.window import is_misleading
 from ced.events import Commit, Done, Event, Revision
 from ced.settings import StreamSettings
+from ced.speakers.labeller import SpeakerChange, with_speakers
 from ced.streaming.steps import Change, Chunk, Reset, Step
 from ced.streaming.writer import timed_words
 from ced.text.omissions import with_omissions

@@ -1,21 +1,30 @@
 """From input to steps: where segments open and close, and when a chunk has all the audio it needs."""
 
 from collections import deque
+from dataclasses import dataclass
+from itertools import compress
+from statistics import median
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ced.audio.mel import CONTEXT_SAMPLES, StreamingMel, samples_needed
+from ced.audio.mel import CONTEXT_SAMPLES, Mel, StreamingMel, samples_needed
 from ced.audio.resample import Resampler
-from ced.audio.units import FRAME_MS, FRAME_SAMPLES, FRAMES_PER_SECOND, SAMPLE_RATE, Samples
-from ced.audio.vad import VAD_SAMPLES
+from ced.audio.units import FRAME_MS, FRAME_SAMPLES, FRAMES_PER_SECOND, SAMPLE_RATE, WINDOW_SAMPLES, Samples
+from ced.audio.vad import VAD_SAMPLES, VoiceDetector
 from ced.decoding.language_checks import new_phrase
 from ced.decoding.records import AudioContext
+from ced.decoding.revision import Passage
 from ced.events import Flushed, SegmentReason, SpeechStart
 from ced.settings import SETTINGS, StreamSettings
-from ced.streaming.audio_buffer import AudioBuffer
-from ced.streaming.inbox import Command, Configure, Flush
-from ced.streaming.segment import OpenSegment, Past
-from ced.streaming.steps import Change, Chunk, End, Preview, Reset, Step, Verdict
+from ced.speakers.labeller import Sound
+from ced.streaming.steps import Change, Chunk, Command, Configure, End, Flush, Preview, Reset, Step, Verdict
+
+_SPEECH_BEGINS = 0.5
+_SPEECH_ENDS = 0.3
+_CERTAIN_WINDOWS = 3
+_CLEAR_VOICE = 0.95
+_CLEAR_WINDOWS = 2
 
 _BLOCKS_PER_SECOND = 100  # steps fall due at the ends of these, counted from the last command
 _CUT_FRAMES = 16 * FRAMES_PER_SECOND
@@ -30,6 +39,111 @@ LEAD_OUT_FRAMES = 15
 _LONGEST_STEP_MS = SETTINGS["chunk_ms"].limits[1] + SETTINGS["look_ahead_ms"].limits[1]
 # No segment's caches need more positions than this.
 MAX_SEGMENT_FRAMES = _CUT_FRAMES + _LONGEST_STEP_MS // FRAME_MS + 2 * LEAD_OUT_FRAMES
+
+
+class AudioBuffer:
+    """Positions count samples from the start of the stream."""
+
+    def __init__(self) -> None:
+        self._samples = np.empty(WINDOW_SAMPLES, np.float32)
+        self._voiced: list[bool] = []  # for each whole detector window from `_start` on
+        self._probabilities: list[float] = []
+        self._detector = VoiceDetector()
+        self._start = 0
+        self.end = 0
+        self.speaking = False
+        self.speech_end = 0  # of the last voiced window
+
+    @property
+    def judged(self) -> int:
+        return self._start + len(self._voiced) * VAD_SAMPLES
+
+    @property
+    def is_clearly_speech(self) -> bool:
+        """Of the last windows. Half of all noises pass for `speaking`, and fewer than a tenth for this."""
+        last = self._probabilities[-_CLEAR_WINDOWS:]
+        return len(last) == _CLEAR_WINDOWS and min(last) >= _CLEAR_VOICE
+
+    def append(self, samples: Samples) -> None:
+        self._samples[self.end - self._start :][: len(samples)] = samples
+        self.end += len(samples)
+        if not (whole := (self.end - self.judged) // VAD_SAMPLES * VAD_SAMPLES):
+            return
+        for probability in self._detector.probabilities(self.since(self.judged)[:whole]):
+            self.speaking = probability >= (_SPEECH_ENDS if self.speaking else _SPEECH_BEGINS)
+            self._voiced.append(self.speaking)
+            self._probabilities.append(probability)
+            if self.speaking:
+                self.speech_end = self.judged
+
+    def since(self, position: int) -> Samples:
+        return self._samples[position - self._start : self.end - self._start]
+
+    def voiced_frames(self, origin: int, frames: int) -> NDArray[np.bool_]:
+        """Frames that the detector has yet to judge count as silent."""
+        windows = (origin - self._start + np.arange(frames) * FRAME_SAMPLES) // VAD_SAMPLES
+        return np.array([*self._voiced, False])[windows.clip(max=len(self._voiced))]
+
+    def certainty(self, origin: int) -> float:
+        """The probability of speech that the detector reached for at least 0.1 s since `origin`."""
+        highest = sorted(self._probabilities[(origin - self._start) // VAD_SAMPLES :])[-_CERTAIN_WINDOWS:]
+        return highest[0] if len(highest) == _CERTAIN_WINDOWS else 0.0
+
+    def steadiness(self, origin: int) -> float:
+        """The voice's median probability since `origin`. A word holds it high, and a noise only peaks."""
+        first = (origin - self._start) // VAD_SAMPLES
+        return median(list(compress(self._probabilities[first:], self._voiced[first:])) or [0.0])
+
+    def forget_before(self, position: int) -> None:
+        windows = (min(position, self.judged) - self._start) // VAD_SAMPLES
+        if windows > 0:
+            kept = self.since(self._start + windows * VAD_SAMPLES)
+            self._samples[: len(kept)] = kept
+            self._start += windows * VAD_SAMPLES
+            del self._voiced[:windows], self._probabilities[:windows]
+
+
+@dataclass(frozen=True)
+class Past:
+    """The earlier segments that the encoder's cache still holds, end to end."""
+
+    mel: Mel
+    voiced: NDArray[np.bool_]
+
+    @property
+    def frames(self) -> int:
+        return len(self.voiced)
+
+    def since(self, frame: int) -> "Past":
+        return Past(self.mel[:, 2 * frame :], self.voiced[frame:])
+
+
+@dataclass
+class OpenSegment:
+    """Frames count from the start of its past."""
+
+    origin: int  # in samples
+    onset: int
+    past: Past
+    mel: StreamingMel
+    limit: int  # the frame at which it is too long
+    committed: int
+    carried: int  # frames that the first chunk takes in beyond its size
+    opens: bool = True
+    is_previewed: bool = False
+    heard_out: int = -1  # the end of speech that last had a step of its own
+    closing_pause: int | None = None  # in samples, as the decoder judged at that step
+
+    def sound(self, samples: Samples, voiced: NDArray[np.bool_]) -> Sound:
+        """Its own audio, for as many frames as `voiced` has beyond its past."""
+        own = voiced[self.past.frames :]
+        return Sound(self.origin / SAMPLE_RATE, samples[: len(own) * FRAME_SAMPLES].copy(), own)
+
+    def fresh_audio(self, samples: Samples, voiced: NDArray[np.bool_], since: int, commit: int) -> Passage:
+        """From the stream's sample `since`, unless it opens, up to the frame `commit`."""
+        known = 0 if self.opens else (since - self.origin) // FRAME_SAMPLES
+        view = Passage(samples, voiced[self.past.frames :]).audio(known, commit - self.past.frames)
+        return Passage(view.samples.copy(), view.voiced)
 
 
 def opening_frames(lead_in: int, chunk: int) -> int:

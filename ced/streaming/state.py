@@ -14,10 +14,9 @@ from ced.engine.protocol import Cache, ChunkRequest, States
 from ced.errors import StreamClosedError
 from ced.events import MAX_DONE_CHARACTERS, Event
 from ced.settings import StreamSettings, check_changes
-from ced.streaming.inbox import Configure, Flush, Inbox
 from ced.streaming.reviser import Reviser
 from ced.streaming.segmenter import MAX_SEGMENT_FRAMES, Segmenter
-from ced.streaming.steps import Chunk, Preview, Step, Verdict
+from ced.streaming.steps import Chunk, Configure, Flush, Inbox, Preview, Step, Verdict
 from ced.streaming.transcriber import Transcriber, first_safe_frames
 from ced.text.done import DoneTexts
 from ced.text.languages import chinese_script

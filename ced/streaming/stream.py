@@ -1,6 +1,9 @@
-"""One live stream, as a Python caller has it: audio in, events out, on the caller's thread."""
+"""Streams in this process: one that the caller steps, and one for asyncio on the server's scheduler."""
 
-from collections.abc import Iterable, Iterator
+import asyncio
+import threading
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -10,9 +13,12 @@ from ced.errors import AudioError
 from ced.events import Done, Event
 from ced.settings import StreamSettings
 from ced.streaming.channels import AnyState
-from ced.streaming.scheduler import run_until_idle
+from ced.streaming.scheduler import Lane, Scheduler, Update, run_until_idle
 from ced.support.faults import UntilFault
 from ced.text.done import DoneTexts
+
+MAX_AHEAD_SECONDS = 30  # `send` waits beyond this
+_THREADS = 2  # so that one stream's encoder and decoder overlap
 
 
 class Stream:
@@ -76,3 +82,106 @@ def live_events(state: AnyState, blocks: Iterable[np.ndarray]) -> Iterator[Event
         if isinstance(event, Done):
             played.raise_fault()
         yield texts.take(event)
+
+
+class LocalStream:
+    """Made by `Model.connect`. Iterate over it for the events, up to `Done`."""
+
+    def __init__(self, state: AnyState, wake: Callable[[], None]) -> None:
+        self._state, self._wake = state, wake
+        self._events: asyncio.Queue[Event | Exception | None] = asyncio.Queue()
+        self._stepped = asyncio.Event()
+        self._texts = DoneTexts()
+        self._is_over = self._is_ended = False
+
+    async def send(self, samples: Any) -> None:
+        """Waits while the model is far behind. Once the stream has failed, iterating raises the cause."""
+        state = self._state
+        while not self._is_over and state.received_seconds - state.decoded_seconds > MAX_AHEAD_SECONDS:
+            self._stepped.clear()
+            await self._stepped.wait()
+        if self._is_ended or not self._is_over:
+            state.put_audio(samples)
+            self._wake()
+        await asyncio.sleep(0)
+
+    async def flush(self) -> None:
+        self._state.put_flush()
+        self._wake()
+
+    async def reset(self) -> None:
+        self._state.put_flush(resets=True)
+        self._wake()
+
+    async def configure(
+        self, look_ahead_ms: int | None = None, chunk_ms: int | None = None, **others: Any
+    ) -> None:
+        self._state.put_configure(look_ahead_ms=look_ahead_ms, chunk_ms=chunk_ms, **others)
+        self._wake()
+
+    async def end(self) -> None:
+        if not self._is_ended:
+            self._is_ended = True
+            self._state.put_end()
+            self._wake()
+
+    async def __aiter__(self) -> AsyncIterator[Event]:
+        while not (self._is_over and self._events.empty()) and (item := await self._events.get()):
+            if isinstance(item, Exception):
+                raise item
+            yield item
+
+    def _take(self, update: Update) -> None:
+        for item in filter(None, [*self._texts.follow(update.events), update.fault]):
+            self._events.put_nowait(item)
+        self._stepped.set()
+        if update.is_last:
+            self._stop()
+
+    def _stop(self) -> None:
+        self._is_over = True
+        self._events.put_nowait(None)
+        self._stepped.set()
+
+
+class SharedScheduler:
+    """Its threads run while any stream is open, from whichever event loops."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._scheduler: Scheduler | None = None
+        self._streams = 0
+
+    @asynccontextmanager
+    async def open(self, state: AnyState) -> AsyncIterator[LocalStream]:
+        loop, scheduler = asyncio.get_running_loop(), self._acquire()
+        stream = LocalStream(state, scheduler.wake)
+
+        def deliver(update: Update) -> None:
+            with suppress(RuntimeError):  # a loop that has closed must not end the others' threads
+                loop.call_soon_threadsafe(stream._take, update)
+
+        scheduler.add(lane := Lane(state, deliver))
+        try:
+            yield stream
+        finally:
+            scheduler.remove(lane)
+            state.why_closed, stream._is_ended = state.why_closed or "was closed", True
+            stream._stop()
+            if self._release():
+                await asyncio.shield(asyncio.to_thread(scheduler.stop))
+
+    def _acquire(self) -> Scheduler:
+        with self._lock:
+            if self._scheduler is None:
+                self._scheduler = Scheduler(_THREADS)
+                self._scheduler.start()
+            self._streams += 1
+            return self._scheduler
+
+    def _release(self) -> bool:
+        """Whether that was the last stream."""
+        with self._lock:
+            self._streams -= 1
+            self._scheduler = self._scheduler if self._streams else None
+            return not self._streams

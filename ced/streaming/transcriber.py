@@ -3,23 +3,21 @@
 from dataclasses import replace
 from functools import cached_property
 
-from ced.decoding import cuts
-from ced.decoding.keyterms.trie import KeyTerms, key_terms
+from ced.decoding.keyterms import KeyTerms, key_terms
 from ced.decoding.language import LanguageTracker
 from ced.decoding.language_checks import LanguageChecks
 from ced.decoding.live import SegmentDecoder
 from ced.decoding.recogniser import Recogniser
-from ced.decoding.speakers.labeller import SpeakerLabeller
 from ced.decoding.translation import Translator
-from ced.decoding.window import ContextWindow, free_positions
+from ced.decoding.window import ContextWindow, free_positions, safe_frames
 from ced.engine.batching import Passes
 from ced.engine.protocol import Cache, States
 from ced.events import Commit, Configured, Done, Event, Flushed, SpeechStart
 from ced.settings import StreamSettings
+from ced.speakers.labeller import SpeakerLabeller
+from ced.streaming.listeners import Translating, Turns
 from ced.streaming.segmenter import MAX_SEGMENT_FRAMES
 from ced.streaming.steps import Change, Chunk, End, Preview, Reset, Step, Verdict
-from ced.streaming.translating import Translating
-from ced.streaming.turns import Turns
 from ced.streaming.writer import EventWriter
 from ced.text.prompts import prompt_tokens
 
@@ -34,7 +32,7 @@ def _prompt(recogniser: Recogniser, settings: StreamSettings) -> list[int]:
 
 def first_safe_frames(recogniser: Recogniser, settings: StreamSettings) -> int:
     """Of a segment with no past."""
-    return cuts.safe_frames(free_positions(recogniser, _prompt(recogniser, settings)))
+    return safe_frames(free_positions(recogniser, _prompt(recogniser, settings)))
 
 
 class Transcriber:
@@ -47,7 +45,7 @@ class Transcriber:
         embed = recogniser.speaker_model.embed
         self.speakers = SpeakerLabeller(embed, settings.max_speakers) if settings.speakers else None
         self.committed_seconds = 0.0
-        self.verdict = Verdict(None, cuts.safe_frames(free_positions(recogniser, self._prompt)))  # the latest
+        self.verdict = Verdict(None, safe_frames(free_positions(recogniser, self._prompt)))  # the latest
 
     @cached_property
     def _terms(self) -> KeyTerms | None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ced.audio.mel import CONTEXT_SAMPLES, Mel, segment_mel
 from ced.audio.units import FRAME_MS, FRAME_SAMPLES, FRAMES_PER_SECOND, Samples
-from ced.decoding.cuts import FURTHEST_FRAMES, NEAREST_FRAMES
+from ced.decoding.window import FURTHEST_FRAMES, NEAREST_FRAMES
 from ced.settings import PRESETS
 from ced.streaming.segmenter import (
     LEAD_IN_FRAMES,

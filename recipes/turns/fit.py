@@ -12,8 +12,7 @@ from listening import listen
 
 import ced
 from ced.data.corpora import load_corpus
-from ced.decoding.perceptron import write_weights
-from ced.decoding.turns.head import TURN_HEAD, TURN_HEAD_VERSION
+from ced.decoding.heads import TURN_HEAD, TURN_HEAD_VERSION, write_weights
 from ced.training.calibration import fit_head
 from ced.training.data import is_held_out
 

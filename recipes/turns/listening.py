@@ -8,10 +8,9 @@ from numpy.typing import NDArray
 from scenes import Scene
 
 import ced
-from ced.decoding.turns.head import TurnPolicy
+from ced.decoding.heads import TurnPolicy
 from ced.settings import StreamSettings
-from ced.streaming.lanes import Lane, Update
-from ced.streaming.scheduler import Scheduler
+from ced.streaming.scheduler import Lane, Scheduler, Update
 from ced.streaming.state import StreamState
 
 _STREAMS = 16  # in one batch

@@ -22,8 +22,7 @@ from ced.audio.vad import VAD_SAMPLES
 from ced.data.corpora import load_corpus
 from ced.evaluation.report.plot import COLOURS, STYLE
 from ced.settings import SETTINGS
-from ced.streaming.audio_buffer import AudioBuffer
-from ced.streaming.segmenter import QUIET_SAMPLES
+from ced.streaming.segmenter import QUIET_SAMPLES, AudioBuffer
 
 LONGEST = SETTINGS["turn_wait_ms"].default / 1000
 QUIET = QUIET_SAMPLES / SAMPLE_RATE

@@ -3,7 +3,7 @@
 import pytest
 from scripted import candidate, piece
 
-from ced.decoding.cuts import carry_over, safe_frames
+from ced.decoding.window import carry_over, safe_frames
 
 
 def cut(*committed, pending=()):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scripted import CAT, DOG, END, SAT, THE, TOKEN, TOKENIZER, VOCABULARY, heard, logits_of
 
-from ced.decoding.filters import NoEarlyEnd, NoLoops, NoMuteSegment, NoRereading, NoSymbols, Row, TextOnly
+from ced.decoding.greedy import NoEarlyEnd, NoLoops, NoMuteSegment, NoRereading, NoSymbols, Row, TextOnly
 
 
 def row(trail, peak=0, audio=None):

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from scripted import CAT, DOG, END, SAT, THE, TOKEN, TOKENIZER, attention_at, heard, logits_of
 
-from ced.decoding.filters import Row
-from ced.decoding.greedy import Prefix, Rules, choose, greedy
+from ced.decoding.greedy import Prefix, Row, Rules, choose, greedy
 from ced.engine.batching import run_all
 from ced.engine.protocol import TokenResult
 

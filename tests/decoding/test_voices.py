@@ -3,8 +3,8 @@
 import numpy as np
 
 from ced import Commit, Word
-from ced.decoding.speakers.labeller import Sound, SpeakerLabeller, with_speakers
-from ced.decoding.speakers.voices import Voices
+from ced.speakers.labeller import Sound, SpeakerLabeller, with_speakers
+from ced.speakers.voices import Voices
 
 WIDTH = 192
 

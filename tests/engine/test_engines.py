@@ -15,7 +15,7 @@ from transformers import WhisperForConditionalGeneration
 
 from ced.audio.mel import samples_needed, segment_mel, window_mel
 from ced.audio.units import FRAME_SAMPLES, WINDOW_FRAMES
-from ced.decoding.offline.search import Search
+from ced.decoding.offline import Search
 from ced.engine.eager import EagerEngine
 from ced.engine.native.library import usable_paths
 from ced.engine.pooled import PooledEngine

@@ -13,8 +13,7 @@ from spoken import noise
 from stock import Stock, load_stock, native_engine, stock_tiny
 
 import ced
-from ced.decoding.filters import Row
-from ced.decoding.greedy import Rules, choose, distribution
+from ced.decoding.greedy import Row, Rules, choose, distribution
 from ced.decoding.records import AudioContext
 from ced.engine.native import library
 from ced.engine.native.calls import Caller, Int8Linear

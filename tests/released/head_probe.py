@@ -12,9 +12,7 @@ import numpy as np
 from as_a_user import SAMPLES
 
 import ced
-from ced.decoding.commit.features import commit_features
-from ced.decoding.perceptron import probability, read_weights
-from ced.decoding.turns.features import turn_features
+from ced.decoding.heads import commit_features, probability, read_weights, turn_features
 
 
 @contextmanager

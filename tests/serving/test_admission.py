@@ -29,7 +29,7 @@ from ced.serving.config import ServerConfig
 from ced.serving.limits import Limits
 from ced.serving.service import Service
 from ced.settings import StreamSettings
-from ced.streaming.lanes import Lane
+from ced.streaming.scheduler import Lane
 from ced.streaming.state import StreamState
 
 TICK = 0.1

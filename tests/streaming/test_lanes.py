@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from ced.streaming.lanes import (
+from ced.streaming.scheduler import (
     MAX_BATCH,
     STAGES,
     STARVED_SECONDS,

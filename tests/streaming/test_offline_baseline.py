@@ -21,8 +21,8 @@ from spoken import (
 from stock import load_stock, stock_tiny
 
 from ced import AudioError, Commit, Done, Segment, SettingsError
-from ced.decoding.offline import window
-from ced.decoding.offline.search import Attempt
+from ced.decoding import offline
+from ced.decoding.offline import Attempt
 from ced.settings import StreamSettings
 from ced.streaming.baseline import baseline_events
 
@@ -55,10 +55,10 @@ def script(small, monkeypatch):
             zero = tokenizer.first_timestamp
             tokens = (zero, *tokenizer.encode(text), zero + 1400, tokenizer.end_of_text)
             attention = (np.ones(1500, np.float32),) * len(tokens)
-            return window.Reading(Attempt(tokens, (-0.1,) * len(tokens), attention), temperature)
+            return offline.Reading(Attempt(tokens, (-0.1,) * len(tokens), attention), temperature)
 
-        monkeypatch.setattr(window.Window, "read", read)
-        monkeypatch.setattr(window.Window, "detect_language", lambda *_: waiting[0][2:])
+        monkeypatch.setattr(offline.Window, "read", read)
+        monkeypatch.setattr(offline.Window, "detect_language", lambda *_: waiting[0][2:])
         return repeat(noise(30, 0.1), len(lines)), contexts
 
     return play
@@ -170,7 +170,7 @@ def test_a_sliver_after_the_last_window_is_not_read(small, script):
 
 
 def test_english_only_checkpoint_needs_no_language(tmp_path, monkeypatch):
-    monkeypatch.setattr(window, "_FALLBACK_TEMPERATURES", (0.2,))  # random text fails every attempt
+    monkeypatch.setattr(offline, "_FALLBACK_TEMPERATURES", (0.2,))  # random text fails every attempt
     stock = load_stock(write_checkpoint(tmp_path, multilingual=False))
     events = list(events_of([noise(1, 0.1)], stock, language=None, prompt="é" * 1000))
     assert_contract(events, 1)

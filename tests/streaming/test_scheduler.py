@@ -8,8 +8,7 @@ import pytest
 from live_server import PATIENCE_SECONDS, wait_until
 
 from ced import Done
-from ced.streaming.lanes import Lane
-from ced.streaming.scheduler import Scheduler
+from ced.streaming.scheduler import Lane, Scheduler
 from ced.streaming.state import MAX_STEPS_AHEAD, StreamState
 
 

@@ -12,8 +12,7 @@ from spoken import RATE, committed, noise, only, silence, word_errors
 
 import ced
 from ced import Commit, Segment, SpeechStart
-from ced.streaming.lanes import Lane
-from ced.streaming.scheduler import Scheduler, run_until_idle
+from ced.streaming.scheduler import Lane, Scheduler, run_until_idle
 from ced.streaming.state import MAX_STEPS_AHEAD
 from ced.streaming.stream import Stream
 from ced.streaming.transcriber import Transcriber

@@ -23,8 +23,8 @@ from ced.decoding.records import AudioContext
 from ced.evaluation.metrics.text import characters
 from ced.events import event_from_dict
 from ced.settings import StreamSettings
+from ced.streaming.listeners import Turns
 from ced.streaming.steps import Chunk
-from ced.streaming.turns import Turns
 
 
 class Always:

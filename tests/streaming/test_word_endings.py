@@ -10,9 +10,9 @@ import pytest
 from spoken import RATE, assert_contract, dialogue, only
 
 from ced import Commit, Done, Transcript, Word
-from ced.decoding.commit.head import CommitHead
-from ced.decoding.cuts import carry_over
+from ced.decoding.heads import CommitHead
 from ced.decoding.records import CommittedPiece
+from ced.decoding.window import carry_over
 from ced.support.resources import frontend_dir
 from ced.text.scripts import continues_word
 from ced.text.speakers import speaker_runs

@@ -2,8 +2,8 @@ import re
 
 import pytest
 
-from ced.decoding.keyterms.spelling import Speller
-from ced.decoding.wording import Wording
+from ced.decoding.commit import Wording
+from ced.decoding.keyterms import Speller
 from ced.text.numerals import ends_in_open_number, with_numerals
 from ced.text.words import Piece
 

@@ -17,7 +17,7 @@ from safetensors.torch import load_file, save_file
 import ced
 from ced.audio.mel import segment_mel
 from ced.cli.main import main
-from ced.decoding.commit.head import CommitHead
+from ced.decoding.heads import CommitHead
 from ced.engine.eager import EagerEngine
 from ced.engine.protocol import ChunkRequest
 from ced.support.resources import samples_dir

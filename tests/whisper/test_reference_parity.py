@@ -9,7 +9,7 @@ from stock import load_stock, stock_tiny
 from transformers import AutoTokenizer, WhisperFeatureExtractor, WhisperForConditionalGeneration
 
 from ced.audio.mel import window_mel
-from ced.decoding.offline.search import Search
+from ced.decoding.offline import Search
 from ced.whisper.hub import find_checkpoint
 
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from ced.serving.access.pace import Pace
-from ced.streaming.lanes import Lane
+from ced.streaming.scheduler import Lane
 
 BEHIND_SECONDS = 1.0
 CAUGHT_UP_SECONDS = 0.5

@@ -10,8 +10,7 @@ from collections.abc import Callable
 
 from ced.audio.io.wire import WireDecoder
 from ced.errors import AudioError
-from ced.streaming.lanes import Lane
-from ced.streaming.scheduler import Scheduler
+from ced.streaming.scheduler import Lane, Scheduler
 
 STREAM_AHEAD_SECONDS = 5.0
 PIECE_BYTES = 16_384

@@ -20,8 +20,7 @@ from ced.serving.sessions.intake import Intake
 from ced.serving.sessions.notices import Closing, Lag, Progress
 from ced.settings import StreamSettings
 from ced.streaming.channels import AnyState
-from ced.streaming.lanes import Lane, Update
-from ced.streaming.scheduler import Scheduler
+from ced.streaming.scheduler import Lane, Scheduler, Update
 
 TICK_SECONDS = 0.1
 BEHIND_SECONDS = 2.0

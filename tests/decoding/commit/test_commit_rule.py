@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pytest
 from scripted import heard, piece, proposal
 
-from ced.decoding.commit.rule import CommitRule, before_echo, is_unfinished
+from ced.decoding.commit import CommitRule, before_echo, is_unfinished
 from ced.settings import StreamSettings
 
 PAUSED = 185  # the voice ends here, just long enough ago

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from scripted import candidate, heard
 
-from ced.decoding.commit.features import commit_features
-from ced.decoding.commit.head import CommitHead
+from ced.decoding.heads import CommitHead, commit_features
 
 
 def constant_head(survival):

@@ -8,10 +8,8 @@ import numpy as np
 import pytest
 from scripted import CAT, DOG, END, SAT, THE, TOKEN, TOKENIZER, attention_at, heard, logits_of
 
-from ced.decoding.filters import NoSymbols
-from ced.decoding.greedy import Prefix, Rules
-from ced.decoding.keyterms.bias import greedy_with_terms
-from ced.decoding.keyterms.trie import KeyTerms, Node, key_terms
+from ced.decoding.greedy import NoSymbols, Prefix, Rules
+from ced.decoding.keyterms import KeyTerms, Node, greedy_with_terms, key_terms
 from ced.engine.batching import run_all
 from ced.engine.protocol import TokenResult
 

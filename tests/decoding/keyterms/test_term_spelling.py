@@ -1,6 +1,6 @@
 import pytest
 
-from ced.decoding.keyterms.spelling import Speller
+from ced.decoding.keyterms import Speller
 from ced.text.words import split_pieces
 
 TERMS = ["PostgreSQL", "ComfyUI", "kubectl", "New York", "New York Times", "C++", "Siobhán", "東京", "Ann"]

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scripted import CAT, DOG, END, SAT, TOKENIZER, VOCABULARY, ZERO, heard, logits_of
 
-from ced.decoding.filters import Row
-from ced.decoding.offline.filters import Sample, TimestampPairs, TimestampsAsOne
+from ced.decoding.greedy import Row
+from ced.decoding.offline import Sample, TimestampPairs, TimestampsAsOne
 
 
 def applied(apply, logits, tokens=()):

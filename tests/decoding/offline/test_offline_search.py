@@ -9,11 +9,8 @@ from random_checkpoint import write_checkpoint
 from spoken import noise
 from stock import load_stock, stock_tiny
 
-from ced.decoding.filters import Row
-from ced.decoding.greedy import distribution
-from ced.decoding.offline.phrases import settled_part
-from ced.decoding.offline.search import Attempt, Search, offline_rules
-from ced.decoding.offline.window import Window
+from ced.decoding.greedy import Row, distribution
+from ced.decoding.offline import Attempt, Search, Window, offline_rules, settled_part
 from ced.decoding.records import AudioContext
 from ced.decoding.timing import SINK_FRAMES
 
@@ -155,7 +152,7 @@ def test_loops_and_unlikely_text_are_tried_again_hotter(small, monkeypatch, atte
         return attempt_of(*waiting.pop(0))
 
     scripted = SimpleNamespace(no_speech_probability=no_speech, beam=attempt, sample=attempt)
-    monkeypatch.setattr("ced.decoding.offline.window.Search", lambda *_: scripted)
+    monkeypatch.setattr("ced.decoding.offline.Search", lambda *_: scripted)
     reading = Window(*small, noise(1, 0.1)).read("en", [], 1)
     assert not waiting
     if expected is None:

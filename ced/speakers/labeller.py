@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ced.audio.units import FRAME_SAMPLES, FRAMES_PER_SECOND, Samples
-from ced.decoding.speakers.voices import Vector, Voices
 from ced.events import Commit, Word
+from ced.speakers.voices import Vector, Voices
 from ced.text.scripts import ends_sentence, is_ending
 from ced.text.transcript import find_words
 

@@ -1,22 +1,33 @@
-"""Greedy decoding that leans towards key terms.
+"""Key terms: their spelling, the trie of their tokens, and greedy decoding with contextual biasing.
 
 A term's token may overrule the decoder's choice, and the gap between the two is taken from the term's credit.
 If the term is then not finished, decoding goes back and does without it, so a false start leaves no trace.
 """
 
 import math
-from collections.abc import Callable, Sequence
+import re
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from weakref import WeakValueDictionary
 
 import numpy as np
+import regex
 
-from ced.decoding.filters import Logits, Row
-from ced.decoding.greedy import Prefix, Rules, greedy
-from ced.decoding.keyterms.spelling import ends_term
-from ced.decoding.keyterms.trie import KeyTerms, Node
+from ced.decoding.greedy import Logits, Prefix, Row, Rules, greedy
 from ced.decoding.records import AudioContext, Hypothesis, TokenStep
 from ced.engine.batching import Passes
-from ced.text.words import split_pieces
+from ced.text.scripts import continues_word, is_unspaced
+from ced.text.tokenizer import Tokenizer
+from ced.text.words import Piece, split_pieces
+
+# Credits are log-probabilities. A word gets a share of its rarity, less a cost for each e-fold of the list.
+_RARITY_SHARE, _MOST_CREDIT, _LIST_COST = 0.7, 14.0, 0.8
+_ANSWER_CREDIT, _ANSWER_LIST_COST = 6.0, 0.7  # on top of that, for a term that is a whole answer
+
+# Tokens, and the credit of each: the log-probability that a term may have given up by then.
+Path = tuple[tuple[int, ...], tuple[float, ...]]
 
 _FIRST_SHARE = 0.6  # of its credit, which a term may spend on its first token
 _LATER_SHARE = 0.7  # and on a later one, if the decoder began the term unaided
@@ -29,6 +40,164 @@ _RIVAL_RANGE = 3.0  # of log-probability. A word with a rival this near is not y
 
 # By a position in the text and the decoder's own choice there: the tokens that were forced in vain.
 FalseStarts = dict[tuple[int, int], list[int]]
+
+
+_JOINT = regex.compile(r"(?<=\p{Ll})(?=\p{Lu})|(?<=\w)[-_](?=\w)")
+_POSSESSIVE = regex.compile(r"['’]s\b")
+_DIGIT_WORDS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
+_DIGITS = {str(digit): word for digit, word in enumerate(_DIGIT_WORDS)}
+_DIGITS |= {word: digit for digit, word in _DIGITS.items()}
+
+
+def spellings(term: str) -> set[str]:
+    """With and without capitals, with the parts of "ComfyUI" or "follow-up" as words, and "7" as "seven"."""
+    return {
+        cased
+        for form in (term, _JOINT.sub(" ", term), _DIGITS.get(term.lower(), term))
+        for cased in (form, form.lower(), form.capitalize(), form.title(), form[0].upper() + form[1:])
+    }
+
+
+def ends_term(term: str, after: str) -> bool:
+    """Whether the text `after` it leaves a term whole."""
+    return not continues_word(term, after) or bool(_POSSESSIVE.match(after))
+
+
+class Speller:
+    def __init__(self, terms: Sequence[str]) -> None:
+        forms = {_folded(form): term for term in reversed(terms) for form in spellings(term)}
+        self._terms = forms | {_folded(term): term for term in reversed(terms)}
+        self._forms = sorted(self._terms)
+
+    def respell(self, pieces: Sequence[Piece]) -> tuple[list[Piece], list[range]]:
+        """The pieces with each term as it was given, and the tokens that each term covers."""
+        written: list[Piece] = []
+        spans = []
+        rest = list(pieces)
+        while rest:
+            count, said, term = max(self._matches(rest), default=(1, "", ""), key=lambda each: len(each[1]))
+            found, rest = rest[:count], rest[count:]
+            written += _rewritten(found, said, term) if term else found
+            spans += [range(found[0].start, found[-1].stop)] if term else []
+        return written, spans
+
+    def may_go_on(self, pieces: Iterable[Piece]) -> bool:
+        """Whether these are the first whole words of a longer term."""
+        text = _folded("".join(piece.text for piece in pieces).strip())
+        for form in self._forms[bisect_right(self._forms, text) :]:
+            if not form.startswith(text):
+                break
+            if not continues_word(text, form[len(text) :]):
+                return True
+        return False
+
+    def _matches(self, pieces: Sequence[Piece]) -> Iterator[tuple[int, str, str]]:
+        """Of each term that starts with the first piece: its count of pieces, its text, and the term."""
+        text = ""
+        for count, piece in enumerate(pieces, 1):
+            if not pieces[0].is_word:
+                return
+            known, text = len(text), (text + piece.text).lstrip()
+            for stop in range(known + 1, len(text) + 1):
+                if (term := self._terms.get(_folded(text[:stop]))) and ends_term(text[:stop], text[stop:]):
+                    yield count, text[:stop], term
+            later = bisect_right(self._forms, _folded(text))
+            if later == len(self._forms) or not self._forms[later].startswith(_folded(text)):
+                return
+
+
+def _folded(text: str) -> str:
+    return text.casefold().replace("’", "'")
+
+
+def _rewritten(pieces: list[Piece], said: str, term: str) -> list[Piece]:
+    """Pieces keep their bounds, and so their times, unless the term has other words than were written."""
+    text = "".join(piece.text for piece in pieces).replace(said, term, 1)
+    if list(map(len, said.split())) != list(map(len, term.split())):
+        return [Piece(text, pieces[0].start, pieces[-1].stop)]
+    written = []
+    for piece in pieces:
+        written.append(replace(piece, text=text[: len(piece.text)]))
+        text = text[len(piece.text) :]
+    return written
+
+
+class Node:
+    """The terms that begin with the same tokens. Branches are built when decoding first comes to them."""
+
+    def __init__(self, paths: list[Path], depth: int = 0) -> None:
+        self._paths, self._depth = paths, depth
+        self.is_term = any(len(tokens) == depth for tokens, _ in paths)
+        self.credit = max(credits[depth - 1] for _, credits in paths) if depth else 0.0
+
+    @cached_property
+    def children(self) -> dict[int, "Node"]:
+        groups: dict[int, list[Path]] = {}
+        for path in self._paths:
+            if len(path[0]) > self._depth:
+                groups.setdefault(path[0][self._depth], []).append(path)
+        return {token: Node(paths, self._depth + 1) for token, paths in groups.items()}
+
+    @cached_property
+    def offers(self) -> tuple[np.ndarray, np.ndarray]:
+        """The next tokens, and their credits."""
+        credits = [child.credit for child in self.children.values()]
+        return np.array(list(self.children), np.int64), np.array(credits, np.float32)
+
+
+class KeyTerms:
+    def __init__(self, tokenizer: Tokenizer, terms: Sequence[str]) -> None:
+        spaced: list[Path] = []
+        unspaced: list[Path] = []
+        list_cost = _LIST_COST * math.log(len(terms))
+        for term in terms:
+            for form in sorted(spellings(term)):
+                spaced.append(_path(tokenizer, " " + form, list_cost))
+                unspaced += [_path(tokenizer, form, list_cost)] if is_unspaced(term[0]) else []
+        self.spaced, self.unspaced = Node(spaced), Node(unspaced)
+        self.tokens = np.unique([token for tokens, _ in spaced + unspaced for token in tokens]).astype(
+            np.int32
+        )
+        self.longest = max(len(tokens) for tokens, _ in spaced + unspaced)
+        self.speller = Speller(terms)
+        self.answer_credit = max(_ANSWER_CREDIT - _ANSWER_LIST_COST * math.log(len(terms)), 0.0)
+
+    def is_term(self, tokens: Sequence[int]) -> bool:
+        nodes = [self.spaced, self.unspaced]
+        for token in tokens:
+            nodes = [node.children[token] for node in nodes if token in node.children]
+        return any(node.is_term for node in nodes)
+
+
+_IN_USE: WeakValueDictionary[tuple[Tokenizer, tuple[str, ...]], KeyTerms] = WeakValueDictionary()
+
+
+@lru_cache(maxsize=4)  # a server's streams mostly share their list
+def key_terms(tokenizer: Tokenizer, terms: tuple[str, ...]) -> KeyTerms | None:
+    """A list is not built again while a stream holds it, or while it is among the latest."""
+    if not terms:
+        return None
+    key = tokenizer, terms
+    return _IN_USE.get(key) or _IN_USE.setdefault(key, KeyTerms(tokenizer, terms))
+
+
+def _path(tokenizer: Tokenizer, text: str, list_cost: float) -> Path:
+    """Each word earns its own credit, or "the" could drag a long term in. The first pays for the list."""
+    tokens: list[int] = []
+    credits: list[float] = []
+    for word in re.findall(r" ?[^ ]+", text):
+        own = tokenizer.encode(word)
+        rarity = min(
+            _rarity(own), _rarity(tokenizer.encode(word.lower())), _rarity(tokenizer.encode(word.title()))
+        )
+        credits += [max(min(_RARITY_SHARE * rarity, _MOST_CREDIT) - list_cost * (not tokens), 0.0)] * len(own)
+        tokens += own
+    return tuple(tokens), tuple(credits)
+
+
+def _rarity(tokens: Sequence[int]) -> float:
+    """Tokens are numbered by frequency, so by Zipf's law this is about how little Whisper expects them."""
+    return sum(math.log(token + 1) for token in tokens)
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,0 @@
-"""When a word is committed."""

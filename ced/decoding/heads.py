@@ -1,0 +1,215 @@
+"""Two small networks: the commit head judges a word, and the turn head a pause.
+
+Each has one hidden layer and gives a probability. The order of their features is part of the stored formats.
+"""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ced.decoding.commit import Candidate, Proposal
+from ced.decoding.greedy import Prefix
+from ced.decoding.records import AudioContext, TokenStep
+from ced.engine.batching import Passes
+from ced.engine.protocol import TokenRequest, TokenResult
+from ced.support.resources import models_dir
+from ced.text.tokenizer import Tokenizer
+
+GENERAL_HEAD, GENERAL_HEAD_VERSION = models_dir() / "commit-head.json", 1
+_OVERDUE_FRAMES = 100  # waiting longer than this helps no word
+
+_MARKS = (
+    (".", "!", "。", '."', '!"'),
+    ("?", '?"'),
+    (",", "、", ";", ":", ',"', "،"),
+    ("...", "-", "--", "…", "—", " --"),
+)
+
+TURN_HEAD, TURN_HEAD_VERSION = models_dir() / "turn-head.json", 1
+_CERTAIN = 0.8  # from here up there is no wait
+_DOUBTFUL = 0.5  # and from here down the longest
+
+
+Weights = Mapping[str, NDArray[np.float32]]
+
+
+def read_weights(path: Path) -> Weights:
+    weights = json.loads(path.read_bytes())["weights"]
+    return {name: np.array(values, np.float32) for name, values in weights.items()}
+
+
+def probability(weights: Weights, features: NDArray[np.float32]) -> float:
+    hidden = np.tanh(np.einsum("hf,f", weights["hidden.weight"], features) + weights["hidden.bias"])
+    return float(1 / (1 + np.exp(-(weights["out.weight"][0] * hidden).sum() - weights["out.bias"][0])))
+
+
+def write_weights(path: Path, version: int, weights: Mapping[str, Any]) -> None:
+    rounded = {name: np.array(values.tolist()).round(5).tolist() for name, values in weights.items()}
+    path.write_text(json.dumps({"version": version, "weights": rounded}) + "\n")
+
+
+def commit_features(word: Candidate, heard: AudioContext) -> NDArray[np.float32]:
+    last, follower = word.steps[-1], word.follower
+    weakest = min(word.steps, key=lambda step: step.probability - step.runner_up)
+    after = heard.voiced[word.last_frame :]
+    features = [
+        # How sure the decoder is of the word, and that it is whole.
+        _log_odds(word.probability),
+        _log_odds(weakest.probability / (weakest.probability + weakest.runner_up + 1e-9)),
+        _log_odds(max(step.ending for step in word.steps)),
+        _log_odds(follower.continuing),
+        _log_odds(follower.ending),
+        _log_odds(follower.probability),
+        # How far it lies behind the edge.
+        _log_frames(heard.frames - word.last_frame),
+        _log_frames(heard.frames - last.peak),
+        _log_frames(heard.frames - word.first_frame),
+        _log_frames(heard.frames - follower.peak),
+        *_attention_shares(last),
+        *_attention_shares(follower),
+        min(word.words_after, 4),
+        1 - float(after.mean()) if len(after) else 0.0,
+        # Whether it has held still.
+        min(word.steps_unchanged, 3),
+        word.earlier_probability,
+        # What kind of word and step this is.
+        math.log(len(word.text)),
+        min(len(word.steps), 4),
+        float(word.text.isascii()),
+        min(word.words_before, 3),
+        _log_frames(heard.chunk),
+        _log_frames(heard.look_ahead),
+    ]
+    return np.array(features, np.float32)
+
+
+def _attention_shares(step: TokenStep) -> tuple[float, float]:
+    """Attention on the last 80 ms of audio, and on any audio rather than on the silence memory."""
+    return _log_odds(float(step.attention[-4:].sum())), _log_odds(float(step.attention.sum()))
+
+
+def _log_odds(probability: float) -> float:
+    probability = min(max(probability, 1e-4), 1 - 1e-4)
+    return math.log(probability / (1 - probability))
+
+
+def _log_frames(frames: int) -> float:
+    return math.log(3 + min(max(frames, 0), 100))
+
+
+class CommitHead:
+    """A small network that predicts whether a word will stand once more audio has come."""
+
+    def __init__(self, weights: Weights) -> None:
+        self._weights = weights
+
+    @classmethod
+    def general(cls) -> "CommitHead":
+        return cls(read_weights(GENERAL_HEAD))
+
+    def survival(self, features: NDArray[np.float32]) -> float:
+        return probability(self._weights, features)
+
+    def settle(
+        self, words: Sequence[Candidate], heard: AudioContext, risk: float, final: bool
+    ) -> list[float]:
+        confidences = []
+        for word in words:
+            survival = 1.0 if final else self.survival(commit_features(word, heard))
+            # Holding a word back holds back all that follow it, so each of them raises the risk worth taking.
+            is_risky = 1 - survival > risk * (1 + word.words_after)
+            if is_risky and heard.frames - word.last_frame < _OVERDUE_FRAMES:
+                break
+            confidences.append(survival * word.probability)
+        return confidences
+
+
+@dataclass(frozen=True)
+class LastWord:
+    """The last one before a pause, whether or not it is committed."""
+
+    prefix: Prefix  # up to its last token
+    tokens: int
+    frames: range
+    probability: float
+    words_before: int
+
+
+def last_word(prefix: Prefix, proposal: Proposal) -> LastWord | None:
+    """`prefix` is what the decoder had read before the `proposal`."""
+    stop = proposal.words[-1].stop if proposal.words else 0
+    proposed = proposal.take(stop, [candidate.probability for candidate in proposal.candidates])
+    pieces = [*proposal.committed, *proposed]
+    if not (words := [at for at, piece in enumerate(pieces) if piece.is_word]):
+        return None
+    word, marks = pieces[words[-1]], sum(len(piece.tokens) for piece in pieces[words[-1] + 1 :])
+    tokens = [*prefix.tokens, *proposal.hypothesis.tokens[:stop]]
+    return LastWord(
+        replace(prefix, tokens=tokens[: len(tokens) - marks]),
+        len(word.tokens),
+        range(word.first_frame, word.last_frame + 1),
+        word.confidence or 0.0,
+        len(words) - 1,
+    )
+
+
+def turn_features(tokenizer: Tokenizer, word: LastWord, heard: AudioContext) -> Passes[NDArray[np.float32]]:
+    prefix = word.prefix
+    [result] = yield [
+        TokenRequest(
+            prefix.text, prefix.audio, heard.frames, prefix.tokens[-1:], len(prefix) - 1, 1, prefix.skipped
+        )
+    ]
+    features = [
+        *_follower_odds(tokenizer, result),
+        math.log(1 + prefix.tokens[-word.tokens]),  # tokens are numbered by frequency
+        min(word.tokens, 4),
+        math.log(1 + len(word.frames)),
+        math.log(max(word.probability, 1e-3)),
+        math.log(1 + min(word.words_before, 12)),
+        math.log(3 + min(heard.frames - word.frames[-1], 100)),
+    ]
+    return np.array(features, np.float32)
+
+
+def _follower_odds(tokenizer: Tokenizer, result: TokenResult) -> list[float]:
+    """Log-probabilities: of each kind of mark, of end-of-text, of more text, and of the best token."""
+    text = result.logits[0, : tokenizer.end_of_text + 1]
+    weights = np.exp((text - text.max()).clip(min=-30))
+    shares = [weights[tokens].sum() for tokens in (*_mark_tokens(tokenizer), [-1])]
+    total = weights.sum() + math.exp(result.unscored_logit(0) - text.max())
+    return [math.log(max(share / total, 1e-5)) for share in (*shares, total - sum(shares), 1.0)]
+
+
+@lru_cache(maxsize=4)
+def _mark_tokens(tokenizer: Tokenizer) -> list[list[int]]:
+    return [[own[0] for own in map(tokenizer.encode, marks) if len(own) == 1] for marks in _MARKS]
+
+
+class TurnPolicy(Protocol):
+    def ending(self, features: NDArray[np.float32]) -> float:
+        """The probability that the speaker has finished."""
+
+
+class TurnHead:
+    def __init__(self, weights: Weights) -> None:
+        self._weights = weights
+
+    @classmethod
+    def shipped(cls) -> "TurnHead":
+        return cls(read_weights(TURN_HEAD))
+
+    def ending(self, features: NDArray[np.float32]) -> float:
+        return probability(self._weights, features)
+
+
+def wait_share(ending: float) -> float:
+    """Of the longest wait."""
+    return min(max((_CERTAIN - ending) / (_CERTAIN - _DOUBTFUL), 0.0), 1.0)

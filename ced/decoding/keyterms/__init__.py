@@ -1,1 +1,0 @@
-"""Key terms: leaning towards their tokens, and writing them as the user did."""

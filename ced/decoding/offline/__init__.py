@@ -1,1 +1,0 @@
-"""The offline baseline: stock Whisper on whole 30 s windows, decoded as its authors describe."""

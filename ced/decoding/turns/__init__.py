@@ -1,1 +1,0 @@
-"""Whether a pause is the end of the speaker's turn."""
