@@ -6,6 +6,7 @@
   hard-talk      25 s each of unrelated turns, with a faint speaker, reverberation and noise.
   hard-words     Single words between silences, half of them in the telephone's band.
   hard-read      `--dev` with hesitations, reverberation and noise.
+  hard-runs      Digits that are said up to eight times in a row, from any speaker who has word times.
 
 `speakers` makes sets for scoring who spoke, from all the speakers that it is given:
   NAME-talks     A minute each of 2 to 6 speakers in one room.
@@ -37,6 +38,7 @@ DIALOGUES, DIALOGUE_SECONDS = 8, 180
 CONDITIONS = ("clean", "telephone", "gated", "room")
 SCENES, SCENE_SECONDS, WORDS = 32, 25, 120
 TALK_SECONDS = 60
+RUNS, DIGITS = 48, ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 PHRASE_GAP_SECONDS = 0.08
 LONGEST_TURN_SECONDS = 7
 HESITATION_SECONDS = (0.3, 1.6)
@@ -136,6 +138,7 @@ def make_dev(
     yield "hard-talk", [scene(speakers, words, noises, random) for _ in range(SCENES)]
     yield "hard-words", [word_alone(words[at], random) for at in random.permutation(len(words))[:WORDS]]
     yield "hard-read", [halting(clip, noises, random) for clip in dev]
+    yield "hard-runs", digit_runs([*clips, *dev], np.random.default_rng(1))
 
 
 def make_speakers(
@@ -327,6 +330,29 @@ def recorded(samples: Samples, noises: Sequence[Clip], random: Generator) -> Sam
 def word_alone(word: Phrase, random: Generator) -> Recording:
     samples = np.pad(word.read()[0] * 10 ** (random.uniform(-20, 6) / 20), (SAMPLE_RATE // 2, SAMPLE_RATE))
     return over_telephone(samples) if random.random() < 0.5 else samples, {"text": word.text}
+
+
+def digit_runs(clips: list[Clip], random: Generator) -> Iterator[Recording]:
+    """By turns: one long run among other digits, pairs, and runs of up to three."""
+    speakers = []
+    for own in by_speaker(clips):
+        takes = defaultdict(list)
+        for clip, word in ((clip, word) for clip in own for word in clip.words):
+            if word.text.lower() in DIGITS and word.end - word.start >= 0.27:
+                takes[word.text.lower()].append(Phrase(clip, word.text, word.start, word.end))
+        speakers += [takes] * (len(takes) >= 5)
+    for index in range(RUNS if speakers else 0):
+        takes = speakers[index % len(speakers)]
+        digits = list(random.permutation(list(takes)))
+        said = [
+            [digits[0], *[digits[1]] * random.integers(4, 9), *digits[2:4]],
+            [digit for digit in digits[:6] for _ in range(2)],
+            [digit for digit in digits[:5] for _ in range(random.integers(1, 4))],
+        ][index % 3]
+        gap = int(random.choice([0.08, 0.15, 0.25]) * SAMPLE_RATE)
+        parts = [np.pad(pick(takes[digit], random).read()[0], (0, gap)) for digit in said]
+        samples = np.pad(np.concatenate(parts), (int(0.4 * SAMPLE_RATE), SAMPLE_RATE))
+        yield over_telephone(samples) if index % 2 else samples, {"text": " ".join(said)}
 
 
 def speaker_alone(clips: list[Clip]) -> Recording:

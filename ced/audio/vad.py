@@ -18,6 +18,8 @@ _PEAK_DECAY = 10 ** (-3 / 20 * VAD_SAMPLES / SAMPLE_RATE)  # 3 dB a second
 # Over minutes Silero's state drifts until it misses short words, so each pause starts it afresh.
 _QUIET = 0.3
 _RESET_WINDOWS = 20
+# It also tires of a word that is said again and again. So a doubtful burst after clear speech does the same.
+_CLEAR, _FADED = 0.95, 0.85
 
 
 class VoiceDetector:
@@ -26,6 +28,8 @@ class VoiceDetector:
         self._context = np.zeros(_CONTEXT_SAMPLES, np.float32)
         self._peak = 0.0
         self._quiet_windows = 0
+        self._burst = 0.0  # the highest probability since the last quiet window
+        self._follows_speech = False
 
     def probabilities(self, samples: Samples) -> list[float]:
         """How likely each of the next windows of `VAD_SAMPLES` is to be speech. Several cost less each."""
@@ -46,11 +50,24 @@ class VoiceDetector:
         return found
 
     def _run(self, heard: Samples) -> list[float]:
+        """Up to the first window after which the state starts afresh."""
         output, hidden, cell = _session().run(None, {"input": heard, **self._state})
-        for probability in (found := output.tolist()):
-            self._quiet_windows = self._quiet_windows + 1 if probability < _QUIET else 0
-        self._state = _BLANK_STATE if self._quiet_windows == _RESET_WINDOWS else {"h": hidden, "c": cell}
+        self._state = {"h": hidden, "c": cell}
+        for count, probability in enumerate(found := output.tolist(), 1):
+            if self._starts_afresh(probability):
+                self._state = _BLANK_STATE
+                return found[:count]
         return found
+
+    def _starts_afresh(self, probability: float) -> bool:
+        if probability >= _QUIET:
+            self._quiet_windows, self._burst = 0, max(self._burst, probability)
+            self._follows_speech |= probability >= _CLEAR
+            return False
+        has_faded = self._follows_speech and 0 < self._burst < _FADED
+        self._quiet_windows, self._burst = self._quiet_windows + 1, 0.0
+        self._follows_speech &= self._quiet_windows < _RESET_WINDOWS
+        return has_faded or self._quiet_windows == _RESET_WINDOWS
 
 
 @cache

@@ -25,8 +25,6 @@ _OVERLAP_FRAMES = 4  # a word may begin this far inside the committed one before
 PAUSE_FRAMES = 15
 _RISK_AT_PAUSE = 0.2
 _VOICE_TAIL_FRAMES = 14  # that the detector may hear past a word's end
-_ECHO_FRAMES = 12
-_ECHO_PATIENCE_FRAMES = 50
 
 
 @dataclass(frozen=True)
@@ -212,11 +210,10 @@ class CommitRule:
         `cutting` its segment commits the last word's punctuation too.
         """
         words = proposal.words
-        offered = proposal.candidates if final else before_echo(proposal, heard)
         risk = self.settings.commit_risk
         if _is_heard_out(proposal, heard):  # the decoder would merge a repeat that waits with the next one
-            risk = 1.0 if [word.text for word in offered] == [_last_word(proposal)[0]] else _RISK_AT_PAUSE
-        confidences = self.policy.settle(offered, heard, risk, final) if is_sure else []
+            risk = 1.0 if _is_said_again(proposal) else _RISK_AT_PAUSE
+        confidences = self.policy.settle(proposal.candidates, heard, risk, final) if is_sure else []
         while confidences and not final and is_unfinished(proposal, len(confidences) - 1, heard):
             confidences.pop()
         count = len(confidences)
@@ -229,27 +226,10 @@ class CommitRule:
         return words[count - 1].stop if count else 0, confidences
 
 
-def before_echo(proposal: Proposal, heard: AudioContext) -> Sequence[Candidate]:
-    """The decoder is sure of a repeat before it is said, so one must wait for audio of its own."""
-    text, end = _last_word(proposal)
-    for index, word in enumerate(proposal.candidates):
-        age = heard.frames - word.last_frame
-        if heard.is_at_pause:  # no word ends in the silence, whatever its attention says
-            age = max(age, heard.voiced_between(end + _VOICE_TAIL_FRAMES))
-        if (
-            word.text == text
-            and age < _ECHO_PATIENCE_FRAMES
-            and min(word.last_frame - end, age) < _ECHO_FRAMES
-        ):
-            return proposal.candidates[:index]
-        text, end = word.text, word.last_frame
-    return proposal.candidates
-
-
-def _last_word(proposal: Proposal) -> tuple[str, int]:
-    """The committed one's text and last frame."""
-    last = next((piece for piece in reversed(proposal.committed) if piece.is_word), None)
-    return (last.text.strip().lower(), last.last_frame) if last else ("", 0)
+def _is_said_again(proposal: Proposal) -> bool:
+    """It is the last committed word once more, and nothing else."""
+    last = [piece.text.strip().lower() for piece in proposal.committed if piece.is_word][-1:]
+    return [word.text for word in proposal.candidates] == last
 
 
 def is_unfinished(proposal: Proposal, index: int, heard: AudioContext) -> bool:
@@ -259,8 +239,6 @@ def is_unfinished(proposal: Proposal, index: int, heard: AudioContext) -> bool:
         proposal.pieces, word, _has_paused(heard)
     ):
         return True
-    if word is proposal.words[-1] and heard.is_at_pause and not _is_heard_out(proposal, heard):
-        return True  # its times are wrong, and the rest of its voice could give it again
     if any(piece.start == word.stop and is_spoken_symbol(piece.text[:1]) for piece in proposal.pieces):
         return True
     return word is proposal.words[-1] and word.text[-1].isdigit() and not _has_paused(heard)

@@ -2,24 +2,18 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ced.decoding.records import AudioContext, Hypothesis, TokenStep
-from ced.decoding.speech import CERTAIN_VOICE
 from ced.decoding.timing import SINK_FRAMES
 from ced.engine.batching import Passes
 from ced.engine.protocol import Cache, TokenRequest
-from ced.text.scripts import is_unspaced
 from ced.text.tokenizer import Tokenizer
 
 Logits = NDArray[np.float32]
-
-TOKEN_FRAMES = 15  # how long a token may go on after its attention's peak
-_STEADY_TOKENS = 3  # one token's attention may stray, so the furthest of this many says where the text is
-_STOPS = frozenset(".,?!。、")
 
 _LEAST_LOG_PROBABILITY = -60  # denormal numbers are slow
 
@@ -33,10 +27,6 @@ class Row:
     peak: int  # where this row's attention is
     heard: AudioContext
     unscored_logit: float = -np.inf  # of the text tokens that the engine passed over, together
-
-    @property
-    def reached_frame(self) -> int:
-        return max([self.heard.first_frame, *self.frames[-_STEADY_TOKENS:]])
 
 
 Filter = Callable[[Logits, Row], None]
@@ -60,80 +50,6 @@ class TextOnly:
 
     def __call__(self, logits: Logits, row: Row) -> None:
         logits[self.end_of_text + 1 :] = -np.inf
-
-
-@dataclass(frozen=True)
-class NoRereading:
-    """Out of new audio, attention may go back to where this same token was written. The text ends there.
-
-    Punctuation is exempt, since its attention often rests on an earlier pause. Not so in scripts without
-    spaces, where it is what ends a loop.
-    """
-
-    tokenizer: Tokenizer
-    reach_frames: int = 2 * TOKEN_FRAMES
-
-    def __call__(self, logits: Logits, row: Row) -> None:
-        if row.peak >= row.reached_frame - self.reach_frames:
-            return
-        best = int(logits.argmax())
-        is_spaced = not any(map(is_unspaced, self.tokenizer.decode(row.tokens[-3:])))
-        if is_spaced and self.tokenizer.decode([best]) in _STOPS and row.tokens[-1:] != [best]:
-            return
-        places = (frame for token, frame in zip(row.tokens, row.frames, strict=True) if token == best)
-        if any(abs(row.peak - frame) <= self.reach_frames for frame in places):
-            logits[best], logits[self.tokenizer.end_of_text] = -np.inf, np.inf
-
-
-@dataclass(frozen=True)
-class NoEarlyEnd:
-    """Whisper may end the text at a full stop, or before a word, though speech goes on."""
-
-    tokenizer: Tokenizer
-    unread_frames: int = 45  # of voice
-    unread_frames_at_pause: int = 18  # no word is then half said
-
-    def __call__(self, logits: Logits, row: Row) -> None:
-        is_speech, most = row.tokens or row.heard.voice_certainty >= CERTAIN_VOICE, self.unread_frames
-        if row.heard.is_at_pause:
-            most = self.unread_frames_at_pause
-            if self.tokenizer.decode(row.tokens[-1:]) in _STOPS:  # it looks at the word after it
-                row = replace(row, frames=row.frames[:-1])
-        is_behind = row.heard.voiced_between(row.reached_frame + TOKEN_FRAMES) >= most
-        if is_speech and is_behind and logits.argmax() == self.tokenizer.end_of_text:
-            logits[self.tokenizer.end_of_text] = -np.inf
-
-
-@dataclass(frozen=True)
-class NoMuteSegment:
-    """Whisper may pass over a short answer. A certain voice has said something."""
-
-    end_of_text: int
-
-    def __call__(self, logits: Logits, row: Row) -> None:
-        has_text = row.tokens and max(row.frames[-_STEADY_TOKENS:]) >= row.heard.first_frame
-        is_remnant = row.heard.voiced[0] and not row.heard.first_frame  # of a word that a flush has cut
-        if not (has_text or is_remnant) and row.heard.voice_certainty >= CERTAIN_VOICE:
-            logits[self.end_of_text] = -np.inf
-
-
-@dataclass(frozen=True)
-class NoLoops:
-    """The same tokens again and again, while attention stays put. Speech that repeats moves it on."""
-
-    copies: int = 3
-    longest_period: int = 16
-    frames_a_token: int = 2  # no speech is faster
-
-    def __call__(self, logits: Logits, row: Row) -> None:
-        best, recent = int(logits.argmax()), self.copies * self.longest_period - 1
-        tokens, frames = [*row.tokens[-recent:], best], [*row.frames[-recent:], row.peak]
-        for period in range(1, len(tokens) // self.copies + 1):
-            if tokens[-self.copies * period :] == tokens[-period:] * self.copies:
-                advance = np.median(np.subtract(frames[-period:], frames[-2 * period : -period]))
-                if advance < self.frames_a_token * period:
-                    logits[best] = -np.inf
-                return
 
 
 # Whether to leave a token untaken and stop, given those taken before it.
@@ -161,6 +77,11 @@ class Prefix:
     frames: Sequence[int] = ()  # where each of those was heard
     cached: int = 0  # positions of `text` that need not be computed again
     skipped: range = range(0)  # frames whose text is not among the `tokens`
+
+    @property
+    def origin(self) -> int:
+        """The first frame that is attended to."""
+        return 0 if self.skipped.start else self.skipped.stop
 
     def __len__(self) -> int:
         return len(self.start_tokens) + len(self.tokens)
@@ -195,7 +116,7 @@ def greedy(
             )
         ]
         for at, (logits, attention) in enumerate(zip(result.logits, result.attention, strict=True)):
-            attention[:SINK_FRAMES] = 0
+            attention[: prefix.origin + SINK_FRAMES] = 0
             row = Row(tokens, frames, int(attention.argmax()), heard, result.unscored_logit(at))
             step = choose(rules, logits, attention, row)
             is_over = step.token == rules.tokenizer.end_of_text or len(steps) >= max_tokens

@@ -5,53 +5,27 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ced.audio.mel import Mel
-from ced.decoding.claims import OutOfVoice
+from ced.decoding.alignment import REACH_FRAMES, Alignment, most_tokens
 from ced.decoding.commit import Candidate, CommitRule, Proposal, Wording, splits_word
-from ced.decoding.greedy import (
-    TOKEN_FRAMES,
-    NoEarlyEnd,
-    NoLoops,
-    NoMuteSegment,
-    NoRereading,
-    NoSymbols,
-    Rules,
-    TextOnly,
-)
 from ced.decoding.heads import LastWord, last_word
 from ced.decoding.keyterms import FalseStarts, KeyTerms, greedy_with_terms
 from ced.decoding.language import LanguageTracker, StartTokenProbs
 from ced.decoding.language_checks import LanguageChecks
 from ced.decoding.records import AudioContext, CommittedPiece, tokens_and_frames
 from ced.decoding.speech import CERTAIN_VOICE, is_speech, is_vetoed
-from ced.decoding.stops import doubts_the_edge, most_tokens, ran_out_of_audio
 from ced.decoding.window import FURTHEST_FRAMES, ContextWindow, safe_frames
 from ced.engine.batching import Passes
 from ced.settings import StreamSettings
 from ced.text.numerals import ends_in_open_number
-from ced.text.tokenizer import Tokenizer
 from ced.text.words import split_pieces
 
 _LIKELY_LANGUAGE = 0.7
-_LIKELY_WORD = 0.5
 _SENTENCE_PAUSE_MS = 600
 _MUTE_FRAMES = 45  # of speech, which must give some text
-# Of voice past the last word, with no guess at it or a text astray: in mid-segment, and at a segment's end.
-_STUCK_FRAMES, _STUCK_FRAMES_AT_END = 70, 25
-
-
-def live_rules(tokenizer: Tokenizer, final: bool) -> Rules:
-    end = tokenizer.end_of_text  # in mid-segment it means "wait"
-    return Rules(
-        tokenizer,
-        filters=[NoSymbols(tokenizer), TextOnly(end)],
-        guards=[
-            NoRereading(tokenizer),
-            NoEarlyEnd(tokenizer),
-            NoLoops(),
-            *([NoMuteSegment(end)] if final else []),
-        ],
-        stops=[] if final else [doubts_the_edge, ran_out_of_audio],
-    )
+# Of voice past the last word, with no guess at it: in mid-segment, and at a segment's end.
+_STALL_FRAMES, _STALL_FRAMES_AT_END = 70, 25
+_LEAST_WORD_FRAMES = 8  # of voice
+_MOST_RECOVERIES = 6  # in one step
 
 
 @dataclass
@@ -68,6 +42,7 @@ class SegmentDecoder:
     _draft: list[int] = field(default_factory=list)
     _false_starts: FalseStarts = field(default_factory=dict)
     _is_prompted: bool = True
+    _is_saturated: bool = False  # the text ends in more copies of something than the decoder can count
     _read_frames: int = 0
     _read_language: str = ""
     _last_word: LastWord | None = None
@@ -95,20 +70,13 @@ class SegmentDecoder:
         """Of the segment, as the last step read it."""
         return self._last_word if self.language or self.partial else None
 
-    @property
-    def _is_astray(self) -> bool:
-        """The last two words are doubtful, and so is every guess after them."""
-        written = [piece.confidence for piece in self.window.pieces if piece.confidence is not None]
-        odds = [*written[-2:], *(word.probability for word in self.pending)]
-        return all(each < _LIKELY_WORD for each in odds)
-
     def end_segment(self) -> None:
         self.window.end_segment(self.settings.endpoint_ms >= _SENTENCE_PAUSE_MS or self.settings.turns)
         self.language, self._draft, self.pending = None, [], []
 
     def _start_afresh(self, frame: int, *, forgets: bool = False) -> None:
         (self.window.forget if forgets else self.window.start_at)(frame)
-        self._draft, self.pending, self._false_starts = [], [], {}
+        self._draft, self.pending, self._false_starts, self._is_saturated = [], [], {}, False
 
     def _unread_from(self, heard: AudioContext) -> int:
         return max(self.window.pieces[-1].last_frame + 1, heard.first_frame)
@@ -132,15 +100,19 @@ class SegmentDecoder:
         """What this step commits. A `final` one ends the segment; after a `cutting` one speech goes on."""
         # Sound that has given no guess yet is not worth hearing twice.
         fresh = yield from self._step(heard, final, cutting, mel if final or self.partial else None)
-        if self.window.pieces and (not self.pending or self._is_astray):
-            # Text that has gone astray keeps the decoder from the speech that follows, so it is forgotten.
+        for _ in range(_MOST_RECOVERIES):
+            if not (self.window.pieces and (self._is_saturated or self._has_stalled(heard, final))):
+                break
+            # The text keeps the decoder from the speech that follows, so that is read without it.
             read = self._unread_from(heard)
-            unread = heard.voiced_between(read + TOKEN_FRAMES)
-            is_stuck = unread >= (_STUCK_FRAMES_AT_END if final else _STUCK_FRAMES)
-            if is_stuck or (final and not self.language):
-                self._start_afresh(read, forgets=is_stuck)
+            self._start_afresh(min(read, heard.frames - 1), forgets=True)
+            if heard.voiced_between(read) >= _LEAST_WORD_FRAMES:
                 fresh += yield from self._step(heard, final, cutting)
         return fresh
+
+    def _has_stalled(self, heard: AudioContext, final: bool) -> bool:
+        unread = heard.voiced_between(self._unread_from(heard) + REACH_FRAMES)
+        return not self.pending and unread >= (_STALL_FRAMES_AT_END if final else _STALL_FRAMES)
 
     def finish(self, heard: AudioContext) -> Passes[list[CommittedPiece]]:
         """The rest of the text, for less audio than earlier steps had."""
@@ -167,6 +139,7 @@ class SegmentDecoder:
         self, heard: AudioContext, final: bool, cutting: bool, mel: Mel | None = None
     ) -> Passes[list[CommittedPiece]]:
         start, language, is_sure = yield from self.checks.judge(self.language, heard, final, mel)
+        self._is_saturated = False
         if start and is_vetoed(start, heard):
             self.partial, self._draft, self.pending, self._read_frames = "", [], [], heard.frames
             return []
@@ -178,10 +151,13 @@ class SegmentDecoder:
             proposal = yield from self._propose(language, start, heard, final)
         if not _is_speech(proposal, start, heard):
             self.partial, self._draft, self.pending = "", proposal.hypothesis.draft(0), []
+            self._is_saturated = False
             return []
         if cutting and any(word.first_frame < heard.frames - FURTHEST_FRAMES for word in proposal.candidates):
             final = is_sure = True  # the next segment will not reach back that far
 
+        self._is_saturated &= is_sure
+        final |= self._is_saturated  # the window is about to leave this text behind
         rule = CommitRule(self.window.recogniser.policy, self.settings)
         tokens, confidences = rule.decide(proposal, heard, is_sure=is_sure, final=final, cutting=cutting)
         fresh = proposal.take(tokens, confidences)
@@ -211,15 +187,22 @@ class SegmentDecoder:
         window, tokenizer = self.window, self.window.recogniser.tokenizer
         heard = replace(heard, first_frame=max(heard.first_frame, window.first_frame))
         read = max([heard.first_frame, *(piece.last_frame for piece in window.pieces[-1:])])
+        window.catch_up(heard.frames)
         prefix = window.prefix(language, most := most_tokens(heard.frames - read), prompted=prompted)
         limit = min(most, window.recogniser.engine.dimensions.decoder.positions - len(prefix))
-        rules = live_rules(tokenizer, final)
         claimable = heard if self.settings.vad else replace(heard, voiced=np.ones_like(heard.voiced))
-        out_of_voice = OutOfVoice(tokenizer, prefix.tokens, prefix.frames, claimable)
-        rules = replace(rules, stops=[out_of_voice, *rules.stops])
-        hypothesis = yield from greedy_with_terms(
-            self.terms, rules, prefix, heard, limit, self._draft, final=final, false_starts=self._false_starts
+        alignment = Alignment(tokenizer, prefix.tokens, prefix.frames, claimable, final=final)
+        found = yield from greedy_with_terms(
+            self.terms,
+            alignment.rules,
+            prefix,
+            heard,
+            limit,
+            self._draft,
+            final=final,
+            false_starts=self._false_starts,
         )
+        hypothesis, self._is_saturated = alignment.trimmed(found), alignment.is_saturated
         self._is_prompted, self._read_frames, self._read_language = prompted, heard.frames, language
         own = window.segment_pieces
         wording = Wording.of(self.terms, self.settings.numerals, language, self.settings.script)

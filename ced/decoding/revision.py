@@ -10,13 +10,12 @@ from numpy.typing import NDArray
 
 from ced.audio.mel import CONTEXT_SAMPLES, segment_mel
 from ced.audio.units import FRAME_SAMPLES, Samples
-from ced.decoding.claims import OutOfVoice
+from ced.decoding.alignment import Alignment
 from ced.decoding.commit import Proposal, Wording
 from ced.decoding.greedy import Prefix
 from ced.decoding.keyterms import greedy_with_terms, key_terms
-from ced.decoding.live import live_rules
 from ced.decoding.records import AudioContext, CommittedPiece, tokens_and_frames
-from ced.decoding.window import FURTHEST_FRAMES, carry_over
+from ced.decoding.window import carry_over
 from ced.engine.batching import run_all
 from ced.engine.protocol import ChunkRequest, Engine
 from ced.settings import StreamSettings
@@ -24,7 +23,6 @@ from ced.text.prompts import prompt_tokens
 from ced.text.tokenizer import Tokenizer
 
 _DRAFT_TOKENS = 8  # a pass with more rows costs more than the passes that it saves
-_PAST_TOKENS = 120  # so that in a dense script the past leaves room for the new text
 _PROMPT_SHARE = 6  # of the decoder's positions
 
 
@@ -53,16 +51,9 @@ class Passage:
         stop = self.frames if stop is None else stop
         return Passage(self.samples[start * FRAME_SAMPLES : stop * FRAME_SAMPLES], self.voiced[start:stop])
 
-    def ending(self, frames: int) -> "Passage":
-        """About that many of its last frames, from a gap between words, with their text."""
-        tokens = 0
-        for piece in reversed(self.pieces):
-            if (tokens := tokens + len(piece.tokens)) > _PAST_TOKENS:
-                frames = min(frames, self.frames - piece.last_frame - 1)
-                break
-        if frames >= self.frames:
-            return self
-        start, pieces = carry_over(self.pieces, [], self.frames - frames + FURTHEST_FRAMES)
+    def ending(self) -> "Passage":
+        """Its last few words, with their audio."""
+        start, pieces = carry_over(self.pieces, [], self.frames)
         return replace(self.audio(start), pieces=pieces) if pieces else Passage.empty()
 
 
@@ -89,15 +80,14 @@ class SecondPass:
         engine.commit(states, prefix.audio, 0)
 
         heard = AudioContext(frames, frames, 0, passage.voiced, 1.0, first_frame)
-        rules = replace(
-            live_rules(tokenizer, final=True), stops=[OutOfVoice(tokenizer, tokens, peaks, heard)]
-        )
+        alignment = Alignment(tokenizer, tokens, peaks, heard, final=True)
         redraft = partial(next_draft, tokenizer.encode(live_text))
         terms = key_terms(tokenizer, settings.keyterms)
-        job = greedy_with_terms(terms, rules, prefix, heard, room, redraft([]), redraft)
+        job = greedy_with_terms(terms, alignment.rules, prefix, heard, room, redraft([]), redraft)
         [found] = run_all(engine.decode, [job])
         if len(found.steps) == room:
             return None
+        found = alignment.trimmed(found)
         wording = Wording.of(terms, settings.numerals, language, settings.script)
         proposal = Proposal(tokenizer, found, [], [], first_frame, wording)
         return proposal.take(len(found.steps), [word.probability for word in proposal.candidates])

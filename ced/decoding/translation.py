@@ -4,28 +4,23 @@ Words change order, so this waits longer than the transcript. A word is committe
 it and it looks at audio well behind the edge.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
-from math import inf
-from statistics import median
 
+from ced.decoding.alignment import LooseAlignment
 from ced.decoding.commit import Candidate, Proposal, splits_word
-from ced.decoding.greedy import Logits, NoLoops, NoSymbols, Prefix, Row, Rules, Stop, TextOnly, greedy
-from ced.decoding.records import AudioContext, CommittedPiece, TokenStep, tokens_and_frames
+from ced.decoding.greedy import Prefix, greedy
+from ced.decoding.records import AudioContext, CommittedPiece, tokens_and_frames
 from ced.decoding.timing import frames_before
 from ced.engine.batching import Passes
 from ced.engine.protocol import Cache
 from ced.text.tokenizer import Tokenizer
 
 _STEP_FRAMES = 40  # between two readings
-_EDGE_FRAMES = 55  # a token that looks this near the edge ends a reading
 _PATIENCE_FRAMES = 150  # after which a word needs no agreement
 _RECOMPUTED_TOKENS = 8
 _SPARE_TOKENS, _FRAMES_A_TOKEN = 8, 5  # of voice. No English is denser
-_REPEATED_TOKENS, _REPEAT_FRAMES = 6, 40  # no one says that many twice in this time
 _PROMPT_TOKENS = 16
-_UNREAD_FRAMES = 75  # of voice, past all that the text has looked at
 
 
 @dataclass
@@ -53,24 +48,24 @@ class Translator:
     def step(self, heard: AudioContext, language: str) -> Passes[list[CommittedPiece]]:
         if heard.frames - self._read_frames < _STEP_FRAMES and not heard.is_at_pause:
             return []
-        proposal = yield from self._propose(heard, language, [_looks_at_edge])
+        proposal = yield from self._propose(heard, language, final=False)
         ready = takewhile(lambda word: _is_ready(word, heard), _whole_words(proposal))
         return self._commit(proposal, len(list(ready)))
 
     def finish(self, heard: AudioContext, language: str) -> Passes[list[CommittedPiece]]:
         """The rest of the segment. Its text stays, since the sentence may go on."""
-        proposal = yield from self._propose(heard, language, [])
+        proposal = yield from self._propose(heard, language, final=True)
         has_context = self._earlier_pieces or self._prompt
         if not proposal.words and has_context and self._earlier_pieces == len(self._committed):
             self.start_afresh(max(self._read_from, heard.first_frame))  # Whisper took the text to be over
-            proposal = yield from self._propose(heard, language, [])
+            proposal = yield from self._propose(heard, language, final=True)
         pieces = self._commit(proposal, len(proposal.words), final=True)
         self._earlier_pieces, self._draft = len(self._committed), []
         return pieces
 
     def cut(self, heard: AudioContext, language: str, restart: int) -> Passes[list[CommittedPiece]]:
         """The words of the audio before `restart`. Frames count from there afterwards."""
-        proposal = yield from self._propose(heard, language, [])
+        proposal = yield from self._propose(heard, language, final=True)
         pieces = self._commit(proposal, sum(word.first_frame < restart for word in proposal.candidates))
         carried = [
             replace(piece, first_frame=piece.first_frame - restart, last_frame=piece.last_frame - restart)
@@ -83,7 +78,7 @@ class Translator:
         self._committed, self._prompt, self._language = carried, earlier[-_PROMPT_TOKENS:], language
         return pieces
 
-    def _propose(self, heard: AudioContext, language: str, stops: list[Stop]) -> Passes[Proposal]:
+    def _propose(self, heard: AudioContext, language: str, final: bool) -> Passes[Proposal]:
         if self._language not in (None, language):
             self.start_afresh(max(self._read_from, heard.first_frame))
         heard = replace(heard, first_frame=min(max(heard.first_frame, self._read_from), heard.frames - 1))
@@ -96,25 +91,14 @@ class Translator:
             self.text, self.audio, start_tokens, tokens, frames, cached, frames_before(self._read_from)
         )
         most = _SPARE_TOKENS + heard.voiced_frames // _FRAMES_A_TOKEN - len(tokens_and_frames(own)[0])
-        rules = Rules(
-            tokenizer,
-            filters=[NoSymbols(tokenizer), TextOnly(tokenizer.end_of_text)],
-            guards=[
-                NoLoops(),
-                _NoUnreadSpeech(tokenizer.end_of_text, _UNREAD_FRAMES + _EDGE_FRAMES * bool(stops)),
-            ],
-            stops=stops,
-        )
-        found = yield from greedy(
-            rules, prefix, heard, max(min(most, self.positions - length), 0), self._draft
-        )
-        if (count := _before_repeat(tokens, frames, found.steps)) < len(found.steps):
-            found = replace(found, steps=found.steps[:count], ending=found.steps[count])
+        alignment = LooseAlignment(tokenizer, tokens, frames, heard, final=final)
+        limit = max(min(most, self.positions - length), 0)
+        found = alignment.trimmed((yield from greedy(alignment.rules, prefix, heard, limit, self._draft)))
         self._language, self._read_frames, self._is_cached = language, heard.frames, True
         proposal = Proposal(tokenizer, found, own, self._pending, heard.first_frame)
         if not own and splits_word(self._committed, proposal.pieces):
             self.start_afresh(heard.first_frame)
-            return (yield from self._propose(heard, language, stops))
+            return (yield from self._propose(heard, language, final))
         return proposal
 
     def _commit(self, proposal: Proposal, count: int, final: bool = False) -> list[CommittedPiece]:
@@ -130,22 +114,6 @@ class Translator:
         return pieces
 
 
-@dataclass(frozen=True)
-class _NoUnreadSpeech:
-    """Whisper may end the text at a full stop, though speech goes on."""
-
-    end_of_text: int
-    unread_frames: int
-
-    def __call__(self, logits: Logits, row: Row) -> None:
-        if row.heard.voiced_between(max([row.heard.first_frame, *row.frames])) >= self.unread_frames:
-            logits[self.end_of_text] = -inf
-
-
-def _looks_at_edge(step: TokenStep, before: Sequence[TokenStep], heard: AudioContext) -> bool:
-    return heard.frames - step.peak < _EDGE_FRAMES
-
-
 def _whole_words(proposal: Proposal) -> list[Candidate]:
     """The last may have been stopped in its middle."""
     return [word for word in proposal.candidates if word.words_after or word.follower.continuing < 0.5]
@@ -153,15 +121,3 @@ def _whole_words(proposal: Proposal) -> list[Candidate]:
 
 def _is_ready(word: Candidate, heard: AudioContext) -> bool:
     return word.steps_unchanged > 0 or heard.frames - word.last_frame >= _PATIENCE_FRAMES
-
-
-def _before_repeat(committed: list[int], frames: list[int], steps: Sequence[TokenStep]) -> int:
-    """How many steps come before a run that was written from the same audio. Out of audio, Whisper loops."""
-    tokens, peaks = committed + [step.token for step in steps], frames + [step.peak for step in steps]
-    places: dict[tuple[int, ...], float] = {}
-    for at in range(len(tokens) - _REPEATED_TOKENS + 1):
-        run, place = tuple(tokens[at : at + _REPEATED_TOKENS]), median(peaks[at : at + _REPEATED_TOKENS])
-        if at >= len(committed) and place < places.get(run, -inf) + _REPEAT_FRAMES:
-            return at - len(committed)
-        places[run] = place
-    return len(steps)

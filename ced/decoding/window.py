@@ -7,14 +7,14 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from ced.audio.mel import Mel
 from ced.audio.units import FRAMES_PER_SECOND
+from ced.decoding.alignment import MAX_TOKENS_PER_SECOND
 from ced.decoding.commit import PAUSE_FRAMES, Candidate
 from ced.decoding.greedy import Prefix
 from ced.decoding.recogniser import Recogniser
 from ced.decoding.records import CommittedPiece, tokens_and_frames
-from ced.decoding.stops import MAX_TOKENS_PER_SECOND
-from ced.decoding.timing import frames_before
-from ced.engine.protocol import Cache
+from ced.engine.protocol import Cache, ChunkRequest, Engine
 from ced.text.numerals import may_be_number
 from ced.text.scripts import continues_word, ends_sentence
 from ced.text.words import Piece
@@ -26,6 +26,8 @@ _LONGEST_STEP_FRAMES = 150  # a chunk and its look-ahead at their largest, and a
 _MIN_CUT_FRAMES = 250  # beyond the furthest start, so that each cut gains ground
 
 MEMORY_TOKENS = 80  # of the text that has left the window. 0 turns the memory off
+_SILENT_FRAMES = 10  # before audio that is encoded again, since Whisper misreads a word at the very start
+_OWN_FRAMES = 1024  # at least the longest segment
 _RECOMPUTED_TOKENS = 4  # their cache entries were made with less audio than there is now
 _LEAST_LOG_PROBABILITY = -1.0  # the mean for a token, below which Whisper too takes a text to have failed
 _LEAST_DIGITS = 3
@@ -117,6 +119,29 @@ class Memory:
         return tokens_and_frames(self.pieces)[0] if language == self.language else []
 
 
+class _Reencoded:
+    """The window's audio from `first_frame` on, encoded as if nothing had come before it.
+
+    The decoder reads states poorly if it skips the audio that they were encoded after.
+    """
+
+    def __init__(self, engine: Engine, first_frame: int) -> None:
+        self._engine, self._first_frame = engine, first_frame
+        self._encoder, self.audio = engine.encoder_cache(_OWN_FRAMES), engine.audio_cache(_OWN_FRAMES)
+        self.origin = self._encoded = max(first_frame - _SILENT_FRAMES, 0)
+
+    def extend(self, mel: Mel, frames: int) -> None:
+        """Commit the states before that frame. The rest of `mel` is their look-ahead."""
+        if frames <= self._encoded:
+            return
+        origin, own = self.origin, mel[:, 2 * self.origin :].copy()
+        own[:, : 2 * (self._first_frame - origin)] = mel[:, : 2 * self._first_frame].min()
+        stop = max((own.shape[1] - 1) // 2, frames - origin)
+        request = ChunkRequest(self._encoder, own, self._encoded - origin, frames - origin, stop)
+        self._engine.commit(self._engine.encode([request])[0], self.audio, self._encoded)
+        self._encoded = frames
+
+
 @dataclass
 class ContextWindow:
     """Frames count from the start of its audio."""
@@ -130,6 +155,8 @@ class ContextWindow:
     language: str | None = None  # of the pieces
     first_frame: int = 0  # the decoder sees no frame before this
     owes_capital: bool = False  # the last segment's text ended a sentence
+    mel: Mel | None = None  # of its audio, with the look-ahead
+    _reencoded: _Reencoded | None = None  # in place of `audio`, if `first_frame` is not 0
     _earlier_pieces: int = 0  # those of earlier segments
     _cached_start: list[int] = field(default_factory=list)  # the tokens that open the text's cache
 
@@ -160,6 +187,12 @@ class ContextWindow:
     def has_prompt(self, language: str) -> bool:
         return bool(self.prompt or self.memory.tokens(language))
 
+    def catch_up(self, frames: int) -> None:
+        """Before a reading of that many frames."""
+        if self.first_frame and self.mel is not None:
+            self._reencoded = self._reencoded or _Reencoded(self.recogniser.engine, self.first_frame)
+            self._reencoded.extend(self.mel, frames)
+
     def prefix(self, language: str, new_tokens: int, *, prompted: bool) -> Prefix:
         """What the decoder is about to read, ahead of at most `new_tokens`."""
         remembered = self.memory.tokens(language)
@@ -169,7 +202,8 @@ class ContextWindow:
         tokens, frames = tokens_and_frames(self.pieces)
         is_cached, self._cached_start = start == self._cached_start and tokens, start
         cached = max(len(start) + len(tokens) - _RECOMPUTED_TOKENS, 0) if is_cached else 0
-        return Prefix(self.text, self.audio, start, tokens, frames, cached, frames_before(self.first_frame))
+        audio, origin = (own.audio, own.origin) if (own := self._reencoded) else (self.audio, 0)
+        return Prefix(self.text, audio, start, tokens, frames, cached, range(origin))
 
     def add(self, pieces: list[CommittedPiece], language: str) -> None:
         if pieces:
@@ -184,7 +218,7 @@ class ContextWindow:
         self.owes_capital = bool(self.pieces) and ends_sentence(self.pieces[-1].text)
         if is_misleading(self.segment_pieces, self.language):
             self.forget()
-        elif not self.segment_pieces:  # the decoder would look for the text of its sound
+        elif self.first_frame or not self.segment_pieces:  # some of its sound has no text
             self.start_at(0)
         pieces = self.pieces
         while not keeps_full_stop and pieces and not pieces[-1].is_word and ends_sentence(pieces[-1].text):
@@ -196,7 +230,7 @@ class ContextWindow:
         leaving = len(self.pieces) - len(kept)
         self.memory = self.memory.followed_by(self.pieces[:leaving], self.language)
         self.pieces, self._earlier_pieces = list(kept), max(self._earlier_pieces - leaving, 0)
-        self.first_frame, self._cached_start = frame, []
+        self.first_frame, self._cached_start, self._reencoded = frame, [], None
 
     def roll_over(self, pending: Sequence[Candidate], frames: int) -> int:
         """Make room in mid-speech. Gives the frame that becomes the first, once it is encoded again."""

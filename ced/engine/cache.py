@@ -31,7 +31,8 @@ class KVCache:
         self._memory_frames = memory.frames if memory else range(0)
         self._origin = len(self._memory_frames)
         slots = self._origin + capacity
-        self._keys_values = like.new_empty(stack.layers, 2, stack.heads, slots, stack.width // stack.heads)
+        # Slots that are skipped may never be written, and a mask does not hide a NaN.
+        self._keys_values = like.new_zeros(stack.layers, 2, stack.heads, slots, stack.width // stack.heads)
         self._bias = like.new_zeros(1, slots)
         if memory:
             self._keys_values[:, :, :, : self._origin] = memory.keys_values

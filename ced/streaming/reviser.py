@@ -19,9 +19,7 @@ from ced.text.omissions import with_omissions
 from ced.text.scripts import continues_word, end_of, spaced_after
 from ced.text.transcript import spelled_words
 
-PAST_FRAMES = 22 * FRAMES_PER_SECOND  # of earlier audio that a stretch is heard with
-_WINDOW_FRAMES = 28 * FRAMES_PER_SECOND  # for both. Whisper needs some silence at the end of its 30 s
-_LONGEST_FRAMES = 22 * FRAMES_PER_SECOND
+_LONGEST_FRAMES = 22 * FRAMES_PER_SECOND  # with its context and a step more, it fits Whisper's 30 s
 MAX_WAITING_SECONDS = 60  # of speech. Beyond this, live decoding waits for the second pass
 
 
@@ -47,8 +45,8 @@ class Reviser:
         self._second_pass = second_pass
         self._open = _Stretch(Passage.empty(), 0.0, [], 0.0, settings)
         self.waiting: deque[_Stretch | Done] = deque()
-        self._past = Passage.empty()  # the earlier stretches, end to end
-        self._past_key: tuple[str | None, int] = (None, 0)  # their language and count of resets
+        self._past = Passage.empty()  # the end of the earlier stretches
+        self._past_key: tuple[str | None, int] = (None, 0)  # its language and count of resets
         self._last_end = 0.0  # of the last stretch's words
         self._text = ""  # its end
         self.has_ended = False
@@ -118,7 +116,7 @@ class Reviser:
             passage, draft = context + stretch.audio, spaced_after("a", live_text)
             return self._second_pass.read(passage, context.frames, language, stretch.settings, draft)
 
-        pieces = read(context := past.ending(min(PAST_FRAMES, _WINDOW_FRAMES - stretch.audio.frames)))
+        pieces = read(context := past)
         if context.pieces and (not pieces or splits_word(context.pieces, pieces)):
             pieces = read(context := Passage.empty())
 
@@ -135,7 +133,7 @@ class Reviser:
             if mended := with_omissions(Commit(text, words, 0.0), Commit(live_text, live_words, 0.0)):
                 text, words = mended.text, mended.words  # a past that lacked words would have them said again
             elif not is_misleading(pieces, language):
-                self._past = replace(context + stretch.audio, pieces=[*context.pieces, *pieces])
+                self._past = replace(context + stretch.audio, pieces=[*context.pieces, *pieces]).ending()
         words = words if stretch.speakers is None else with_speakers(words, stretch.speakers)
         text = spaced_after(self._text, text)
         self._text = end_of(self._text + text)

@@ -99,6 +99,7 @@ class Transcriber:
         decoder = self._drop_audio() if is_new or not self._decoder else self._decoder
         # Only this stage writes the cache that it attends to, so an encoder that runs ahead changes nothing.
         self._recogniser.engine.commit(states, self._window.audio, chunk.start)
+        self._window.mel = chunk.mel
         self.committed_seconds = max(self.committed_seconds, chunk.seconds(chunk.heard.frames))
         if chunk.phrase and (
             frame := (yield from decoder.language_end(chunk.heard, chunk.phrase, chunk.mel))

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from scripted import CAT, DOG, END, SAT, THE, TOKEN, TOKENIZER, attention_at, heard, logits_of
+from scripted import CAT, DOG, END, SAT, THE, TOKEN, TOKENIZER, VOCABULARY, attention_at, heard, logits_of
 
-from ced.decoding.greedy import Prefix, Row, Rules, choose, greedy
+from ced.decoding.greedy import NoSymbols, Prefix, Row, Rules, TextOnly, choose, greedy
 from ced.engine.batching import run_all
 from ced.engine.protocol import TokenResult
 
@@ -147,3 +147,16 @@ def test_a_token_far_below_the_best_counts_as_nothing_but_the_end_always_counts(
     step = chosen(shares={CAT: 1, TOKEN["s"]: np.exp(-below), END: np.exp(-30)})
     assert (step.continuing > 0) == counts
     assert step.ending > 0
+
+
+def ruled_out(apply):
+    apply(logits := logits_of({CAT: 0.9}), Row([], [], 0, heard()))
+    return np.flatnonzero(logits == -np.inf).tolist()
+
+
+def test_symbols_for_sounds_are_ruled_out():
+    assert ruled_out(NoSymbols(TOKENIZER)) == [TOKEN["["]]
+
+
+def test_of_the_special_tokens_only_end_of_text_is_left():
+    assert ruled_out(TextOnly(END)) == list(range(END + 1, VOCABULARY))

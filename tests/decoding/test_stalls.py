@@ -1,4 +1,4 @@
-"""Text that has gone astray must not keep the decoder from the speech that follows."""
+"""The text so far must not keep the decoder from the speech that follows."""
 
 from dataclasses import replace
 
@@ -14,13 +14,12 @@ from ced.settings import StreamSettings
     ("confidence", "guesses", "voiced", "starts_afresh"),
     [
         (0.9, [], 200, True),
-        (0.1, [0.2, 0.4], 200, True),
         (0.9, [0.2, 0.4], 200, False),
-        (0.1, [0.2, 0.9], 200, False),
-        (0.1, [0.2], 100, False),
+        (0.1, [0.2, 0.4], 200, False),  # as when a name is spelled
+        (0.1, [], 100, False),
     ],
 )
-def test_text_is_forgotten_when_much_speech_gives_no_likely_guess(
+def test_text_is_forgotten_when_much_speech_gives_no_guess(
     monkeypatch, confidence, guesses, voiced, starts_afresh
 ):
     reads = []

@@ -6,7 +6,8 @@ from types import SimpleNamespace
 import pytest
 from scripted import CAT, DOG, SAT, THE, TOKEN, TOKENIZER, piece
 
-from ced.decoding.window import ContextWindow, Memory
+from ced.decoding.window import _OWN_FRAMES, ContextWindow, Memory
+from ced.streaming.segmenter import MAX_SEGMENT_FRAMES
 
 PREVIOUS = TOKEN["<|startofprev|>"]
 
@@ -83,3 +84,7 @@ def test_the_memory_gives_way_to_text_that_needs_its_positions():
     window.start_at(0)
     assert prompt_of(window, new_tokens=13) == [THE, CAT]
     assert prompt_of(window, new_tokens=14) == []
+
+
+def test_audio_that_is_encoded_again_has_room_for_the_longest_segment():
+    assert _OWN_FRAMES >= MAX_SEGMENT_FRAMES

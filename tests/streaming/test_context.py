@@ -53,7 +53,8 @@ def test_a_short_pause_ends_a_segment_and_keeps_its_states(tiny, clips, chunks, 
     assert chunks[closing + 1].start == (chunks[closing].stop if is_kept else 0)
 
 
-def test_states_are_kept_until_less_than_five_seconds_are_left(tiny, clips, chunks):
+def test_states_are_kept_until_less_than_five_seconds_are_left(tiny, clips, chunks, monkeypatch):
+    monkeypatch.setattr("ced.decoding.alignment._COPIES", 20)  # so that one word stands in for many
     turn = np.append(trimmed(clips["word"].samples), silence(1))
     list(tiny.events(np.tile(turn, 14), language="en"))
     pasts = [chunk.start for chunk in chunks if chunk.opens]

@@ -250,14 +250,17 @@ def test_state_and_delay_stay_as_they_were_at_the_start(hundred):
 
 
 def test_stray_bytes_give_no_replacement_character_and_output_goes_on(tmp_path, monkeypatch, clips):
-    """This model's tokens are single bytes, so what it says is full of broken characters."""
+    """This model's tokens are single bytes, and one that it often says begins a character that never ends."""
     model = ced.load(write_checkpoint(tmp_path, seed=3), device="cpu", threads=1)
     said, tokenizer = bytearray(), model.recogniser.tokenizer
     token_bytes = tokenizer.token_bytes
+
+    def broken(token):
+        said.extend(spelling := token_bytes(token).replace(b"\x15", b"\xe3"))
+        return spelling
+
     model.warm_up()
-    monkeypatch.setattr(
-        tokenizer, "token_bytes", lambda token: said.extend(token_bytes(token)) or token_bytes(token)
-    )
+    monkeypatch.setattr(tokenizer, "token_bytes", broken)
     stream = model.stream(language="ja", vad=False)
     turns = [
         stream.feed(clips[name].samples[:24_000]) + stream.flush() for name in ("weather", "train", "kitchen")

@@ -190,3 +190,14 @@ def test_eval_scores_the_second_pass_apart_from_the_commits(tiny, clips, tmp_pat
     done = list(tiny.events(clip.path, language="en", revise=True))[-1]
     rows = map(json.loads, (tmp_path / "clips.jsonl").read_text().splitlines())
     assert [row["text"] for row in rows] == [done.text, done.revised_text]
+
+
+@pytest.mark.parametrize(("command", "has_past"), [("flush", True), ("reset", False)])
+def test_a_reset_forgets_the_past_of_the_second_pass(tiny, clips, monkeypatch, command, has_past):
+    read, pasts = SecondPass.read, []
+    monkeypatch.setattr(SecondPass, "read", lambda *given: pasts.append(given[1].pieces) or read(*given))
+    stream = tiny.stream(language="en", revise=True)
+    for name in ("kitchen", "train"):
+        stream.feed(clips[name].samples)
+        getattr(stream, command)()
+    assert [bool(past) for past in pasts] == [False, has_past]

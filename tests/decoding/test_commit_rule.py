@@ -1,11 +1,11 @@
 """What the commit rule makes of a policy's trust. The edge is at frame 200."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pytest
 from scripted import heard, piece, proposal
 
-from ced.decoding.commit import CommitRule, before_echo, is_unfinished
+from ced.decoding.commit import CommitRule, is_unfinished
 from ced.settings import StreamSettings
 
 PAUSED = 185  # the voice ends here, just long enough ago
@@ -65,26 +65,12 @@ def test_a_cut_takes_the_punctuation_that_a_word_or_a_pause_follows(trusted, voi
     assert committed(SENTENCE, trusted, voiced, cutting=True) == text
 
 
-@pytest.mark.parametrize(
-    ("first", "second", "waits"),
-    [
-        *[(150, 161, True), (150, 162, False)],  # how far apart the two were heard
-        *[(100, 189, True), (100, 188, False)],  # how near the edge the second was
-        *[(145, 151, True), (145, 150, False)],  # how long it has waited
-    ],
-)
-def test_a_repeated_word_waits_for_audio_of_its_own(first, second, waits):
-    pending = proposal((" Cat", first), (" cat", second), (" sat", 195))
-    assert len(before_echo(pending, heard())) == (1 if waits else 3)
-    after_commit = proposal(
-        (" cat", second), committed=[piece(" Cat", first, first), piece(",", first, first)]
-    )
-    assert len(before_echo(after_commit, heard())) == (0 if waits else 1)
-
-
-def test_only_the_same_word_straight_after_is_an_echo():
-    assert committed([(" cat", 190), (" sat", 192), (" cat", 194)], 3) == " cat sat cat"
-    assert committed([(" cat", 190), (" cat", 192), (" sat", 194)], 3) == " cat"
+@pytest.mark.parametrize(("word", "risk"), [(" cat", 1.0), (" sat", 0.2)])
+def test_a_repeat_before_a_pause_does_not_wait_to_be_merged_with_the_next(word, risk):
+    offered = proposal((word, 180), committed=[piece(" Cat", 100, 110)])
+    paused = replace(heard(200, PAUSED), is_at_pause=True)
+    rule = CommitRule(Trusting(1), StreamSettings())
+    assert rule.decide(offered, paused, is_sure=True, final=False, cutting=False) == (1, [1 - risk])
 
 
 @pytest.mark.parametrize(
