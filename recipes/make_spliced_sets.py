@@ -337,7 +337,7 @@ def digit_runs(clips: list[Clip], random: Generator) -> Iterator[Recording]:
     speakers = []
     for own in by_speaker(clips):
         takes = defaultdict(list)
-        for clip, word in ((clip, word) for clip in own for word in clip.words):
+        for clip, word in ((each, word) for each in own for word in each.words):
             if word.text.lower() in DIGITS and word.end - word.start >= 0.27:
                 takes[word.text.lower()].append(Phrase(clip, word.text, word.start, word.end))
         speakers += [takes] * (len(takes) >= 5)
