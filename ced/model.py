@@ -30,7 +30,7 @@ from ced.streaming.channels import AnyState, ChannelStates
 from ced.streaming.in_process import LocalStream, SharedScheduler
 from ced.streaming.state import StreamState
 from ced.streaming.stream import Stream, live_events
-from ced.text.languages import chinese_script
+from ced.text.languages import WHISPER_CODES, chinese_script, resolve_language
 from ced.text.transcript import Transcript
 from ced.whisper.checkpoint import Checkpoint
 from ced.whisper.vocabulary import load_tokenizer
@@ -114,7 +114,9 @@ class Model:
         """A stream for a scheduler to run. It is no part of the public interface."""
         tag = None if language is None else SETTINGS["language"].check(language)
         resolved = StreamSettings.resolve(language=self.recogniser.tokenizer.choose_language(tag), **settings)
-        resolved = replace(resolved, script=chinese_script(tag))
+        # A locale is no error for a model that lacks its language.
+        likely = resolve_language(resolved.likely_language, WHISPER_CODES)
+        resolved = replace(resolved, script=chinese_script(tag), likely_language=likely)
         if resolved.translate and not self.recogniser.translates:
             raise SettingsError(
                 f"model '{self.name}' was not trained to translate: choose base, small, medium or large"

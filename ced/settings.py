@@ -47,6 +47,12 @@ class StreamSettings:
         "CODE",
         joins_list=True,
     )
+    likely_language: str | None = _setting(
+        None,
+        "Such as de or de,fr: detection favours these. Default for transcribe and listen: your locale's.",
+        "CODE",
+        joins_list=True,
+    )
     script: str | None = None  # of Chinese, Hans or Hant. Only a language such as zh-TW sets it
     latency: str = _setting("balanced", "Trades delay against errors.", "PRESET", choices=tuple(PRESETS))
     chunk_ms: int = _setting(

@@ -1,7 +1,9 @@
 """Flags that several commands share. Those for the model and recognition also read a CED_* variable."""
 
 import inspect
+import locale
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import fields
 from functools import wraps
 from pathlib import Path
@@ -12,6 +14,7 @@ import typer
 from ced.audio.units import MAX_STREAM_CHANNELS
 from ced.errors import SettingsError
 from ced.settings import SETTINGS, Setting
+from ced.text.languages import WHISPER_CODES, language_code
 
 DEFAULT_MODEL = "base"
 MAX_KEYTERMS_FILE_BYTES = 1 << 20  # over twice what the most and longest terms take
@@ -155,6 +158,14 @@ def imply_speakers(settings: Values, format: str) -> None:
         raise SettingsError("RTTM says who spoke, so it does not go with --no-speakers")
     if settings["speakers"] is None and (format == "rttm" or settings["max_speakers"]):
         settings["speakers"] = True
+
+
+def favour_locale(settings: Values) -> None:
+    """Unless a likely language was given. A locale that names none of Whisper's is passed over."""
+    with suppress(ValueError):  # a locale that Python cannot read
+        code = language_code(locale.getlocale()[0])
+        if settings["likely_language"] is None and code in WHISPER_CODES:
+            settings["likely_language"] = code
 
 
 def _read_lines(path: Path) -> list[str]:

@@ -1,28 +1,41 @@
-"""Which language a stream is in."""
+"""Which language a stream is in.
 
-from collections import Counter
+Each language has a score, which is a sum of log-probabilities. A phrase adds Whisper's own, with a prior, in
+proportion to its length. No language falls further behind the leader than the cost of switching, so the next
+phrase can always overturn the past. Words are committed once the leader is far enough ahead.
+"""
+
+import math
+from copy import copy
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ced.audio.units import FRAMES_PER_SECOND
+from ced.audio.mel import Mel
+from ced.decoding.recogniser import Recogniser
+from ced.decoding.records import AudioContext
+from ced.decoding.timing import frames_before
 from ced.engine.batching import Passes
-from ced.engine.protocol import Cache, TokenRequest
+from ced.engine.protocol import Cache, ChunkRequest, TokenRequest
+from ced.settings import StreamSettings
 from ced.text.tokenizer import Tokenizer
 
-_PATIENCE_SECONDS = 3.0  # of speech, after which the best guess stands
-_FIRST_EVIDENCE = ((0.95, 1.0), (0.97, 0.5))  # a share, and the seconds of speech from which it is enough
-PLAIN_SHARE = 0.9
-_KEEPING_SHARE = 0.3
-_SWITCHING_SHARE = 0.95
-_SWITCHING_SECONDS = 1.2
-_BINDING_SHARE = 0.7  # also enough to switch when there is no more time
-BINDING_FRAMES = 60  # of voice in all, since a word or two can pass for a neighbouring language
-_RIVAL_SHARE, _RIVAL_SHARE_IF_ENGLISH = 0.55, 0.85
-_LOST_SHARE = 0.05  # of a language that is no longer being spoken
-_LEAST_PHRASE_FRAMES = 25
-_HABITUAL_CHANGES = 3  # after which a stream's last language is no guide to its next
+# Scores are natural logarithms.
+_SURE_LEAD = 3.5  # odds of 33 to 1. Switching never costs more, so a phrase that disagrees is never sure
+_ENGLISH_PRIOR = math.log(2)  # Whisper takes a foreign accent in English for the speaker's first language
+_LIKELY_PRIOR = math.log(4)
+_FIRST_COST, _COST_STEP = 2.0, 0.5  # of switching: it grows with each phrase that keeps the language
+
+# Lengths are in frames of voice.
+_FEWEST_FRAMES = 10  # less is in no language
+_FULL_WEIGHT_FRAMES = 60  # a word or two can pass for any language
+_PATIENCE_FRAMES = 150  # after which the leader stands, however small its lead
+
+_PLAIN_SHARE = 0.9  # among all languages, allowed or not. It spares a phrase being encoded again
+_GAP_FRAMES = 4  # what the voice detector leaves of a pause of 0.2 s
+_LEAD_IN_FRAMES = 8
+_LONGEST_ALONE_FRAMES = 250
 
 
 @dataclass(frozen=True)
@@ -43,11 +56,6 @@ class StartTokenProbs:
     @property
     def language(self) -> str:
         return max(self.languages, key=self.languages.__getitem__)
-
-    def joined(self, other: "StartTokenProbs") -> "StartTokenProbs":
-        """With shares in proportion to the geometric mean of the two."""
-        means = {code: (share * other.languages[code]) ** 0.5 for code, share in self.languages.items()}
-        return replace(self, languages=means).among(",".join(means))
 
     def among(self, codes: str | None) -> "StartTokenProbs":
         """With the shares of these languages alone, which have commas between them."""
@@ -72,65 +80,169 @@ def _softmax(logits: NDArray[np.float32]) -> NDArray[np.float64]:
 
 
 class LanguageTracker:
-    def __init__(self, allowed: str | None) -> None:
-        """`allowed` is one code, several with commas between them, or None for any."""
-        self._allowed = allowed
-        self.detects = not allowed or "," in allowed
-        self._established = None if self.detects else allowed
-        self._evidence_frames: Counter[str] = Counter()
-        self._changes = 0
+    """The scores of one stream."""
 
-    def judge(self, start: StartTokenProbs, voiced_frames: int, final: bool) -> tuple[str, bool]:
-        """The best language for a segment so far, and whether it is sure enough to commit words in."""
-        if self._established and not self.detects:
-            return self._established, True
-        start = start.among(self._allowed)
-        seconds, share = voiced_frames / FRAMES_PER_SECOND, start.languages[start.language]
-        out_of_time = final or seconds >= _PATIENCE_SECONDS
-        if self._established is None:
-            is_clear = any(share >= needed and seconds >= after for needed, after in _FIRST_EVIDENCE)
-            return start.language, out_of_time or is_clear
-        if start.languages[self._established] >= _KEEPING_SHARE:
-            return self._established, True
-        if share >= (_BINDING_SHARE if out_of_time else _SWITCHING_SHARE) and seconds >= _SWITCHING_SECONDS:
-            return start.language, True
-        if (
-            out_of_time
-            and self._changes >= _HABITUAL_CHANGES
-            and seconds >= _LEAST_PHRASE_FRAMES / FRAMES_PER_SECOND
-        ):
-            return start.language, True
-        return self._established, out_of_time
+    def __init__(self, settings: StreamSettings) -> None:
+        self._allowed = settings.language
+        likely = settings.likely_language.split(",") if settings.likely_language else []
+        self._prior = {"en": _ENGLISH_PRIOR} | dict.fromkeys(likely, _LIKELY_PRIOR)
+        self._past: dict[str, float] = {}
+        self._switching_cost = _FIRST_COST
+        self._trusted = settings.fixed_language
 
-    def is_guessing(self, start: StartTokenProbs) -> bool:
-        """Whether a first language that was chosen from this alone would be in doubt."""
-        return self._established is None and max(start.among(self._allowed).languages.values()) < PLAIN_SHARE
+    def judge(self, start: StartTokenProbs, voiced_frames: int) -> tuple[str, bool]:
+        """The leader if this phrase were added, and whether its lead is enough to commit words."""
+        language, lead = _leader(self._scores(start, voiced_frames))
+        return language, lead >= _SURE_LEAD
 
-    def has_ended(self, language: str, start: StartTokenProbs, voiced_frames: int) -> bool:
-        """`start` is of a later phrase. A word or two of any language may pass for English."""
-        start = start.among(self._allowed)
-        rival, own = start.language, start.languages.get(language, 0.0)
-        needed = _RIVAL_SHARE_IF_ENGLISH if rival == "en" else _RIVAL_SHARE
-        has_rival = (
-            own < _KEEPING_SHARE
-            and start.languages[rival] >= needed
-            and voiced_frames >= _LEAST_PHRASE_FRAMES
-        )
-        return has_rival or (own < _LOST_SHARE and voiced_frames >= BINDING_FRAMES)
+    def is_plain(self, language: str, start: StartTokenProbs, voiced_frames: int) -> bool:
+        """Whether this phrase would be sure of the language with no help from the past."""
+        leader, lead = _leader(self._evidence(start, voiced_frames))
+        return leader == language and lead >= _SURE_LEAD
 
-    def doubts(self, language: str, start: StartTokenProbs) -> bool:
-        return start.languages[language] < _KEEPING_SHARE and self._share(language, start) < _BINDING_SHARE
+    def is_challenged(self, language: str, start: StartTokenProbs, voiced_frames: int) -> bool:
+        """Whether this phrase is to have a segment of its own, which decides its language with more audio.
 
-    def _share(self, language: str, start: StartTokenProbs) -> float:
-        return start.among(self._allowed).languages.get(language, 0.0)
+        At its full weight, it need pay only half the cost of switching for that.
+        """
+        share_of_past = 0.5 if voiced_frames >= _FULL_WEIGHT_FRAMES else 1.0
+        return _leader(self._scores(start, voiced_frames, share_of_past))[0] != language
+
+    def add(self, start: StartTokenProbs, voiced_frames: int) -> str:
+        """Gives the leader. A stream that changes language is likely to do so again, so that gets cheaper."""
+        scores = self._scores(start, voiced_frames)
+        language, lead = _leader(scores)
+        if language == self._trusted:
+            self._switching_cost = min(self._switching_cost + _COST_STEP * _weight(voiced_frames), _SURE_LEAD)
+        elif self._trusted:
+            self._switching_cost /= 2
+        self._past = {
+            code: max(score - scores[language], -self._switching_cost) for code, score in scores.items()
+        }
+        self._trusted = language if lead >= self._switching_cost or language == self._trusted else None
+        return language
 
     def trusts(self, language: str | None) -> bool:
-        return language == self._established
+        """Whether it was given, or has led by the whole cost of switching and still leads."""
+        return language == self._trusted
 
-    def confirm(self, language: str, start: StartTokenProbs, voiced_frames: int) -> None:
-        """Words were committed in `language`. A weak or a brief first guess does not bind later segments."""
-        if self.detects and self._share(language, start) >= _BINDING_SHARE:
-            self._evidence_frames[language] += voiced_frames
-            if self._evidence_frames[language] >= BINDING_FRAMES:
-                self._changes += self._established not in (None, language)
-                self._established = language
+    def _evidence(self, start: StartTokenProbs, voiced_frames: int) -> dict[str, float]:
+        weight, shares = _weight(voiced_frames), start.among(self._allowed).languages
+        return {
+            code: weight * (math.log(share + 1e-30) + self._prior.get(code, 0.0))
+            for code, share in shares.items()
+        }
+
+    def _scores(
+        self, start: StartTokenProbs, voiced_frames: int, share_of_past: float = 1.0
+    ) -> dict[str, float]:
+        return {
+            code: score + share_of_past * self._past.get(code, 0.0)
+            for code, score in self._evidence(start, voiced_frames).items()
+        }
+
+
+def _weight(voiced_frames: int) -> float:
+    return min(max(voiced_frames, 1) / _FULL_WEIGHT_FRAMES, 1.0)
+
+
+def _leader(scores: dict[str, float]) -> tuple[str, float]:
+    """And its lead over the runner-up."""
+    best, *others = sorted(scores, key=scores.__getitem__, reverse=True)
+    return best, scores[best] - scores[others[0]] if others else math.inf
+
+
+@dataclass
+class LanguageChecks:
+    """Asks the decoder for the language of each phrase of one window, and tells the tracker."""
+
+    recogniser: Recogniser
+    text: Cache  # for the start token alone
+    audio: Cache
+    tracker: LanguageTracker
+    _judged: tuple[StartTokenProbs, int] | None = None  # the last evidence, and its frames of voice
+    _added_phrase: int = -1  # the first frame of the last one that the tracker has
+    _is_doubtful: bool = False  # for this step
+
+    def judge(
+        self, language: str | None, heard: AudioContext, final: bool, mel: Mel | None = None
+    ) -> Passes[tuple[StartTokenProbs | None, str, bool]]:
+        """A segment's language, and whether words may be committed in it. One that has commits stands.
+
+        With `mel`, a segment that is in doubt and can wait no longer is judged from its audio encoded alone.
+        """
+        is_doubtful, self._is_doubtful = self._is_doubtful, False
+        if language:
+            return None, language, final or not is_doubtful
+        start = evidence = yield from self._start_token(self.audio, heard.frames, heard.first_frame)
+        language, is_sure = self.tracker.judge(start, heard.voiced_frames)
+        is_due = final or heard.voiced_frames >= _PATIENCE_FRAMES
+        if is_due and (is_doubtful or not is_sure) and mel is not None:
+            first_frame = max(heard.first_frame, heard.frames - _LONGEST_ALONE_FRAMES)
+            evidence = yield from self._alone(mel, first_frame)
+            language, _ = self.tracker.judge(evidence, heard.voiced_frames)
+        self._judged = evidence, heard.voiced_frames
+        return start, language, is_due or (is_sure and not is_doubtful)
+
+    def confirm(self) -> None:
+        """The segment that was last judged has its first words, so it was no noise."""
+        assert self._judged
+        self.tracker.add(*self._judged)
+
+    def has_ended(self, language: str | None, heard: AudioContext, phrase: int, mel: Mel) -> Passes[bool]:
+        """Whether the phrase from that frame on may be in another language than the speech before it.
+
+        `language` is None if that speech has no words yet. It then counts only if it would be trusted.
+        """
+        tracker, voiced_frames = self.tracker, int(heard.voiced[phrase:].sum())
+        if phrase <= self._added_phrase or not (language or phrase > heard.first_frame):
+            return False
+        if not language:
+            before = yield from self._start_token(self.audio, phrase, heard.first_frame)
+            tracker = copy(tracker)
+            language = tracker.add(before, heard.voiced_between(heard.first_frame, phrase))
+            if not tracker.trusts(language):
+                return False
+        start = yield from self._start_token(self.audio, heard.frames, phrase)
+        if start.languages[language] < _PLAIN_SHARE:
+            start = yield from self._alone(mel, phrase)
+        if tracker.is_challenged(language, start, voiced_frames):
+            return True
+        if voiced_frames >= _FULL_WEIGHT_FRAMES or tracker.is_plain(language, start, voiced_frames):
+            tracker.add(start, voiced_frames)
+            self._added_phrase = phrase
+        else:
+            self._is_doubtful = tracker.judge(start, _FULL_WEIGHT_FRAMES) != (language, True)
+        return False
+
+    def _alone(self, mel: Mel, first_frame: int) -> Passes[StartTokenProbs]:
+        """Encode the audio from that frame on as one chunk with no past, and then forget it.
+
+        The live states are cheaper, but they lack their future and lean to the language of their past.
+        """
+        mel = mel[:, 2 * first_frame :]
+        engine, frames = self.recogniser.engine, (mel.shape[1] - 1) // 2
+        capacity = 1 << frames.bit_length()  # an engine may keep a pool for each size
+        [states] = engine.encode([ChunkRequest(engine.encoder_cache(capacity), mel, 0, frames, frames)])
+        engine.commit(states, audio := engine.audio_cache(capacity), 0)
+        return self._start_token(audio, frames, 0)
+
+    def _start_token(self, audio: Cache, frames: int, first_frame: int) -> Passes[StartTokenProbs]:
+        tokenizer = self.recogniser.tokenizer
+        logits = yield from start_logits(tokenizer, self.text, audio, frames, frames_before(first_frame))
+        return StartTokenProbs.from_logits(logits, tokenizer)
+
+
+def new_phrase(heard: AudioContext) -> int | None:
+    """The first frame of one that follows a pause, however short, until it has its full weight."""
+    voiced = np.flatnonzero(heard.voiced[: heard.frames])
+    for gap in np.flatnonzero(np.diff(voiced) > _GAP_FRAMES)[::-1]:
+        spare_frames = len(voiced) - gap - 1 - _FEWEST_FRAMES
+        if 0 <= spare_frames < max(_FULL_WEIGHT_FRAMES, heard.chunk) and voiced[gap + 1] >= heard.first_frame:
+            follows_segment = voiced[gap] < heard.first_frame
+            return (
+                heard.first_frame
+                if follows_segment
+                else int(max(voiced[gap] + 1, voiced[gap + 1] - _LEAD_IN_FRAMES))
+            )
+    return None

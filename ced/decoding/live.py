@@ -21,8 +21,7 @@ from ced.decoding.filters import (
 from ced.decoding.greedy import Rules
 from ced.decoding.keyterms.bias import FalseStarts, greedy_with_terms
 from ced.decoding.keyterms.trie import KeyTerms
-from ced.decoding.language import LanguageTracker, StartTokenProbs
-from ced.decoding.language_checks import LanguageChecks
+from ced.decoding.language import LanguageChecks, LanguageTracker, StartTokenProbs
 from ced.decoding.records import AudioContext, CommittedPiece, tokens_and_frames
 from ced.decoding.speech import CERTAIN_VOICE, is_speech, is_vetoed
 from ced.decoding.stops import doubts_the_edge, most_tokens, ran_out_of_audio
@@ -119,12 +118,9 @@ class SegmentDecoder:
 
     def language_end(self, heard: AudioContext, phrase: int, mel: Mel) -> Passes[int | None]:
         """The frame at which the text's language ends, if the phrase from that frame on is not in it."""
-        language = self.window.language
-        if not (
-            self.window.pieces
-            and language
-            and (yield from self.checks.has_ended(language, heard, phrase, mel))
-        ):
+        follows_text = self.window.pieces and (self.language or phrase == heard.first_frame)
+        language = self.window.language if follows_text else None
+        if not (yield from self.checks.has_ended(language, heard, phrase, mel)):
             return None
         last = next((piece.last_frame for piece in reversed(self.window.pieces) if piece.is_word), 0)
         end = max(phrase, last + 1) if self.language else phrase
@@ -193,7 +189,7 @@ class SegmentDecoder:
         fresh = proposal.take(tokens, confidences)
         if fresh and start:
             self.language = language
-            self.checks.tracker.confirm(language, start, heard.voiced_frames)
+            self.checks.confirm()
         self.window.add(fresh, language)
         self.partial = "".join(piece.text for piece in proposal.pieces if piece.stop > tokens)
         self._draft, self.pending = proposal.hypothesis.draft(tokens), proposal.candidates[len(confidences) :]

@@ -8,7 +8,7 @@ from ced.audio.mel import CONTEXT_SAMPLES, StreamingMel, samples_needed
 from ced.audio.resample import Resampler
 from ced.audio.units import FRAME_MS, FRAME_SAMPLES, FRAMES_PER_SECOND, SAMPLE_RATE, Samples
 from ced.audio.vad import VAD_SAMPLES
-from ced.decoding.language_checks import new_phrase
+from ced.decoding.language import new_phrase
 from ced.decoding.records import AudioContext
 from ced.events import Flushed, SegmentReason, SpeechStart
 from ced.settings import SETTINGS, StreamSettings

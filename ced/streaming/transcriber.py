@@ -5,8 +5,7 @@ from functools import cached_property
 
 from ced.decoding import cuts
 from ced.decoding.keyterms.trie import KeyTerms, key_terms
-from ced.decoding.language import LanguageTracker
-from ced.decoding.language_checks import LanguageChecks
+from ced.decoding.language import LanguageChecks, LanguageTracker
 from ced.decoding.live import SegmentDecoder
 from ced.decoding.recogniser import Recogniser
 from ced.decoding.speakers.labeller import SpeakerLabeller
@@ -40,7 +39,7 @@ def first_safe_frames(recogniser: Recogniser, settings: StreamSettings) -> int:
 class Transcriber:
     def __init__(self, recogniser: Recogniser, settings: StreamSettings) -> None:
         self._recogniser, self._settings = recogniser, settings
-        self._tracker = LanguageTracker(settings.language)
+        self._tracker = LanguageTracker(settings)
         self._prompt = _prompt(recogniser, settings)
         self._decoder: SegmentDecoder | None = None
         self._writer, self._turns = EventWriter(), Turns(recogniser)
@@ -75,14 +74,14 @@ class Transcriber:
         return [step]
 
     def _reset(self) -> None:
-        self._tracker = LanguageTracker(self._settings.language)
+        self._tracker = LanguageTracker(self._settings)
         if self._decoder:
             self._window.forget()
             self._window.owes_capital, self._decoder = False, None
 
     def _adopt(self, settings: StreamSettings) -> None:
         if settings.language != self._settings.language:
-            self._tracker = LanguageTracker(settings.language)
+            self._tracker = LanguageTracker(settings)
         if settings.keyterms != self._settings.keyterms:
             self._terms = key_terms(self._recogniser.tokenizer, settings.keyterms)
         self._settings, self._prompt = settings, _prompt(self._recogniser, settings)

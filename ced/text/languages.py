@@ -21,6 +21,7 @@ my:myanmar nl:flemish pa:panjabi ps:pushto ro:moldavian ro:moldovan si:sinhalese
 """
 _CODES = {name: code for code, name in (entry.split(":") for entry in _NAMES.split())}
 _CODES["haitian creole"] = "ht"
+WHISPER_CODES = frozenset(_CODES.values())
 _SCRIPTS = dict.fromkeys(("hans", "cn", "sg", "my"), "Hans") | dict.fromkeys(
     ("hant", "tw", "hk", "mo"), "Hant"
 )

@@ -1,4 +1,5 @@
 import json
+import locale
 import os
 import re
 import select
@@ -356,3 +357,23 @@ def test_pacing_gives_no_sample_before_its_time(monkeypatch):
         given.extend(piece)
         assert now[0] == pytest.approx(100 + len(given) / 8000)
     assert np.array_equal(given, audio)
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "likely"),
+    [
+        ("de_AT", [], "de"),
+        ("French_Canada", [], "fr"),
+        ("ga_IE", [], None),
+        ("C", [], None),
+        (None, [], None),
+        ("de_AT", ["--likely-language", "es"], "es"),
+        ("de_AT", ["--likely-language", "auto"], "auto"),
+    ],
+)
+def test_the_locale_gives_the_likely_language(run, monkeypatch, tiny, clips, name, flags, likely):
+    asked = []
+    monkeypatch.setattr(locale, "getlocale", lambda *_: (name, "UTF-8"))
+    monkeypatch.setattr(tiny, "stream", lambda **settings: asked.append(settings["likely_language"]))
+    assert run(clips["kitchen"].path, *flags)[0] == 0
+    assert asked == [likely]

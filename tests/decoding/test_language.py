@@ -6,17 +6,26 @@ import numpy as np
 import pytest
 from scripted import TOKEN, TOKENIZER, heard, logits_of
 
-from ced.decoding.language import LanguageTracker, StartTokenProbs
-from ced.decoding.language_checks import LanguageChecks, new_phrase
+from ced.decoding.language import LanguageChecks, LanguageTracker, StartTokenProbs, new_phrase
+from ced.settings import StreamSettings
+
+
+def shares(**languages):
+    return StartTokenProbs(dict.fromkeys(("de", "nl", "en"), 1e-6) | languages, 0.0)
 
 
 def german(share):
-    return StartTokenProbs({"de": share, "nl": 1 - share}, 0.0)
+    return shares(de=share, nl=1 - share)
 
 
-def in_dutch():
-    tracker = LanguageTracker(None)
-    tracker.confirm("nl", german(0.01), 60)
+def tracker_of(**settings):
+    return LanguageTracker(StreamSettings.resolve(**settings))
+
+
+def in_dutch(phrases=5):
+    tracker = tracker_of()
+    for _ in range(phrases):
+        tracker.add(german(0.01), 60)
     return tracker
 
 
@@ -27,93 +36,84 @@ def test_languages_share_among_themselves_and_no_speech_among_all_tokens():
     assert (start.language, start.no_speech) == ("de", pytest.approx(0.6))
 
 
-def test_language_waits_for_evidence_and_then_sticks():
-    tracker = LanguageTracker(None)
-    assert tracker.judge(german(0.55), 60, final=False) == ("de", False)
-    assert tracker.judge(german(0.55), 150, final=False) == ("de", True)
-    assert tracker.judge(german(0.99), 60, final=False) == ("de", True)
-    tracker.confirm("de", german(0.99), 60)
-    assert tracker.judge(german(0.02), 20, final=True) == ("de", True)
-    assert tracker.judge(german(0.02), 100, final=False) == ("nl", True)
-
-
 @pytest.mark.parametrize(
     ("share", "voiced_frames", "is_sure"),
-    [
-        *[(0.97, 25, True), (0.969, 25, False), (0.97, 24, False)],
-        *[(0.95, 50, True), (0.949, 50, False), (0.95, 49, False)],
-        *[(0.55, 150, True), (0.55, 149, False)],
-    ],
+    [(0.98, 60, True), (0.96, 60, False), (0.96, 140, False), (0.98, 30, False), (0.9995, 30, True)],
 )
 def test_the_clearer_a_first_language_the_sooner_it_is_sure(share, voiced_frames, is_sure):
-    tracker = LanguageTracker(None)
-    assert tracker.judge(german(share), voiced_frames, final=False) == ("de", is_sure)
-    assert tracker.judge(german(share), voiced_frames, final=True) == ("de", True)
+    assert tracker_of().judge(german(share), voiced_frames) == ("de", is_sure)
 
 
 @pytest.mark.parametrize(
-    ("share", "voiced_frames", "final", "verdict"),
-    [
-        *[(0.7, 10, False, ("nl", True)), (0.71, 10, False, ("nl", False))],
-        *[
-            (0.95, 60, False, ("de", True)),
-            (0.949, 60, False, ("nl", False)),
-            (0.99, 59, False, ("nl", False)),
-        ],
-        *[(0.71, 60, True, ("de", True)), (0.99, 59, True, ("nl", True))],
-        *[(0.71, 150, False, ("de", True)), (0.71, 149, False, ("nl", False))],
-    ],
+    ("likely", "dutch", "language"),
+    [(None, 0.6, "en"), (None, 0.7, "nl"), ("en", 0.7, "en"), ("en", 0.9, "nl"), ("fr,nl", 0.4, "nl")],
 )
-def test_switching_takes_more_evidence_than_keeping(share, voiced_frames, final, verdict):
-    assert in_dutch().judge(german(share), voiced_frames, final) == verdict
+def test_the_prior_decides_a_close_case(likely, dutch, language):
+    assert tracker_of(likely_language=likely).judge(shares(nl=dutch, en=1 - dutch), 60)[0] == language
 
 
-@pytest.mark.parametrize(("share", "language"), [(0.7, "de"), (0.69, "nl")])
-def test_with_no_more_time_only_a_clear_rival_takes_over(share, language):
-    start = StartTokenProbs({"de": share, "nl": 0.01, "en": 0.99 - share}, 0.0)
-    assert in_dutch().judge(start, 60, final=True) == (language, True)
-
-
-@pytest.mark.parametrize(("share", "binds"), [(0.7, True), (0.69, False)])
-def test_a_weak_guess_does_not_bind_later_segments(share, binds):
-    tracker = LanguageTracker(None)
-    tracker.confirm("de", german(share), 60)
-    assert tracker.trusts("de") == binds
-    assert not tracker.trusts("nl")
+def test_only_the_named_languages_are_detected_whatever_is_likely():
+    start = shares(de=0.1, nl=0.899, en=0.001)
+    assert tracker_of(language="de,en", likely_language="nl").judge(start, 60) == ("de", True)
 
 
 def test_a_given_language_is_never_doubted():
-    tracker = LanguageTracker("nl")
-    tracker.confirm("de", german(1.0), 60)
-    assert tracker.judge(german(1.0), 0, final=False) == ("nl", True)
+    tracker = tracker_of(language="nl")
+    tracker.add(shares(de=1.0), 60)
+    assert tracker.judge(shares(de=1.0), 0) == ("nl", True)
     assert tracker.trusts("nl") and not tracker.trusts("de")
 
 
-def test_a_short_word_settles_nothing_but_several_do():
-    tracker = LanguageTracker(None)
-    tracker.confirm("de", german(0.99), 25)
-    assert tracker.judge(german(0.4), 30, final=True) == ("nl", True)
-    tracker.confirm("de", german(0.99), 35)
-    assert tracker.judge(german(0.4), 30, final=True) == ("de", True)
+@pytest.mark.parametrize(
+    ("share", "voiced_frames", "verdict"),
+    [
+        (0.4, 10, ("nl", True)),
+        (0.6, 10, ("nl", False)),
+        (0.9, 150, ("nl", False)),
+        (0.99, 20, ("nl", False)),
+        (0.99, 60, ("de", False)),
+        (0.9999, 60, ("de", True)),
+    ],
+)
+def test_switching_takes_more_evidence_than_keeping(share, voiced_frames, verdict):
+    assert in_dutch().judge(german(share), voiced_frames) == verdict
 
 
-def test_a_stream_that_keeps_changing_takes_an_unclear_rival_too():
-    tracker, unclear = in_dutch(), StartTokenProbs({"de": 0.5, "nl": 0.1, "en": 0.4}, 0.0)
-    for language in ("de", "nl", "de", "nl"):
-        assert tracker.judge(unclear, 30, final=True)[0] == ("de" if tracker.trusts("de") else "nl")
-        tracker.confirm(language, german(float(language == "de")), 60)
-    assert tracker.judge(unclear, 30, final=True) == ("de", True)
+@pytest.mark.parametrize(
+    ("share", "voiced_frames", "is_cut"), [(0.9, 60, True), (0.9, 59, False), (0.8, 60, False)]
+)
+def test_a_whole_phrase_that_might_switch_gets_its_own_segment(share, voiced_frames, is_cut):
+    assert in_dutch().is_challenged("nl", german(share), voiced_frames) == is_cut
 
 
-def test_only_the_named_languages_are_detected():
-    start = StartTokenProbs({"de": 0.1, "nl": 0.899, "en": 0.001}, 0.0)
-    assert LanguageTracker("de,en").judge(start, 25, final=False) == ("de", True)
+def test_no_past_is_too_long_to_overturn():
+    assert in_dutch(1000).judge(german(0.99), 60)[0] == "de"
 
 
-def test_a_brief_phrase_ends_no_language():
-    assert in_dutch().has_ended("nl", german(0.99), 25)
-    assert not in_dutch().has_ended("nl", german(0.99), 24)
-    assert not in_dutch().has_ended("nl", german(0.6), 50)
+@pytest.mark.parametrize(("share", "voiced_frames"), [(0.6, 150), (0.95, 15)])
+def test_a_weak_or_brief_first_guess_does_not_bind_later_speech(share, voiced_frames):
+    tracker = tracker_of()
+    assert tracker.add(german(share), voiced_frames) == "de"
+    assert not tracker.trusts("de")
+    assert tracker.judge(german(0.2), 60)[0] == "nl"
+
+
+def test_weak_evidence_adds_up():
+    tracker = tracker_of()
+    for _ in range(3):
+        assert not tracker.trusts("de")
+        tracker.add(german(0.7), 60)
+    assert tracker.trusts("de")
+
+
+def test_switching_is_cheap_only_while_a_stream_keeps_changing():
+    tracker = in_dutch()
+    for share in (0.999, 0.001, 0.999, 0.001):
+        tracker.add(german(share), 60)
+    assert tracker.judge(german(0.7), 60)[0] == "de"
+    for _ in range(6):
+        tracker.add(german(0.01), 60)
+    assert tracker.judge(german(0.9), 60)[0] == "nl"
 
 
 @pytest.mark.parametrize(
@@ -124,29 +124,66 @@ def test_a_phrase_is_checked_in_its_first_second_after_a_pause(gap, spoken, phra
     assert new_phrase(replace(heard(len(voiced)), voiced=voiced)) == phrase
 
 
-class TwoHearings(LanguageChecks):
-    def _start_token(self, *_):
-        yield from ()
-        return self.live
+class ScriptedChecks(LanguageChecks):
+    """`live` is what the stream's own states give, by the frame that they are read from."""
 
-    def _heard_alone(self, mel):
+    def __init__(self, tracker, live, alone):
+        super().__init__(None, None, None, tracker)
+        self.live, self.alone = live, alone
+
+    def _start_token(self, audio, frames, first_frame):
         yield from ()
-        return german(0.01)
+        return self.live[first_frame]
+
+    def _alone(self, mel, first_frame):
+        yield from ()
+        return self.alone
+
+
+MEL = np.zeros((80, 1))
+
+
+def result(job):
+    with pytest.raises(StopIteration) as end:
+        next(job)
+    return end.value.value
 
 
 @pytest.mark.parametrize(
-    ("tracker", "share", "final", "language"),
+    ("given", "share", "frames", "final", "verdict"),
     [
-        (LanguageTracker(None), 0.89, True, "nl"),
-        (LanguageTracker(None), 0.89, False, "de"),
-        (LanguageTracker(None), 0.91, True, "de"),
-        (LanguageTracker("de"), 0.5, True, "de"),
+        (None, 0.9, 60, True, ("nl", True)),
+        (None, 0.9, 150, False, ("nl", True)),
+        (None, 0.9, 149, False, ("de", False)),
+        (None, 0.99, 60, True, ("de", True)),
+        ("de", 0.5, 60, True, ("de", True)),
     ],
-    ids=["in doubt", "it can wait", "plain", "given"],
+    ids=["at its end", "out of time", "it can wait", "plain", "given"],
 )
-def test_a_doubtful_first_language_is_heard_alone_too(tracker, share, final, language):
-    checks = TwoHearings(None, None, None, tracker)
-    checks.live = german(share)
-    with pytest.raises(StopIteration) as end:
-        next(checks.judge(None, heard(40), final, np.zeros((80, 81))))
-    assert end.value.value[:2] == (checks.live, language)
+def test_a_doubtful_segment_is_judged_from_its_audio_alone(given, share, frames, final, verdict):
+    checks = ScriptedChecks(tracker_of(language=given), {0: german(share)}, german(0.01))
+    assert result(checks.judge(None, heard(frames), final, MEL)) == (german(share), *verdict)
+    checks.confirm()
+    assert checks.tracker.trusts(verdict[0])
+
+
+def test_a_sound_that_gives_no_words_is_no_evidence():
+    checks = ScriptedChecks(tracker_of(), {0: german(0.999)}, None)
+    result(checks.judge(None, heard(60), True, MEL))
+    assert checks.tracker.judge(german(0.4), 60)[0] == "nl"
+
+
+@pytest.mark.parametrize(("language", "first_frame"), [("nl", 0), (None, 100)], ids=["within", "opening"])
+def test_a_phrase_in_doubt_holds_commits_until_it_ends_the_language(language, first_frame):
+    checks = ScriptedChecks(in_dutch(), {100: german(0.2)}, german(0.99))
+    early, late = (replace(heard(frames, frames), first_frame=first_frame) for frames in (120, 160))
+    assert not result(checks.has_ended("nl", early, 100, MEL))
+    assert result(checks.judge(language, early, False))[1:] == ("nl", False)
+    assert result(checks.has_ended("nl", late, 100, MEL))
+
+
+@pytest.mark.parametrize(("share", "has_ended"), [(0.95, True), (0.7, False)])
+def test_speech_that_has_no_words_yet_is_split_only_if_its_language_is_clear(share, has_ended):
+    checks = ScriptedChecks(tracker_of(), {0: german(share), 80: german(0.3)}, german(0.01))
+    assert result(checks.has_ended(None, heard(140, 140), 80, MEL)) == has_ended
+    assert not checks.tracker.trusts("de")

@@ -59,12 +59,20 @@ def test_the_language_found_is_shown_and_can_be_corrected(page, server, clips):
     menu = page.get_by_label("Language", exact=True)
     expect(menu.locator(":checked")).to_have_text(re.compile(r"(German|Dutch) \(detected\)"))
     expect_status(page, "Ready")
-    assert "language=de%2Cnl" in seen["urls"][0]
+    assert "&language=de%2Cnl" in seen["urls"][0]
     menu.select_option("English")
     page.get_by_role("button", name="Transcribe again").click()
     expect(page.locator(".spoken[lang=en]")).to_be_visible()
     expect_status(page, "Ready")
     assert spoken(solid_text(page)) == spoken(clips["kitchen"].text)
+
+
+def test_the_browser_s_languages_are_the_likely_ones(page, server, clips):
+    seen = traffic(page)
+    page.add_init_script("Object.defineProperty(navigator, 'languages', { value: ['ga-IE', 'de-AT', 'de'] })")
+    visit(page, server)
+    transcribe(page, clips["kitchen"].path, "kitchen")
+    assert "likely_language=de&" in seen["urls"][0]
 
 
 def test_a_language_and_key_terms_change_while_someone_speaks(page, server):

@@ -27,6 +27,14 @@ def test_detection_keeps_to_the_named_languages(tiny, clips):
         tiny.stream(language="de,xx")
 
 
+def test_a_likely_language_leans_detection_and_rules_nothing_out(tiny, clips):
+    assert tiny.stream(likely_language=["de_AT", "French"]).settings.likely_language == "de,fr"
+    assert tiny.stream(likely_language="auto").settings.likely_language is None
+    assert tiny.transcribe(clips["kitchen"].samples, likely_language="de,yue").language == "en"
+    with pytest.raises(ced.SettingsError, match="unknown language 'xx'"):
+        tiny.stream(likely_language="de,xx")
+
+
 def test_a_language_may_change_at_every_short_pause(tiny, clips, speech_dir):
     german = recordings(speech_dir, "de")
     parts = [trimmed(clips["weather"].samples), next(german), trimmed(clips["train"].samples), next(german)]

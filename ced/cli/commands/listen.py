@@ -62,4 +62,5 @@ def command(
         ]
         run.listen_through(url, api_key, settings | dict.fromkeys(left))
     else:
+        options.favour_locale(settings)
         run.listen_with(ced.load(loading.pop("model"), **loading), settings)

@@ -54,6 +54,7 @@ def command(
     StreamSettings.resolve(**settings)  # a slip in a flag does not wait for the model
     chosen_format, targets = destinations.plan(files, format, output, output_dir)
     options.imply_speakers(settings, chosen_format)
+    options.favour_locale(settings)
 
     @cache
     def load_model() -> "Model":

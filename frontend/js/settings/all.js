@@ -4,7 +4,7 @@ import { canShareSound } from "../audio/devices.js";
 import { byId, setText } from "../view/dom.js";
 import { Field } from "./field.js";
 import { adoptKeytermLimits, keyterms, keytermsField } from "./keyterms.js";
-import { adoptLanguages, expectedNames, languageSetting, wireLanguage } from "./language.js";
+import { adoptLanguages, expectedNames, languageSetting, likelyLanguages, wireLanguage } from "./language.js";
 import { lookAhead, play, showLookAhead } from "./quick.js";
 
 for (const option of byId("source").options) option.disabled = option.value !== "microphone" && !canShareSound();
@@ -56,7 +56,7 @@ export function adoptServerInfo(info) {
 /** Until the server has said what it offers, it chooses the language and the look-ahead for itself. */
 export function streamSettings() {
   return {
-    ...(server && { look_ahead_ms: Number(lookAhead.value) }),
+    ...(server && { look_ahead_ms: Number(lookAhead.value), likely_language: likelyLanguages(server) }),
     // The server's own language may come with a script, which naming it again would lose.
     ...(server && languageSetting() !== server.settings.language && { language: languageSetting() }),
     ...(speakers.value && maxSpeakers.value && { max_speakers: maxSpeakers.value }),

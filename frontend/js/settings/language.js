@@ -38,6 +38,12 @@ export function languageSetting() {
   return language.value === "auto" ? expected.join() || "auto" : language.value;
 }
 
+/** The browser's languages that the server knows, unless the server has its own. */
+export function likelyLanguages({ languages, settings }) {
+  const codes = new Set(navigator.languages.map((tag) => tag.split("-")[0]));
+  return settings.likely_language ?? languages.filter((code) => codes.has(code)).join();
+}
+
 export function expectedNames() {
   return language.value === "auto" ? expected.map(nameOf) : [];
 }
