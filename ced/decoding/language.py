@@ -13,11 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ced.audio.mel import Mel
-from ced.decoding.recogniser import Recogniser
 from ced.decoding.records import AudioContext
 from ced.decoding.timing import frames_before
 from ced.engine.batching import Passes
-from ced.engine.protocol import Cache, ChunkRequest, TokenRequest
+from ced.engine.protocol import Cache, ChunkRequest, Engine, TokenRequest
 from ced.settings import StreamSettings
 from ced.text.tokenizer import Tokenizer
 
@@ -156,7 +155,8 @@ def _leader(scores: dict[str, float]) -> tuple[str, float]:
 class LanguageChecks:
     """Asks the decoder for the language of each phrase of one window, and tells the tracker."""
 
-    recogniser: Recogniser
+    engine: Engine
+    tokenizer: Tokenizer
     text: Cache  # for the start token alone
     audio: Cache
     tracker: LanguageTracker
@@ -221,16 +221,15 @@ class LanguageChecks:
         The live states are cheaper, but they lack their future and lean to the language of their past.
         """
         mel = mel[:, 2 * first_frame :]
-        engine, frames = self.recogniser.engine, (mel.shape[1] - 1) // 2
+        engine, frames = self.engine, (mel.shape[1] - 1) // 2
         capacity = 1 << frames.bit_length()  # an engine may keep a pool for each size
         [states] = engine.encode([ChunkRequest(engine.encoder_cache(capacity), mel, 0, frames, frames)])
         engine.commit(states, audio := engine.audio_cache(capacity), 0)
         return self._start_token(audio, frames, 0)
 
     def _start_token(self, audio: Cache, frames: int, first_frame: int) -> Passes[StartTokenProbs]:
-        tokenizer = self.recogniser.tokenizer
-        logits = yield from start_logits(tokenizer, self.text, audio, frames, frames_before(first_frame))
-        return StartTokenProbs.from_logits(logits, tokenizer)
+        logits = yield from start_logits(self.tokenizer, self.text, audio, frames, frames_before(first_frame))
+        return StartTokenProbs.from_logits(logits, self.tokenizer)
 
 
 def new_phrase(heard: AudioContext) -> int | None:

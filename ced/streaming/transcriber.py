@@ -198,5 +198,6 @@ class Transcriber:
         return self._decoder
 
     def _decoder_on(self, window: ContextWindow) -> SegmentDecoder:
-        checks = LanguageChecks(self._recogniser, self._start_text, window.audio, self._tracker)
+        engine, tokenizer = self._recogniser.engine, self._recogniser.tokenizer
+        checks = LanguageChecks(engine, tokenizer, self._start_text, window.audio, self._tracker)
         return SegmentDecoder(window, self._settings, checks, self._terms)

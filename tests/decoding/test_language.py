@@ -128,7 +128,7 @@ class ScriptedChecks(LanguageChecks):
     """`live` is what the stream's own states give, by the frame that they are read from."""
 
     def __init__(self, tracker, live, alone):
-        super().__init__(None, None, None, tracker)
+        super().__init__(None, None, None, None, tracker)
         self.live, self.alone = live, alone
 
     def _start_token(self, audio, frames, first_frame):
