@@ -60,6 +60,7 @@ def _recordings(
                 left_out[str(error)].append(clip.audio)
                 continue
             text = clip.text.lower() if clip.text and clip.text.isupper() else clip.text or ""
+            language = None if language and "," in language else language  # the teacher detects it
             offset, ends = clip.offset or 0.0, tuple(word.end for word in clip.words)
             recordings.append(
                 Recording(

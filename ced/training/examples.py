@@ -5,6 +5,7 @@ import io
 import warnings
 from collections import Counter, deque
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -27,6 +28,7 @@ _MARGIN_FRAMES = 10  # of a recording's own silence, kept at each end
 _BREAK_FRAMES = 6  # a shorter silence may be the closure of a consonant
 _WORD_BREAK_SHARE = 0.25  # words are about four times as frequent as silences
 _REPEATED_FRAMES = 35  # the longest phrase that a speaker may say twice
+_STEADY_RATIO = 1.5
 _FADE = np.linspace(0, 1, SAMPLE_RATE // 200, dtype=np.float32)
 # In seconds, beyond the phrases' own margins: an overlap, a quick answer and a pause.
 _GAPS = ((-0.7, -0.2), (-0.2, 0.3), (0.3, 1.0))
@@ -47,9 +49,8 @@ class Recording:
         """The recording, or a random stretch of a long one. A broken file gives a warning and silence."""
         start, seconds = random.uniform(0, max(self.seconds - _MAX_READ_SECONDS, 0)), _MAX_READ_SECONDS
         try:
-            if self.cache:
-                kept = self._decoded(self.cache)[int(start * SAMPLE_RATE) :]
-                samples = kept[: int(seconds * SAMPLE_RATE)].astype(np.float32)
+            if self.cache and (whole := self._decoded(self.cache)) is not None:
+                samples = whole[int(start * SAMPLE_RATE) :][: int(seconds * SAMPLE_RATE)].astype(np.float32)
             else:
                 samples = self._decode(start, min(self.seconds, seconds))
         except AudioError as error:
@@ -60,19 +61,25 @@ class Recording:
     def _decode(self, start: float, seconds: float) -> Samples:
         return Clip("", self.path, offset=self.offset + start, duration=seconds).read(SAMPLE_RATE)[0]
 
-    def _decoded(self, cache: Path) -> NDArray[np.float16]:
+    def _decoded(self, cache: Path) -> NDArray[np.float16] | None:
+        """None for a damaged file, whose other stretches may still be read."""
         changed = self.path.exists() and self.path.stat().st_mtime_ns
         identity = repr((str(self.path.absolute()), changed, self.offset, self.seconds))
-        if not (path := cache / f"{hashlib.sha256(identity.encode()).hexdigest()}.npy").exists():
-            np.save(content := io.BytesIO(), self._decode(0, self.seconds).astype(np.float16))
-            write_atomically({path: content.getvalue()})
-        return np.load(path, mmap_mode="r")
+        path = cache / f"{hashlib.sha256(identity.encode()).hexdigest()}.npy"
+        with suppress(FileNotFoundError, ValueError, EOFError):
+            return np.load(path, mmap_mode="r")
+        try:
+            samples = self._decode(0, self.seconds).astype(np.float16)
+        except AudioError:
+            return None
+        np.save(content := io.BytesIO(), samples)
+        write_atomically({path: content.getvalue()})
+        return samples
 
 
 @dataclass(frozen=True)
 class Example:
     samples: Samples
-    dry: Samples  # the same without echo and noise
     voiced: Voiced
     language: str | None
     text: str = ""  # the transcripts of its recordings, which may have words that it lacks
@@ -96,15 +103,12 @@ class ExampleSource:
         """It is shorter if it is of noise, or of one recording whose language is unknown."""
         if self._noise and random.random() < 0.03:
             noise = self._noise_of(_NOISE_SECONDS * SAMPLE_RATE, random)
-            return Example(noise, noise, np.zeros(_NOISE_SECONDS * FRAMES_PER_SECOND, bool), None)
+            return Example(noise, np.zeros(_NOISE_SECONDS * FRAMES_PER_SECOND, bool), None)
         first = self._speech[random.choice(len(self._speech), p=self._weights)]
-        dry, voiced, text = self._splice(first, round(seconds * FRAMES_PER_SECOND), random)
+        samples, voiced, text = self._splice(first, round(seconds * FRAMES_PER_SECOND), random)
         gain_db = random.uniform(-35, 0) if random.random() < 0.15 else random.uniform(-8, 6)
-        samples, dry = (
-            (each * 10 ** (gain_db / 20)).clip(-1, 1).astype(np.float32)
-            for each in self._degrade(dry, random)
-        )
-        return Example(samples, dry, voiced, first.language, text)
+        samples = (self._degrade(samples, random) * 10 ** (gain_db / 20)).clip(-1, 1).astype(np.float32)
+        return Example(samples, voiced, first.language, text)
 
     def _splice(
         self, first: Recording, frames: int, random: np.random.Generator
@@ -140,16 +144,16 @@ class ExampleSource:
                 recordings.append(self._speech[random.choice(len(weights), p=weights / weights.sum())])
                 speaker += _phrases(recordings[-1], break_share, random)
         end += FRAMES_PER_SECOND // 3
-        text = " ".join(recording.text for recording in recordings) if len(speakers) == 1 else ""
+        is_in_order = len(speakers) == 1 or len(recordings) == 1
+        text = " ".join(recording.text for recording in recordings) if is_in_order else ""
         return samples[: end * FRAME_SAMPLES], voiced[:end], text
 
-    def _degrade(self, samples: Samples, random: np.random.Generator) -> tuple[Samples, Samples]:
+    def _degrade(self, samples: Samples, random: np.random.Generator) -> Samples:
         if random.random() < 0.8:  # a room is never silent between turns
             hiss = random.standard_normal(len(samples), np.float32)
             samples = acoustics.with_noise(samples, hiss, random.uniform(30, 60))
         if random.random() < 0.5:
             samples = acoustics.through_microphone(samples, random)
-        dry = samples
         if random.random() < 0.3:
             samples = acoustics.in_room(samples, random)
         if self._noise and random.random() < 0.3:
@@ -160,7 +164,7 @@ class ExampleSource:
             samples = acoustics.over_telephone(samples)
         if random.random() < 0.1:
             samples = acoustics.through_gate(samples, random.uniform(22, 35))
-        return samples, dry
+        return samples
 
     def _noise_of(self, length: int, random: np.random.Generator) -> Samples:
         noise = self._noise[int(random.integers(len(self._noise)))].read(random)
@@ -180,7 +184,9 @@ def _phrases(recording: Recording, break_share: float, random: np.random.Generat
     if random.random() < 0.2:  # someone far from the microphone
         samples = samples * np.float32(10 ** (random.uniform(-24, -6) / 20))
     voiced = _voiced(samples)
-    spoken = np.flatnonzero(voiced)
+    if not len(spoken := np.flatnonzero(voiced)):
+        voiced = voiced[: _NOISE_SECONDS * FRAMES_PER_SECOND]
+        return [_Phrase(samples[: len(voiced) * FRAME_SAMPLES], voiced)]
     first, last = max(spoken[0] - _MARGIN_FRAMES, 0), min(spoken[-1] + _MARGIN_FRAMES, len(voiced))
     if recording.word_ends and recording.seconds <= _MAX_READ_SECONDS:
         breaks = [round(end / speed * FRAMES_PER_SECOND) for end in recording.word_ends[:-1]]
@@ -202,6 +208,8 @@ def _voiced(samples: Samples) -> Voiced:
     """By level, which is enough before the audio is degraded, and costs far less than the voice detector."""
     levels = acoustics.frame_levels(samples)
     floor, peak = np.percentile(levels, [10, 98])
+    if peak <= _STEADY_RATIO * floor:  # silence, hiss or hum, for which Whisper would invent a word
+        return np.zeros(len(levels), bool)
     return levels >= np.clip(3 * floor, 0.025 * peak, 0.12 * peak)
 
 

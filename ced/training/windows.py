@@ -33,13 +33,11 @@ _ROLLOVER_SHARE = 0.25  # of windows, whose first step encodes the end of the la
 _PROMPT_SHARE, _MAX_PROMPT_TOKENS = 0.55, 100
 _HANGOVER_FRAMES = 3  # the voice detector stays on for this long after the level has fallen
 _TEMPO_COLUMNS = 60  # how long the pace holds
-_DRY_SHARE = 0.0
 
 
 @dataclass(frozen=True)
 class Window:
     mel: Mel  # of `frames`, with the column after them
-    teachers_mel: Mel
     voiced: Voiced
     steps: Steps
     language: str | None
@@ -69,11 +67,13 @@ def draw_batch(
 ) -> list[Window]:
     """About `seconds` of audio, and at least one window."""
     length, sizes = _pick(_WINDOW_SECONDS, random), sizes or step_sizes(random)
-    batch = []
-    for _ in range(max(round(seconds / max(length, _COUNTED_SECONDS)), 1)):
+    batch: list[Window] = []
+    counted = 0.0
+    while not batch or counted + counted / len(batch) / 2 < seconds:
         tempo = random.uniform(0.9, 1.35) if random.random() < 0.5 else None
         example = source.draw(random, 1.1 * length * (tempo or 1))
         batch.append(as_window(example, mels, length * FRAMES_PER_SECOND, sizes, tempo, random))
+        counted += max(batch[-1].frames / FRAMES_PER_SECOND, _COUNTED_SECONDS)
     return batch
 
 
@@ -90,8 +90,7 @@ def as_window(
     carried = (
         int(random.integers(NEAREST_FRAMES, FURTHEST_FRAMES)) if random.random() < _ROLLOVER_SHARE else 0
     )
-    is_dry = random.random() < _DRY_SHARE
-    parts: list[tuple[Mel, Mel, Voiced]] = []
+    parts: list[tuple[Mel, Voiced]] = []
     steps: Steps = []
     for start, stop in spans:
         first = steps[-1][1] if steps else 0
@@ -100,15 +99,12 @@ def as_window(
             break
         columns = columns[: 2 * (most_frames - first) + 1]  # in mid-speech, as a flush may come
         mel = _mel_of(example.samples, start, stop, mels)[:, columns]
-        dry = _mel_of(example.dry, start, stop, mels)[:, columns] if is_dry else mel
-        parts.append((mel, dry, own := voiced[start + columns[:-1:2] // 2]))
+        parts.append((mel, own := voiced[start + columns[:-1:2] // 2]))
         steps += [(first + commit, first + end) for commit, end in live_steps(own, *sizes, carried)]
         carried = 0
-    mel, dry = (_joined(each) for each in list(zip(*parts, strict=True))[:2])
     return Window(
-        mel,
-        dry if is_dry else mel,
-        np.concatenate([own for *_, own in parts]),
+        _joined([mel for mel, _ in parts]),
+        np.concatenate([own for _, own in parts]),
         steps[-1:] if random.random() < _WHOLE_SHARE else steps,
         example.language,
         example.text,

@@ -261,7 +261,7 @@ def tiny_trainer(config):
 def window_of(clip, chunk=16, look_ahead=8, **fields):
     frames = len(clip.samples) // 320 - 1
     mel, voiced = segment_mel(clip.samples, 80)[:, : 2 * frames + 1], np.ones(frames, bool)
-    return replace(Window(mel, mel, voiced, live_steps(voiced, chunk, look_ahead), None), **fields)
+    return replace(Window(mel, voiced, live_steps(voiced, chunk, look_ahead), None), **fields)
 
 
 def test_training_brings_real_weights_nearer_the_teacher(tiny_trainer, clips):
@@ -330,3 +330,10 @@ def test_the_head_learns_calibrated_probabilities():
     head = CommitHead(weights)
     predicted = torch.tensor([head.survival(row) for row in features[:300].numpy()])
     assert (predicted - truth[:300]).abs().mean() < 0.03
+
+
+def test_a_list_of_languages_in_a_manifest_means_that_it_is_unknown(config, sample, tmp_path):
+    manifest = tmp_path / "two.jsonl"
+    manifest.write_text(json.dumps({"audio_filepath": str(sample.path), "language": "en,de"}))
+    [recording] = load_data(replace(config, data=(str(manifest),), dev=()), ["en", "de"]).speech
+    assert recording.language is None

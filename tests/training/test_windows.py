@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from media import encode
 
 from ced.audio.mel import as_window_mel, segment_mel, window_mel
 from ced.settings import PRESETS
@@ -82,3 +83,36 @@ def test_cached_audio_is_the_files_own_until_the_file_changes(tmp_path):
                 *(each.read(np.random.default_rng(0)) for each in (cached, plain)), atol=1e-3
             )
         assert len(list(cached.cache.iterdir())) == version
+
+
+def test_a_damaged_cache_is_written_again(tmp_path):
+    recording = Recording(samples_dir() / "word.wav", 1.0, cache=tmp_path)
+    expected = recording.read(np.random.default_rng(0))
+    [file] = tmp_path.iterdir()
+    for size in (200, 0):
+        file.write_bytes(file.read_bytes()[:size])
+        assert np.array_equal(recording.read(np.random.default_rng(0)), expected)
+
+
+def test_the_cache_loses_none_of_a_cut_file(tmp_path, sample):
+    path = tmp_path / "cut.flac"
+    encode(path, np.resize(sample.samples, 100 * 16_000), "flac")
+    path.write_bytes(path.read_bytes()[: int(0.95 * path.stat().st_size)])
+    plain = Recording(path, 100.0)
+    reads = [each.read(np.random.default_rng(2)) for each in (replace(plain, cache=tmp_path / "c"), plain)]
+    assert len(reads[0]) == 30 * 16_000
+    np.testing.assert_allclose(*reads, atol=1e-3)
+
+
+@pytest.mark.parametrize("level", [0, 0.003])
+def test_silence_and_hiss_are_not_speech(tmp_path, level):
+    samples = level * np.random.default_rng(0).standard_normal(5 * 16_000, np.float32)
+    encode(path := tmp_path / "a.flac", samples, "flac")
+    source = ExampleSource([Recording(path, 5.0, "en")])
+    windows = [each for seed in range(5) for each in draw_batch(source, 80, 8, np.random.default_rng(seed))]
+    assert not any(window.voiced.any() for window in windows)
+
+
+def test_clips_that_stand_alone_still_fill_a_batch(recordings):
+    source = ExampleSource(recordings[3:])
+    assert {len(draw_batch(source, 80, 32, np.random.default_rng(seed))) for seed in range(8)} == {4}

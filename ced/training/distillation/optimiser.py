@@ -10,7 +10,6 @@ from torch import Tensor
 _MOMENTUM = 0.9
 # Each Newton-Schulz iteration applies this odd polynomial to the singular values, which end near 1.
 _POLYNOMIAL, _ITERATIONS = (3.4445, -4.775, 2.0315), 6
-_DECAY = 0.0
 
 
 class Muon(torch.optim.Optimizer):
@@ -34,7 +33,6 @@ class Muon(torch.optim.Optimizer):
             gradients = [parameter.grad for parameter in parameters]
             torch._foreach_lerp_(momenta, gradients, 1 - _MOMENTUM)
             updates = _orthogonalise(torch.stack(gradients).lerp(torch.stack(momenta), _MOMENTUM))
-            torch._foreach_mul_(parameters, 1 - group["lr"] * _DECAY)
             # The size of a typical Adam update, so that learning rates mean the same.
             torch._foreach_sub_(
                 parameters, updates.contiguous().unbind(), alpha=group["lr"] * 0.2 * max(shape) ** 0.5

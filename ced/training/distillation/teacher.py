@@ -75,7 +75,7 @@ class Teacher:
 
     def _encode(self, windows: Sequence[Window]) -> Tensor:
         encoder, frames = self.network.encoder, self.network.dimensions.encoder.positions
-        mels = padded([as_window_mel(window.teachers_mel) for window in windows], self.network.device)
+        mels = padded([as_window_mel(window.mel) for window in windows], self.network.device)
         x = encoder.embed(mels, 0, frames)
 
         def attend(_layer: int, queries: Tensor, keys_values: Tensor) -> Tensor:
