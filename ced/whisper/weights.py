@@ -83,8 +83,10 @@ def _read_safetensors(file: Path) -> dict[str, Floats]:
         name, tensor = tensors.pop()
         if tensor["dtype"] == "BF16":
             values = (np.frombuffer(tensor["data"], "<u2").astype(np.uint32) << 16).view(np.float32)
-        else:
+        elif tensor["dtype"] in _FLOAT_TYPES:
             values = np.frombuffer(tensor["data"], _FLOAT_TYPES[tensor["dtype"]])
+        else:  # such as a trainer's counter
+            continue
         arrays[name] = values.astype(np.float32, copy=False).reshape(tensor["shape"])
     return arrays
 
@@ -106,6 +108,8 @@ def _read_pickle(file: Path) -> dict[str, Floats]:
 
 def _rename(stored: dict[str, Floats], dimensions: Dimensions) -> Iterator[tuple[str, Floats]]:
     def take(name: str, *shape: int) -> Floats:
+        if name not in stored:
+            raise RuntimeError(f"they have no {name} in float32, float16 or bfloat16")
         if stored[name].shape != shape:
             raise RuntimeError(f"{name} has the shape {stored[name].shape}, and config.json implies {shape}")
         return stored.pop(name)

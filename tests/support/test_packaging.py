@@ -10,6 +10,7 @@ from random_checkpoint import write_checkpoint
 
 from ced.cli.main import main
 from ced.engine.native import build, library
+from ced.errors import CedError
 from ced.support import extras, resources
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -74,8 +75,16 @@ def test_what_needs_pytorch_says_how_to_install_it(arguments, sample, tmp_path, 
     write_checkpoint(tmp_path / "pickled", suffix=".bin")
     (tmp_path / "corpus.jsonl").write_text(json.dumps({"audio_filepath": str(sample.path), "text": "words"}))
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(extras, "find_spec", lambda name: None)
+    monkeypatch.setitem(sys.modules, "torch", None)
     with pytest.raises(SystemExit, match="1"):
         main([str(sample.path) if each == "SAMPLE" else each for each in arguments])
     extra = "align" if arguments[0] == "align" else "torch"
     assert f'needs PyTorch: run `pip install ".[{extra}]"` in ced' in capsys.readouterr().err.splitlines()[-1]
+
+
+def test_a_broken_pytorch_is_named_with_its_cause(tmp_path, monkeypatch):
+    (tmp_path / "torch.py").write_text("raise OSError('libtorch is missing')")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "torch", raising=False)
+    with pytest.raises(CedError, match=r"fails to load \(libtorch is missing\)"):
+        extras.require_torch("this")

@@ -137,3 +137,15 @@ def test_bfloat16_is_read_and_rounded_as_pytorch_does(tmp_path):
     ties = torch.tensor([1 + 2**-8, 1 + 3 * 2**-8, -1 - 2**-8, -1 - 3 * 2**-8])
     exact, even = (Weights(whole.dimensions, {"x": x.numpy()}) for x in (ties, ties.bfloat16().float()))
     assert exact.fingerprints()[1] == even.fingerprint()
+
+
+def test_a_tensor_of_integers_matters_only_if_the_network_needs_it(tmp_path):
+    write_checkpoint(tmp_path)
+    tensors = load_file(file := tmp_path / "model.safetensors")
+    save_file({**tensors, "step": torch.tensor([7])}, tmp_path / "new")
+    (tmp_path / "new").replace(file)
+    assert Checkpoint.open(tmp_path).load_weights().arrays
+    save_file({name: tensor.to(torch.int8) for name, tensor in tensors.items()}, tmp_path / "new")
+    (tmp_path / "new").replace(file)
+    with pytest.raises(ModelError, match=r"no encoder\S+ in float32"):
+        Checkpoint.open(tmp_path).load_weights()

@@ -73,13 +73,14 @@ class UploadRoute:
     async def open_audio(
         self, file: IO[bytes], held: AsyncExitStack, multichannel: bool = False
     ) -> "AudioReader":
-        from ced.audio.io.files import AudioReader
+        def open_reader() -> "AudioReader":
+            from ced.audio.io.files import AudioReader  # loading FFmpeg would stall the event loop
+
+            # The decoder gets the bytes alone, never the name that the client gave them.
+            return AudioReader(cast(BinaryIO, file), name="the upload", multichannel=multichannel)
 
         try:
-            # The decoder gets the bytes alone, never the name that the client gave them.
-            reader = await asyncio.to_thread(
-                AudioReader, cast(BinaryIO, file), name="the upload", multichannel=multichannel
-            )
+            reader = await asyncio.to_thread(open_reader)
         except AudioError as error:
             raise ServingError("bad_audio", str(error)) from None
         held.enter_context(reader)
