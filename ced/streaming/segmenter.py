@@ -12,7 +12,7 @@ from ced.audio.mel import CONTEXT_SAMPLES, Mel, StreamingMel, samples_needed
 from ced.audio.resample import Resampler
 from ced.audio.units import FRAME_MS, FRAME_SAMPLES, FRAMES_PER_SECOND, SAMPLE_RATE, WINDOW_SAMPLES, Samples
 from ced.audio.vad import VAD_SAMPLES, VoiceDetector
-from ced.decoding.language_checks import new_phrase
+from ced.decoding.language import new_phrase
 from ced.decoding.records import AudioContext
 from ced.decoding.revision import Passage
 from ced.events import Flushed, SegmentReason, SpeechStart
