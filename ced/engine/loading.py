@@ -43,12 +43,11 @@ def load_live(checkpoint: Checkpoint, adapter: str | Path | None, hardware: Hard
     """`adapter` is a file, "none", or None for the one shipped for these weights."""
     if hardware.precision != "int8":
         from ced.engine.eager import EagerEngine
-        from ced.engine.pooled import CudaGraphs, PooledEngine
+        from ced.engine.pooled import PooledEngine
 
         adapted = load_adapted(checkpoint, checkpoint.load_weights(), adapter)
-        parts = on_device(adapted.weights, hardware), checkpoint.alignment_heads(), adapted.silence
-        is_cuda = hardware.device.startswith("cuda")
-        engine = PooledEngine(*parts, CudaGraphs()) if is_cuda else EagerEngine(*parts)
+        kind = PooledEngine if hardware.device.startswith("cuda") else EagerEngine
+        engine = kind(on_device(adapted.weights, hardware), checkpoint.alignment_heads(), adapted.silence)
         return Loaded(engine, adapted.commit_head, **adapted.names(hardware.precision))
 
     def pack_live(stock: Weights) -> Packed:
