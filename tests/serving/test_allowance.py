@@ -12,7 +12,7 @@ import httpx
 import pytest
 from live_server import PATIENCE_SECONDS, read_all, read_until, running_server, wait_until
 
-from ced.decoding.keyterms import trie
+from ced.decoding import keyterms
 from ced.serving.limits import Limits
 from ced.serving.listening import bind
 from ced.serving.sessions import allowance
@@ -41,16 +41,16 @@ def clock(monkeypatch):
 def builders(monkeypatch):
     """The thread that built each list. Only its first term is built, to keep the tests quick."""
 
-    def build(self, tokenizer, terms, real=trie.KeyTerms.__init__):
+    def build(self, tokenizer, terms, real=keyterms.KeyTerms.__init__):
         names.append(threading.current_thread().name.split("_")[0])
         real(self, tokenizer, terms[:1])
 
     names = []
-    monkeypatch.setattr(trie.KeyTerms, "__init__", build)
-    monkeypatch.setattr(trie, "_IN_USE", WeakValueDictionary())
-    trie.key_terms.cache_clear()
+    monkeypatch.setattr(keyterms.KeyTerms, "__init__", build)
+    monkeypatch.setattr(keyterms, "_IN_USE", WeakValueDictionary())
+    keyterms.key_terms.cache_clear()
     yield names
-    trie.key_terms.cache_clear()
+    keyterms.key_terms.cache_clear()
 
 
 @pytest.fixture(scope="module")
