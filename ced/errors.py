@@ -70,22 +70,22 @@ class ServingError(CedError):
         self.http_status, self.close_code = _STATUSES.get(code, _STATUSES["internal"])
 
 
-class UntilFault(Generic[T]):
-    """A source that merely ends where it would raise. Deal with what it gave, and then call `raise_fault`."""
+class UntilError(Generic[T]):
+    """Iterates until the source raises, and keeps that error. Handle the items, then call `raise_error`."""
 
     def __init__(self, source: Iterable[T], kind: type[Exception] = AudioError) -> None:
         self._source, self._kind = source, kind
-        self.fault: Exception | None = None
+        self.error: Exception | None = None
 
     def __iter__(self) -> Iterator[T]:
         try:
             yield from self._source
-        except self._kind as fault:
-            self.fault = fault
+        except self._kind as error:
+            self.error = error
 
-    def raise_fault(self) -> None:
-        if self.fault:
-            raise self.fault
+    def raise_error(self) -> None:
+        if self.error:
+            raise self.error
 
 
 def show_warnings_plainly() -> None:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ced.audio.downmix import MAX_CHANNELS
 from ced.audio.units import Samples
-from ced.errors import AudioError, UntilFault
+from ced.errors import AudioError, UntilError
 
 # Float samples above this are refused. Speech is still recognised at 200 times full scale, but is garbled at
 # 300 and lost at 1000.
@@ -97,7 +97,7 @@ def in_real_time(blocks: Iterable[Samples], sample_rate: int) -> Iterator[Sample
 def in_large_blocks(blocks: Iterable[Samples], sample_rate: int) -> Iterator[Samples]:
     """Joins blocks into ones of a few seconds. If the source fails, its audio comes out before the error."""
     held: list[Samples] = []
-    count, source = 0, UntilFault(blocks)
+    count, source = 0, UntilError(blocks)
     for block in source:
         held.append(block)
         count += len(block)
@@ -106,4 +106,4 @@ def in_large_blocks(blocks: Iterable[Samples], sample_rate: int) -> Iterator[Sam
             held, count = [], 0
     if held:
         yield np.concatenate(held)
-    source.raise_fault()
+    source.raise_error()

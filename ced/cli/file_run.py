@@ -26,7 +26,7 @@ from ced.cli.inputs import Found, is_live, is_streamed, open_input
 from ced.cli.interrupt import INTERRUPTED_EXIT_CODE, stop_request
 from ced.cli.messages import clock, print_error, print_note
 from ced.cli.output import Output, View
-from ced.errors import AudioError, CedError, ModelError, SettingsError, UntilFault, shown_name
+from ced.errors import AudioError, CedError, ModelError, SettingsError, UntilError, shown_name
 from ced.events import Commit, Event, is_last
 from ced.text.languages import language_name, resolve_language
 
@@ -260,7 +260,7 @@ class FileRun:
         progress: Progress,
         stop: threading.Event,
     ) -> _Failure | None:
-        audio = UntilFault(
+        audio = UntilError(
             in_real_time(reader, reader.sample_rate) if self.realtime else reader.large_blocks()
         )
         failure: _Failure | None = None
@@ -277,8 +277,8 @@ class FileRun:
                     progress.log_if_due()
             if stop.is_set():
                 failure = _Interrupted(f"{shown_name(reader.name)}: interrupted at {clock(progress.seconds)}")
-            elif audio.fault:
-                failure = AudioError(str(audio.fault))
+            elif audio.error:
+                failure = AudioError(str(audio.error))
 
         shape: dict[str, Any] = {"sample_rate": reader.sample_rate, "channels": reader.channels}
         for event in events(blocks(), **shape, **self.settings):

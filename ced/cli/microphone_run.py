@@ -23,7 +23,7 @@ from ced.cli.interrupt import stop_request
 from ced.cli.keyboard import Keyboard
 from ced.cli.messages import clock, print_error, printable
 from ced.cli.output import Output, View
-from ced.errors import AudioError, SettingsError, UntilFault, shown_name
+from ced.errors import AudioError, SettingsError, UntilError, shown_name
 from ced.events import Commit, Event, Flushed, is_last
 from ced.text.revisions import RevisionApplier, in_english
 
@@ -85,7 +85,7 @@ class MicrophoneRun:
         self._saved_channels = self._microphone.channels if multichannel else 1
         self._target = target
         self._stop = threading.Event()
-        self._audio: UntilFault[Samples] = UntilFault(())
+        self._audio: UntilError[Samples] = UntilError(())
         self._server_notice = ""
         self._keyboard: Keyboard | None = None
         self._hotkey: str | None = None
@@ -169,7 +169,7 @@ class MicrophoneRun:
             if self._keyboard:
                 resources.enter_context(self._keyboard)
             resources.enter_context(self._microphone)
-            self._audio = UntilFault(self._microphone.blocks(self._stop))
+            self._audio = UntilError(self._microphone.blocks(self._stop))
             destination = resources.enter_context(open_target(self._target)) if self._target else None
             source = f"{printable(device.name)} at {device.sample_rate} Hz"
             start = f"{self._hotkey} starts and stops listening" if self._hotkey else "Listening"
@@ -180,11 +180,11 @@ class MicrophoneRun:
                 print(f"ced: warning: the sound system dropped audio {times} time(s)", file=sys.stderr)
             if self._keyboard and (untyped := self._keyboard.untyped):
                 print(f"ced: warning: the desktop could not type {untyped!r}", file=sys.stderr)
-            self._audio.raise_fault()
+            self._audio.raise_error()
 
     def _write(self, output: Output, event: Event) -> None:
-        if is_last(event) and self._audio.fault:
-            output.fail(str(self._audio.fault))
+        if is_last(event) and self._audio.error:
+            output.fail(str(self._audio.error))
         else:
             output.write(event)
         if self._typist:

@@ -33,8 +33,7 @@ from ced.engine.batching import run_all
 from ced.engine.protocol import Cache, ChunkRequest, Engine, TokenRequest, TokenResult
 from ced.events import Word
 from ced.settings import StreamSettings
-from ced.text.prompts import prompt_tokens
-from ced.text.tokenizer import Tokenizer
+from ced.text.tokenizer import Tokenizer, prompt_tokens
 from ced.text.words import Piece, split_pieces
 
 _ONSET_FRAMES = 5  # attention reaches a word about 100 ms after it begins

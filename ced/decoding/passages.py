@@ -27,9 +27,8 @@ from ced.decoding.window import Memory
 from ced.engine.batching import run_all
 from ced.engine.protocol import Cache, ChunkRequest, Engine
 from ced.settings import StreamSettings
-from ced.text.prompts import prompt_tokens
 from ced.text.scripts import continues_word, ends_sentence
-from ced.text.tokenizer import Tokenizer
+from ced.text.tokenizer import Tokenizer, prompt_tokens
 
 _DRAFT_TOKENS = 8  # a pass with more rows costs more than the passes that it saves
 _PROMPT_SHARE = 6  # of the decoder's positions

@@ -14,7 +14,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
 from ced.audio.units import Samples
-from ced.errors import AudioError, ServingError, UntilFault
+from ced.errors import AudioError, ServingError, UntilError
 from ced.serving.limits import Limits
 from ced.serving.service import Service
 from ced.serving.session import Session
@@ -172,7 +172,7 @@ def _check_duration(seconds: float, limits: Limits) -> None:
 
 async def _feed(reader: "AudioReader", session: Session) -> None:
     """Decode off the event loop, no faster than the session takes the audio."""
-    source = UntilFault(reader)
+    source = UntilError(reader)
     blocks, total_samples = iter(source), 0
     try:
         while not session.released.is_set():
@@ -180,8 +180,8 @@ async def _feed(reader: "AudioReader", session: Session) -> None:
             total_samples += len(samples)
             _check_duration(total_samples / reader.sample_rate, session.limits)  # a header may understate it
             await session.put_audio(samples.astype("<f4").tobytes())
-            if source.fault:
-                raise ServingError("bad_audio", str(source.fault))
+            if source.error:
+                raise ServingError("bad_audio", str(source.error))
             if len(samples) < reader.sample_rate:
                 break
     except ServingError as error:

@@ -12,7 +12,7 @@ from ced.audio.units import FRAME_SAMPLES, FRAMES_PER_SECOND, SAMPLE_RATE, WINDO
 from ced.decoding.offline import LongForm, Phrase, Windows
 from ced.engine.protocol import Engine
 from ced.engine.speaker_model import SpeakerModel
-from ced.errors import UntilFault
+from ced.errors import UntilError
 from ced.events import Commit, Done, Event, Segment, SegmentReason, Translation
 from ced.settings import BEAM_SIZE, StreamSettings
 from ced.speakers.labeller import Sound, SpeakerLabeller, with_speakers
@@ -53,7 +53,7 @@ class _Input:
 
     def __init__(self, blocks: Iterable[Samples], sample_rate: int) -> None:
         self._sample_rate, self._received = sample_rate, 0
-        self.pieces = UntilFault(self._cut(blocks), Exception)
+        self.pieces = UntilError(self._cut(blocks), Exception)
 
     @property
     def seconds(self) -> float:
@@ -98,7 +98,7 @@ class _PhraseWriter:
         yield from self._translate(math.inf)
         if self._last:
             yield _segment(self._last, "end", self._audio_time)
-        self._audio.pieces.raise_fault()
+        self._audio.pieces.raise_error()
         yield Done("", self._audio_time, translated_text="" if translator else None)
 
     def _write(self, phrases: Iterable[Phrase]) -> Iterator[Event]:

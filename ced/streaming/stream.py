@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ced.audio.arrays import LARGE_BLOCK_SECONDS
-from ced.errors import AudioError, UntilFault
+from ced.errors import AudioError, UntilError
 from ced.events import Done, Event
 from ced.settings import StreamSettings
 from ced.streaming.recording import RecordingState
@@ -79,11 +79,11 @@ def source_events(state: StreamState | RecordingState, blocks: Iterable[np.ndarr
                 state.put_audio(block[start : start + step])
                 yield from run_until_idle([state])
 
-    yield from map(texts.take, played := UntilFault(play()))
+    yield from map(texts.take, played := UntilError(play()))
     state.put_end()
     for event in run_until_idle([state]):
         if isinstance(event, Done):
-            played.raise_fault()
+            played.raise_error()
         yield texts.take(event)
 
 

@@ -18,7 +18,7 @@ from ced.streaming.listeners import Decoded, Translating, Turns, with_speaker_la
 from ced.streaming.segmenter import MAX_SEGMENT_FRAMES
 from ced.streaming.steps import Change, Chunk, End, Feedback, Preview, Reset, Step
 from ced.streaming.writer import EventWriter
-from ced.text.prompts import prompt_tokens
+from ced.text.tokenizer import prompt_tokens
 
 _PREVIEW_POSITIONS = 48
 _PROMPT_SHARE = 3  # at most a third of the decoder's positions go to the prompt

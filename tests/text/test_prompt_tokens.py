@@ -1,7 +1,7 @@
 import pytest
 from stock import stock_tiny
 
-from ced.text.prompts import prompt_tokens
+from ced.text.tokenizer import prompt_tokens
 
 
 @pytest.mark.parametrize(

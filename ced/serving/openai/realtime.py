@@ -220,7 +220,7 @@ class SessionChain:
         self.current = self._reading = first
         self.limits = first.limits
         self.released = asyncio.Event()
-        self._fault: ServingError | None = None
+        self._error: ServingError | None = None
         self._settled = asyncio.Event()  # no replacement is under way
         self._settled.set()
         self._caught_up = asyncio.Event()  # `events` has reached `current`
@@ -254,7 +254,7 @@ class SessionChain:
         try:
             self.current = open_next()
         except ServingError as error:
-            self._fault = error
+            self._error = error
         self._settled.set()
         await self._caught_up.wait()  # so a client that never reads cannot pile sessions up
 
@@ -263,8 +263,8 @@ class SessionChain:
             async for item in self._reading.events():
                 yield item
             await self._settled.wait()
-            if self._fault:
-                raise self._fault
+            if self._error:
+                raise self._error
             if self._reading is self.current:
                 return
             self._reading = self.current

@@ -125,11 +125,11 @@ class _RemoteFile:
         self._ask, self._size, self._read_bytes = ask, size, read_bytes
         self._position = self._held_from = 0
         self._held = b""
-        self._fault: Exception | None = None
+        self._error: Exception | None = None
 
     def raise_if_broken(self) -> None:
-        if self._fault:
-            raise self._fault
+        if self._error:
+            raise self._error
 
     def seekable(self) -> bool:
         return True
@@ -154,7 +154,7 @@ class _RemoteFile:
 
     def _fetch(self) -> bytes:
         length = min(self._read_bytes, self._size - self._position)
-        if length <= 0 or self._fault:
+        if length <= 0 or self._error:
             return b""
         try:
             data = self._ask({"type": "read", "offset": self._position, "length": length})
@@ -162,5 +162,5 @@ class _RemoteFile:
                 return data
             raise ServingError("bad_message", f"a read of {length} bytes must be answered with that many")
         except (ServingError, ConnectionError) as error:
-            self._fault = error
+            self._error = error
             return b""
