@@ -1,4 +1,8 @@
-"""How a server is set up, apart from its model and its address. This includes reading its API keys."""
+"""A server's configuration, apart from its model and its address, and the reading of its API keys.
+
+Anyone could guess a note such as `billing` if it were read as a key. So keys may share a line only if they
+all look random, a heading is an error, and any other key in a file that does not look random gets a warning.
+"""
 
 import logging
 import os
@@ -17,14 +21,8 @@ DEFAULT_PORT = 8000
 MAX_FILE_CHARACTERS = 2**20
 
 _COMMENT = re.compile(r"(^|\s)#.*")
-# Nobody writes such a word as a note.
-_GENERATED = re.compile(r"(?=.*\d|.{32})[\w+/=.~-]{20,}", re.ASCII)
-_WORD = r"[^\W\d]+([.-][^\W\d]+)*"
-# Rules, brackets, headings, other formats' comments and a spreadsheet's header.
-_LABEL = re.compile(
-    rf"[\W_]+|\[{_WORD}\]|{_WORD}:|(//|;|--|＃){_WORD}|sep=.?|\W?(api[_-]?)?(key|token|secret)s?\W?",
-    re.IGNORECASE,
-)
+_RANDOM = re.compile(r"(?=.*\d)[\w+/=.~-]{20,}", re.ASCII)  # hex or base64, with a digit
+_HEADING = re.compile(r"[\W_]+|\[[\w.-]+\]|[\w.-]+:|(api_)?keys?", re.IGNORECASE)
 
 log = logging.getLogger("ced.serving")
 
@@ -34,9 +32,9 @@ class ServerConfig:
     limits: Limits = field(default_factory=Limits)
     api_keys: tuple[str, ...] = field(default=(), repr=False)
     allowed_origins: tuple[str, ...] = ()
-    workers: int = 1  # pairs of threads
+    workers: int = 1  # each worker is a pair of step threads
     stream_defaults: Mapping[str, Any] = field(default_factory=dict)  # keywords of `Model.stream`
-    require_key: bool = False  # without keys, other machines are refused
+    require_key: bool = False  # if there are no keys, refuse clients on other machines
 
     @property
     def step_threads(self) -> int:
@@ -49,9 +47,10 @@ def split_list(values: Iterable[str] | None) -> tuple[str, ...]:
 
 
 def read_api_keys(given: Sequence[str] | None, file: Path | None = None) -> tuple[str, ...]:
-    """Those `given`, or else those in CED_API_KEY, and the file's. No message quotes a key.
+    """The keys that are `given`, or else those in CED_API_KEY, followed by the keys in the file.
 
-    Asking for keys and giving none is an error, so that an unset variable cannot leave a server open.
+    A flag or variable that holds no key is an error, so that an unset shell variable cannot leave the server
+    open. No error or warning quotes a key.
     """
     source = "--api-key"
     if not given and "CED_API_KEY" in os.environ:
@@ -77,10 +76,10 @@ def _keys_in_file(file: Path) -> Iterator[str]:
         place = f"line {number} of {file}"
         words = _COMMENT.sub("", line.removeprefix("\ufeff")).replace(",", " ").split()
         for key in _checked(words, place, "give one key a line, and start a note with ' #'"):
-            if _LABEL.fullmatch(key):
+            if _HEADING.fullmatch(key):
                 raise SettingsError(f"{place} is a heading or a mark, not a key: start it with '#'")
-            if re.fullmatch(_WORD, key) and len(key) < 20:
-                log.warning("warning: %s is a plain word, and lets in whoever guesses it", place)
+            if not _RANDOM.fullmatch(key):
+                log.warning("warning: %s does not look random, and lets in whoever guesses it", place)
             yield key
 
 
@@ -100,6 +99,6 @@ def _read(file: Path) -> str:
 def _checked(words: list[str], place: str, advice: str) -> list[str]:
     if not all(word.isprintable() for word in words):
         raise SettingsError(f"{place} has an invisible character, or is not UTF-8")
-    if len(words) > 1 and not all(_GENERATED.fullmatch(word) for word in words):
+    if len(words) > 1 and not all(_RANDOM.fullmatch(word) for word in words):
         raise SettingsError(f"{place} has several words, and each would be a key: {advice}")
     return words

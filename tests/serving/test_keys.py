@@ -50,19 +50,7 @@ def test_a_key_file_as_notepad_saves_it(tmp_path):
             for note in (" billing", "# billing team", ",billing", "\tann@example.com", " // x")
         ),
         *(f"{lead}{LONG}" for lead in ("billing: ", "- ", "export CED_API_KEY=", "Bearer ", "1. ")),
-        *(
-            "[billing]",
-            "billing:",
-            "//billing",
-            ";billing",
-            "---",
-            "[",
-            "```",
-            '""',
-            "API_KEY",
-            "keys",
-            "sep=;",
-        ),
+        *("[billing]", "[team-2]", "billing:", "---", "[", "```", '""', "api_key", "KEY", "keys"),
         "\u200b#billing",
         "\x1a",
     ],
@@ -73,10 +61,14 @@ def test_a_line_that_would_make_a_stray_word_a_key_is_refused_by_its_number(tmp_
     assert LONG not in str(raised.value)
 
 
-def test_a_plain_word_alone_is_a_key_with_a_warning(tmp_path, caplog):
-    assert from_file(tmp_path, f"{LONG}\nOttoline\n") == (LONG, "Ottoline")
+@pytest.mark.parametrize(
+    "word",
+    ["Ottoline", "team2", "//billing", ";billing", "sep=;", "token", "production-billing-team", f'"{LONG}"'],
+)
+def test_any_other_word_that_does_not_look_random_is_a_key_with_a_warning(tmp_path, caplog, word):
+    assert from_file(tmp_path, f"{LONG}\n{word}\n") == (LONG, word)
     [warning] = caplog.messages
-    assert "line 2 of" in warning and "Ottoline" not in warning
+    assert "line 2 of" in warning and word not in warning.replace(str(tmp_path), "")
 
 
 @pytest.mark.parametrize("encoding", ["latin-1", "utf-16", "utf-16-le"])
