@@ -16,7 +16,8 @@ RUN pip install --no-cache-dir --constraint /tmp/ced/constraints.txt "/tmp/ced$E
 USER 1000
 WORKDIR /home/ced
 ENV HOME=/home/ced CED_MODEL=$MODEL CED_HOST=0.0.0.0 CED_PORT=8000 CED_REQUIRE_KEY=true
-# Packed weights are keyed by the checkpoint's times, of which an image keeps whole seconds only.
+# The cache of packed weights is keyed by the checkpoint files' modification times. An image keeps those only to
+# the second, so they are set to 0 before packing.
 RUN python -c "import os; from ced.whisper.checkpoint import Checkpoint; Checkpoint.open(os.environ['CED_MODEL'])" \
     && find .cache/huggingface -type f -exec touch --date=@0 {} + \
     && python -c "import os, ced; ced.load(os.environ['CED_MODEL'])"

@@ -7,11 +7,14 @@ from http.client import HTTPConnection, HTTPSConnection
 host = os.environ.get("CED_HOST") or "127.0.0.1"
 host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
 given_port = os.environ.get("CED_PORT", "")
-port = int(given_port) if given_port.isdecimal() else 8000  # a link to a service called ced sets tcp://...
+port = int(given_port) if given_port.isdecimal() else 8000  # Kubernetes may set CED_PORT to tcp://...
 
 if os.environ.get("CED_TLS_CERT"):
     context = ssl.create_default_context()
-    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE  # it names the public host, not this
+    context.check_hostname, context.verify_mode = (
+        False,
+        ssl.CERT_NONE,
+    )  # the certificate names the public host
     connection: HTTPConnection = HTTPSConnection(host, port, context=context)
 else:
     connection = HTTPConnection(host, port)

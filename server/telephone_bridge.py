@@ -1,4 +1,4 @@
-"""Hear telephone calls: take a provider's media stream, and print each turn as a line of JSON.
+"""Transcribe telephone calls: take a provider's media stream, and print each turn as a line of JSON.
 
 python server/telephone_bridge.py [--port 8080] [--url ws://127.0.0.1:8000]
 
@@ -21,8 +21,8 @@ from websockets.exceptions import ConnectionClosed, WebSocketException
 SETTINGS = {"encoding": "mulaw", "sample_rate": 8000, "turns": "true", "numerals": "true"}
 TRACKS = ("inbound", "outbound")
 MAX_MESSAGE_BYTES = 64 * 1024
-MAX_GAP_MS = 10_000  # of lost audio, which silence replaces
-SILENT_MS = b"\xff" * 8
+MAX_GAP_MS = 10_000  # lost audio is replaced by up to this much silence
+SILENT_MS = b"\xff" * 8  # one millisecond of silence in mu-law
 
 
 async def on_turn(call: str, track: str, text: str) -> None:
@@ -34,8 +34,8 @@ async def bridge(url: str, provider: ServerConnection) -> None:
     try:
         async with asyncio.TaskGroup() as listeners:
             await forward(url, provider, listeners)
-    except* (OSError, WebSocketException, ValueError, LookupError, TypeError) as faults:
-        print(f"a call's stream was ended: {faults.exceptions[0]!r}", file=sys.stderr)
+    except* (OSError, WebSocketException, ValueError, LookupError, TypeError) as errors:
+        print(f"a call's stream was ended: {errors.exceptions[0]!r}", file=sys.stderr)
         await provider.close(1011)
 
 
@@ -55,7 +55,7 @@ async def forward(url: str, provider: ServerConnection, listeners: asyncio.TaskG
                     listeners.create_task(listen(streams[track], call, track))
                 await streams[track].send(SILENT_MS * min(gap_ms, MAX_GAP_MS) + audio)
     except ConnectionClosed:
-        pass  # whichever side has gone, the words so far are still to come
+        pass  # the streams must still be ended, to get their last words
     for stream in streams.values():
         await stream.send('{"type": "end"}')
 

@@ -23,7 +23,7 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from ced.errors import ServingError
 from ced.serving import native, sockets
-from ced.serving.connections import Address, Connections
+from ced.serving.connections import GOODBYE_SECONDS, Address, Connections
 from ced.serving.deepgram import calls, flux, listen
 from ced.serving.openai import files, realtime
 from ced.serving.page import captions, decoding, subtitles
@@ -31,9 +31,8 @@ from ced.serving.service import Service
 from ced.serving.uploads import error_response
 from ced.support.environment import frontend_dir
 
-PROTOCOLS = tuple(
-    each.routes for each in (native, listen, flux, calls, realtime, files, subtitles, decoding, captions)
-)
+# Each module has a function `routes(service)`.
+PROTOCOLS = (native, listen, flux, calls, realtime, files, subtitles, decoding, captions)
 
 PAGE_HEADERS = {
     "Content-Security-Policy": (
@@ -43,10 +42,10 @@ PAGE_HEADERS = {
     "Cache-Control": "no-cache",
 }
 
-Listener = Callable[[Service], AbstractAsyncContextManager]
+Listener = Callable[[Service], AbstractAsyncContextManager]  # serves another port, as for Wyoming
 
-GOODBYE_SECONDS = 3  # for clients to read their last messages
-TRANSPORT_SLACK = 4  # a message this many times the limit is cut off unread; a smaller one is explained
+# uvicorn drops a message of this many times the limit without reading it. Below that, the client is told why.
+TRANSPORT_SLACK = 4
 
 log = logging.getLogger("ced.serving")
 
@@ -54,7 +53,7 @@ log = logging.getLogger("ced.serving")
 def create_app(service: Service) -> Starlette:
     # Some Windows registries call .js plain text, and browsers then refuse the page's modules.
     mimetypes.add_type("text/javascript", ".js")
-    routes = [route for protocol in PROTOCOLS for route in protocol(service)]
+    routes = [route for protocol in PROTOCOLS for route in protocol.routes(service)]
     page = Mount("/", _Page(directory=frontend_dir(), html=True, check_dir=False))
     routes += [*_probes(service), WebSocketRoute("/{path:path}", partial(_unknown_socket, service)), page]
     handlers: dict[Any, Any] = {ServingError: _refusal, ClientDisconnect: lambda request, error: Response()}
@@ -99,19 +98,22 @@ def serve(service: Service, address: Address, listeners: Iterable[Listener] = ()
 
 
 class Server(uvicorn.Server):
+    """uvicorn, with deadlines on connections and a shutdown that lets open streams finish."""
+
     def __init__(self, service: Service, address: Address, listeners: Iterable[Listener] = ()) -> None:
         self._connections = Connections(create_app(service), partial(service.refusal, "idle_timeout"))
         config = uvicorn.Config(
             self._connections,
-            # Left to itself, uvicorn takes uvloop and httptools where another package has brought them.
+            # By default, uvicorn would use uvloop and httptools if another package had installed them.
             loop="asyncio",
             http="h11",
-            workers=1,  # or it reads WEB_CONCURRENCY
+            workers=1,  # by default, uvicorn would read WEB_CONCURRENCY
             lifespan="off",  # `startup` runs the service, so that the probes answer while it warms
             ws="websockets-sansio",
             ws_max_size=TRANSPORT_SLACK * service.limits.max_message_bytes,
             ws_per_message_deflate=False,
-            # Pings keep proxies awake. Their answers queue behind a fast sender's audio, so none is demanded.
+            # Pings keep proxies from closing the socket. A pong may queue behind minutes of a fast sender's
+            # audio, so it has no deadline.
             ws_ping_timeout=None,
             # At lower levels uvicorn logs query strings and frames, which hold keys, prompts and words.
             log_level="warning",
@@ -127,7 +129,7 @@ class Server(uvicorn.Server):
         self._running = AsyncExitStack()
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
-        await super().startup([])  # uvicorn gets each connection, and never the listener
+        await super().startup([])  # no listening sockets: `Connections` accepts, and hands each one over
         self._accepting = asyncio.create_task(
             self._connections.serve(self._address.socket, self.config.ssl, self._make_protocol)
         )

@@ -1,7 +1,9 @@
 """Binding the server's address, accepting connections, and closing those that keep the server waiting.
 
-uvicorn puts no deadline on a request's headers, and asyncio's own accept loop takes connections until the
-process has no file left to open. Here a connection that waits has a deadline, and gives way to a newer one.
+uvicorn puts no deadline on a request's headers, and asyncio's own server accepts connections until the
+process runs out of file descriptors. So silent connections could lock every client out. Here, a connection is
+*waiting* while the server waits for it to send a request or to read a reply. A waiting connection has a
+deadline, and if too many are waiting, the oldest is closed.
 """
 
 import asyncio
@@ -22,15 +24,17 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ced.errors import SettingsError
 
-DEAD_PEER_MS = 120_000
+DEAD_PEER_MS = 120_000  # the kernel closes a connection whose peer acknowledges nothing for this long
 BACKLOG = 2048
 
-REQUEST_SECONDS = 20.0  # for TLS and a request's headers together, and to take each piece of a reply
+REQUEST_SECONDS = 20.0  # the deadline for TLS and a request's headers, and for reading each piece of a reply
 REPLY_PIECE_BYTES = 65_536
 MAX_WAITING = 1024
 SWEEP_SECONDS = 0.25
+GOODBYE_SECONDS = 3  # at shutdown, how long clients have to read their last messages
 
-MakeProtocol = Callable[[dict[str, Any]], asyncio.Protocol]  # from the `state` of the connection's scopes
+# Makes uvicorn's protocol for one connection. The argument becomes `state` in that connection's ASGI scopes.
+MakeProtocol = Callable[[dict[str, Any]], asyncio.Protocol]
 
 
 @dataclass(frozen=True)
@@ -58,12 +62,11 @@ def bind(host: str, port: int, tls_cert: Path | None = None, tls_key: Path | Non
             (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=BACKLOG
         )
     except OSError as error:
-        cause = (
-            "it is in use, so choose another --port" if error.errno == errno.EADDRINUSE else error.strerror
-        )
+        is_in_use = error.errno == errno.EADDRINUSE
+        cause = "it is in use, so choose another --port" if is_in_use else error.strerror
         raise SettingsError(f"cannot listen on {host}:{port}: {cause}") from None
-    # Connections inherit both. A commit must not wait for the acknowledgement of the partial before it,
-    # and a peer that has stopped taking bytes would otherwise keep its socket for ever.
+    # Accepted connections inherit these options. Without TCP_NODELAY, a commit would wait until the partial
+    # before it was acknowledged.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     if hasattr(socket, "TCP_USER_TIMEOUT"):
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, DEAD_PEER_MS)
@@ -86,12 +89,16 @@ def _check_certificate(cert: Path | None, key: Path | None) -> None:
 
 
 class Connections:
-    """An ASGI app around `app`. `on_drop` is told why each connection was closed."""
+    """An accept loop, and ASGI middleware that notes when each connection is waiting.
+
+    `on_drop` is called with the reason whenever a connection is closed here.
+    """
 
     def __init__(self, app: ASGIApp, on_drop: Callable[[str], object]) -> None:
         self._app, self._on_drop = app, on_drop
         self._waiting_since: dict[socket.socket, float] = {}  # oldest first
-        self._requests: Counter[socket.socket] = Counter()  # the next may start before the last has returned
+        # Requests under way on each connection. The next may start before the last handler has returned.
+        self._requests: Counter[socket.socket] = Counter()
         self._max_waiting = _max_waiting()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -106,26 +113,25 @@ class Connections:
             self._requests[connection] -= 1
             if not self._requests[connection]:
                 del self._requests[connection]
-                self._wait_for(connection)
+                self._start_waiting(connection)
 
     async def serve(
         self, listener: socket.socket, tls: ssl.SSLContext | None, make_protocol: MakeProtocol
     ) -> None:
-        """Runs until it is cancelled."""
+        """Accept connections and hand each to uvicorn, until cancelled."""
         loop = asyncio.get_running_loop()
 
         async def start(connection: socket.socket) -> None:
-            with suppress(OSError):  # a failed handshake, which has closed the connection
+            with suppress(OSError):  # the TLS handshake failed, and asyncio has closed the connection
                 protocol = partial(make_protocol, {"connection": connection})
                 await loop.connect_accepted_socket(protocol, connection, ssl=tls)
 
-        tasks = {asyncio.create_task(self._sweep())}  # no task group, since one connection must not end all
+        # Not a task group, in which one connection's failure would cancel all the others.
+        tasks = {asyncio.create_task(self._sweep())}
         try:
-            async for connection in accepted(
-                listener, lambda: self._make_room(len(self._waiting_since) // 2)
-            ):
+            async for connection in accepted(listener, on_no_files=self._drop_half):
                 self._make_room(self._max_waiting - 1)
-                self._wait_for(connection)
+                self._start_waiting(connection)
                 task = asyncio.create_task(start(connection))
                 tasks.add(task)
                 task.add_done_callback(tasks.discard)
@@ -134,16 +140,16 @@ class Connections:
                 task.cancel()
 
     async def _reply(self, connection: socket.socket, send: Send, message: Message) -> None:
-        """In pieces, so that a slow reader of a long transcript is told from one that has stopped."""
+        """Send a body in pieces, each with its own deadline, so that a slow reader is not cut off."""
         body, more = message.get("body", b""), message.get("more_body", False)
         for start in range(0, len(body) or 1, REPLY_PIECE_BYTES):
             stop = start + REPLY_PIECE_BYTES
             piece = {"body": body[start:stop], "more_body": more or stop < len(body)} if body else {}
-            self._wait_for(connection)
+            self._start_waiting(connection)
             await send({**message, **piece})
             self._waiting_since.pop(connection, None)
 
-    def _wait_for(self, connection: socket.socket) -> None:
+    def _start_waiting(self, connection: socket.socket) -> None:
         self._waiting_since.setdefault(connection, time.monotonic())
 
     async def _sweep(self) -> None:
@@ -160,6 +166,9 @@ class Connections:
         while len(self._waiting_since) > kept:
             self._drop(next(iter(self._waiting_since)), "a silent connection gave way to a newer one")
 
+    def _drop_half(self) -> None:
+        self._make_room(len(self._waiting_since) // 2)
+
     def _forget_closed(self) -> None:
         self._waiting_since = {
             each: since for each, since in self._waiting_since.items() if each.fileno() >= 0
@@ -167,7 +176,7 @@ class Connections:
 
     def _drop(self, connection: socket.socket, reason: str) -> None:
         del self._waiting_since[connection]
-        with suppress(OSError):  # its transport sees the end, whatever its state, and closes
+        with suppress(OSError):  # asyncio's transport then sees the end of the input, and closes the socket
             connection.shutdown(socket.SHUT_RDWR)
         self._on_drop(reason)
 
@@ -175,20 +184,20 @@ class Connections:
 async def accepted(
     listener: socket.socket, on_no_files: Callable[[], None] = lambda: None
 ) -> AsyncIterator[socket.socket]:
-    """One at a time: asyncio's own server takes hundreds before it runs a handler that could close one."""
+    """Accept one connection at a time. asyncio's own server takes hundreds before any handler can run."""
     listener.setblocking(False)
     while True:
         try:
             yield (await asyncio.get_running_loop().sock_accept(listener))[0]
-            await asyncio.sleep(0)  # accepting does not yield while the backlog holds more
+            await asyncio.sleep(0)  # accepting does not yield to the event loop while more are queued
         except ConnectionError:  # the client has already gone
             continue
-        except OSError:  # no file is left to open, so newcomers stay in the backlog
+        except OSError:  # there are no file descriptors left, so new clients wait in the backlog
             on_no_files()
             await asyncio.sleep(SWEEP_SECONDS)
 
 
 def _max_waiting() -> int:
-    """Most of the files that the process may open are kept for streams, uploads and other ports."""
+    """Most of the process's file descriptors are kept for streams, uploads and other ports."""
     files = os.sysconf("SC_OPEN_MAX") if hasattr(os, "sysconf") else -1
     return min(files // 4, MAX_WAITING) if files > 0 else MAX_WAITING

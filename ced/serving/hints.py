@@ -1,4 +1,7 @@
-"""Other services' hints about what will be said, as a stream's settings."""
+"""Turns the hints of other services' clients, such as prompts and keywords, into a stream's settings.
+
+Each function returns None if the client gave no hint, which leaves the server's default in force.
+"""
 
 import logging
 from collections.abc import Iterable, Sequence
@@ -9,17 +12,17 @@ log = logging.getLogger("ced.serving")
 
 
 def prompt_from(prompt: str | None) -> str | None:
-    """The model reads only the end of a prompt. None leaves the server's own in force."""
+    """A prompt that is too long loses its start, since the model reads only the end."""
     return (prompt or "").rstrip()[-SETTINGS["prompt"].max_characters :] or None
 
 
 def keyterms_from(terms: Iterable[str] | None) -> list[str] | None:
-    """None leaves the server's own in force. The stream refuses a list that is past its limits."""
+    """Empty and repeated terms are dropped. A list that is still over the limits is refused later."""
     return list(dict.fromkeys(filter(None, map(tidied, terms or ())))) or None
 
 
 def leading_keyterms(terms: Iterable[str]) -> list[str] | None:
-    """For a client that sends every name it has, best first, and that cannot be told to send fewer."""
+    """The first terms that fit, for a client that sends every name it has and cannot be told to stop."""
     limits, wanted = SETTINGS["keyterms"], keyterms_from(terms) or []
     kept = [term for term in wanted if len(term) <= limits.max_characters][: limits.max_items]
     if len(kept) < len(wanted):
@@ -29,13 +32,13 @@ def leading_keyterms(terms: Iterable[str]) -> list[str] | None:
 
 
 def language_from(language: str | None, candidates: Sequence[str] | None) -> str | list[str] | None:
-    """One candidate is the language. Of several, the model detects among those that it knows."""
+    """A single candidate fixes the language. With several, the language is detected among them."""
     if language or not candidates:
         return language or None
     return candidates[0] if len(candidates) == 1 else list(candidates)
 
 
 def endpoint_from(silence_ms: int | None) -> int | None:
-    """The nearest pause that a stream allows, since other services take a wider range."""
+    """Clamp a pause to the limits of `endpoint_ms`, since other services accept a wider range."""
     low, high = SETTINGS["endpoint_ms"].limits
     return None if silence_ms is None else min(max(silence_ms, low), high)

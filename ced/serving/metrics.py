@@ -12,8 +12,9 @@ _STEP_SECONDS = (0.001, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5)
 _LAG_SECONDS = (0.1, 0.2, 0.3, 0.5, 1, 2, 5, 10, 30, 120)
 _BATCH_SIZES = (1, 2, 3, 4, 6, 8, 12, 16)
 
-# Messages with these codes quote the client, and what it sent by mistake may be a key or part of a prompt.
-_STOCK_REASONS = {
+# Errors with these codes quote the client, which may have sent a key or part of a prompt by mistake. So the
+# log gets a fixed reason, and at most the name of a known setting.
+_FIXED_REASONS = {
     "bad_settings": "a setting is wrong or not supported",
     "bad_message": "a message is malformed or of no known type",
 }
@@ -34,7 +35,7 @@ class Metrics:
         self.uploads_open = Gauge("ced_uploads_open", "Uploads in progress", registry=registry)
         self.streams = Counter("ced_streams", "Streams and uploads admitted", ["protocol"], registry=registry)
         self.errors = Counter("ced_errors", "Refusals and errors", ["code"], registry=registry)
-        for code in CODES:  # a rate cannot see the step from no series to 1
+        for code in CODES:  # start each at 0, or Prometheus's rate() would miss the first error
             self.errors.labels(code)
         self.live_load = Gauge("ced_live_load", "Live streams' share of the threads' time", registry=registry)
         self.audio_seconds = Counter("ced_audio_seconds", "Audio dealt with", registry=registry)
@@ -61,8 +62,8 @@ class Metrics:
 
 
 def _reason(error: ServingError) -> str:
-    if error.code not in _STOCK_REASONS:
+    if error.code not in _FIXED_REASONS:
         return error.message.encode("unicode_escape").decode()  # an Origin may hold control characters
-    # What follows a colon or a quote is the client's text, or the choices that it had.
+    # Search only before the first colon or quote. After it comes the client's text or a list of choices.
     named = _SETTING_NAMES.search(re.split(r"""[:"]|(?<!\w)'""", error.message)[0])
-    return _STOCK_REASONS[error.code] + (f": {named[0]}" if named else "")
+    return _FIXED_REASONS[error.code] + (f": {named[0]}" if named else "")

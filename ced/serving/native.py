@@ -1,4 +1,8 @@
-"""ced's own protocol: the websocket /v1/stream, and /v1/info."""
+"""ced's own protocol: the websocket /v1/stream, and /v1/info. docs/protocol.md describes the messages.
+
+`_stream` serves one connection. It reads the settings from the URL's query, and opens a `Session`. Then
+`_handle` passes each of the client's messages to that session, and `_render` turns its events into JSON.
+"""
 
 from dataclasses import asdict
 from functools import partial
@@ -16,6 +20,7 @@ from ced.errors import ServingError, SettingsError
 from ced.serving import sockets
 from ced.serving.service import Service
 from ced.serving.session import Closing, FinalSpeakers, Lag, Progress, SavedVoices, Session
+from ced.serving.sockets import Message
 from ced.settings import EXTRAS, LIST_SETTINGS, PRESETS, SETTINGS, StreamSettings
 
 PROTOCOL_VERSION = 1
@@ -29,7 +34,7 @@ _PARAMETERS: dict[str, Any] = {
     "encoding": (str, "s16le"),
     **dict.fromkeys(("progress", "voices", "finished", "early_speakers"), (bool, False)),
 }
-# A misspelt name is refused, since the wrong `sample_rate` would only show as a bad transcript.
+# An unknown name is refused. If a misspelt `sample_rate` were ignored, the only sign would be bad text.
 Query = create_model("Query", __config__={"extra": "forbid"}, **_PARAMETERS)
 _EXPECTED = {"bool_parsing": "true or false", "float_parsing": "a number"}
 _NOTICE_TYPES = {
@@ -48,18 +53,6 @@ def routes(service: Service) -> list[BaseRoute]:
     ]
 
 
-async def _info(service: Service, request: Request) -> JSONResponse:
-    presets = {
-        name: {"chunk_ms": p.chunk_ms, "look_ahead_ms": p.look_ahead_ms} for name, p in PRESETS.items()
-    }
-    # This needs no key, and the operator's free text, such as a prompt, may hold names.
-    hidden = {name: setting.default for name, setting in SETTINGS.items() if setting.max_characters}
-    settings = _settings(service.default_settings) | hidden | {"revise": False, "turns": False}
-    about = {"version": __version__, "needs_key": bool(service.config.api_keys), **_about(service)}
-    about["translates"] = service.model.recogniser.translates
-    return JSONResponse({**about, "settings": settings, "presets": presets})
-
-
 async def _stream(service: Service, websocket: WebSocket) -> None:
     try:
         service.authorize(websocket)
@@ -76,15 +69,56 @@ async def _stream(service: Service, websocket: WebSocket) -> None:
         await sockets.accept(websocket)
         in_force = query | _settings(session.settings) | {"voices": with_voices}
         await sockets.send(websocket, [{"type": "ready", **in_force, **_about(service)}])
-        obey = partial(_obey, session, service.default_settings)
-        await sockets.converse(websocket, session, obey, partial(_render, with_progress))
+        handle = partial(_handle, session, service.default_settings)
+        await sockets.run_session(websocket, session, handle, partial(_render, with_progress))
+
+
+async def _handle(session: Session, defaults: StreamSettings, message: bytes | str) -> None:
+    if isinstance(message, bytes):
+        await session.put_audio(message)
+        return
+    command = sockets.parse_json(message)
+    match command.pop("type", None):
+        case "flush":
+            await session.put_flush()
+        case "reset":
+            await session.put_flush(resets=True)
+        case "configure":
+            try:
+                changes = _with_extras(command, defaults)
+            except SettingsError as error:
+                await session.pay_for_change(command.get("extra_keyterms"))
+                raise ServingError("bad_settings", str(error)) from None
+            await session.put_configure(**changes)
+        case "keep_alive":
+            session.keep_alive()
+        case "end":
+            session.put_end()
+        case other:
+            raise sockets.unknown_type(other, "flush, reset, configure, keep_alive or end")
+
+
+def _render(with_progress: bool, item: Any) -> list[Message]:
+    match item:
+        case ServingError():
+            return [_error(item)]
+        case Progress() if not with_progress:
+            return []
+        case _ if type(item) in _NOTICE_TYPES:
+            return [{"type": _NOTICE_TYPES[type(item)], **asdict(item)}]
+        case _:
+            return [item.to_dict()]
+
+
+def _error(error: ServingError) -> Message:
+    return {"type": "error", "code": error.code, "message": error.message, "fatal": error.fatal}
 
 
 async def refuse(websocket: WebSocket, error: ServingError) -> None:
-    if error.code == "forbidden_origin":
+    """Send the error as a message and close, because a page cannot read the status of a failed handshake."""
+    if error.code == "forbidden_origin":  # a page of another site gets no websocket at all
         await sockets.deny(websocket, error, _error(error))
         return
-    # A page cannot read the status of a failed handshake, so the reason comes as a message.
     if websocket.application_state == WebSocketState.CONNECTING:
         await sockets.accept(websocket)
     await sockets.send(websocket, [_error(error)])
@@ -114,58 +148,30 @@ def _read_query(websocket: WebSocket) -> dict[str, Any]:
     return query
 
 
-def _with_extras(given: dict[str, Any], server: StreamSettings) -> dict[str, Any]:
-    """An extra list is added to the list that comes with it, or else to the server's."""
+def _with_extras(given: dict[str, Any], defaults: StreamSettings) -> dict[str, Any]:
+    """Append each extra list, such as `extra_keyterms`, to the client's own list or else the server's."""
     settings = {name: value for name, value in given.items() if name not in EXTRAS}
     for extra, name in EXTRAS.items():
         if given.get(extra) is not None:
-            base = getattr(server, name) if given.get(name) is None else SETTINGS[name].check(given[name])
+            base = getattr(defaults, name) if given.get(name) is None else SETTINGS[name].check(given[name])
             added = SETTINGS[name].check(given[extra])
-            repeated = set(added)  # they must come last, since the later of two pairs for a phrase wins
+            # An item in both lists keeps its later place, because the last replacement of a phrase wins.
+            repeated = set(added)
             settings[name] = [*(item for item in base if item not in repeated), *added]
     return settings
 
 
-async def _obey(session: Session, server: StreamSettings, message: bytes | str) -> None:
-    if isinstance(message, bytes):
-        await session.put_audio(message)
-        return
-    command = sockets.parse_json(message)
-    match command.pop("type", None):
-        case "flush":
-            await session.put_flush()
-        case "reset":
-            await session.put_flush(resets=True)
-        case "configure":
-            try:
-                changes = _with_extras(command, server)
-            except SettingsError as error:
-                await session.wait_turn(command.get("extra_keyterms"))
-                raise ServingError("bad_settings", str(error)) from None
-            await session.put_configure(**changes)
-        case "keep_alive":
-            session.keep_alive()
-        case "end":
-            session.put_end()
-        case other:
-            known = "flush, reset, configure, keep_alive or end"
-            raise ServingError("bad_message", f"a message's type must be {known}, not {other!r}")
-
-
-def _render(with_progress: bool, item: Any) -> list[dict[str, Any]]:
-    match item:
-        case ServingError():
-            return [_error(item)]
-        case Progress() if not with_progress:
-            return []
-        case _ if type(item) in _NOTICE_TYPES:
-            return [{"type": _NOTICE_TYPES[type(item)], **asdict(item)}]
-        case _:
-            return [item.to_dict()]
-
-
-def _error(error: ServingError) -> dict[str, Any]:
-    return {"type": "error", "code": error.code, "message": error.message, "fatal": error.fatal}
+async def _info(service: Service, request: Request) -> JSONResponse:
+    presets = {
+        name: {"chunk_ms": p.chunk_ms, "look_ahead_ms": p.look_ahead_ms} for name, p in PRESETS.items()
+    }
+    # This route needs no key, so it hides the operator's free text, such as a prompt, which may hold names.
+    hidden = {name: setting.default for name, setting in SETTINGS.items() if setting.max_characters}
+    only_on_request = {"revise": False, "turns": False}  # as in `Service.open`
+    settings = _settings(service.default_settings) | hidden | only_on_request
+    about = {"version": __version__, "needs_key": bool(service.config.api_keys), **_about(service)}
+    about["translates"] = service.model.recogniser.translates
+    return JSONResponse({**about, "settings": settings, "presets": presets})
 
 
 def _settings(settings: StreamSettings) -> dict[str, Any]:
@@ -173,6 +179,7 @@ def _settings(settings: StreamSettings) -> dict[str, Any]:
 
 
 def _about(service: Service) -> dict[str, Any]:
+    """The fields that `ready` and /v1/info share."""
     limits = {
         "max_message_bytes": service.limits.max_message_bytes,
         "max_buffered_bytes": service.limits.max_buffered_bytes,

@@ -1,4 +1,4 @@
-"""The same app as Ray Serve replicas. server/ray-serve.yaml names `build`, and Ray passes it the `args`."""
+"""Runs the server as replicas of Ray Serve. server/ray-serve.yaml names `build`, and gives its `args`."""
 
 from collections.abc import Mapping
 from dataclasses import fields
@@ -30,7 +30,7 @@ def build(args: Mapping[str, Any]) -> Any:
     except ImportError:
         raise CedError('Ray Serve is not installed: run pip install ".[ray]" in the checkout') from None
 
-    # With the same limit as the replica's own, Ray sends a stream only to one that has room.
+    # Ray gets the same limit as the replica, so it sends a stream only to a replica that has room.
     @serve.deployment(name="ced", max_ongoing_requests=_limits(args).max_streams)
     @serve.ingress(lambda: _make_app(args))
     class Replica:
@@ -40,7 +40,7 @@ def build(args: Mapping[str, Any]) -> Any:
 
 
 def _make_app(args: Mapping[str, Any]) -> Any:
-    """Runs in each replica, so the model and the keys never pass through Ray's own state."""
+    """This runs in each replica, so the model and the keys never pass through Ray's own state."""
     from ced.model import load
     from ced.serving.app import create_app
     from ced.serving.service import Service
@@ -52,7 +52,7 @@ def _make_app(args: Mapping[str, Any]) -> Any:
         allowed_origins=split_list([origins] if isinstance(origins, str) else origins),
         workers=args.get("workers", 1),
         stream_defaults=_pick(args, _STREAM_ARGS),
-        # A replica cannot know where Ray's proxy listens, and one node of many may lack the variable.
+        # On by default: a replica cannot see whether Ray's proxy is public, and a node may lack CED_API_KEY.
         require_key=args.get("require_key", True),
     )
     model = load(args.get("model", "base"), **{"threads": 1, **_pick(args, _MODEL_ARGS)})

@@ -1,4 +1,8 @@
-"""What all protocols share: one model, one scheduler, admission and shutdown."""
+"""The state of one server, which all protocols share: the model, the scheduler and the open sessions.
+
+A protocol starts a stream in three calls. `authorize` checks the client's key, `prepare` waits for whatever
+the stream needs, and `open` admits the stream and returns its `Session`. Each can raise a `ServingError`.
+"""
 
 import asyncio
 import logging
@@ -17,9 +21,9 @@ from ced.errors import ModelError, ServingError, SettingsError
 from ced.model import Model
 from ced.serving import auth
 from ced.serving.admission import Admission, measure_speech_cost
-from ced.serving.allowance import Allowance
 from ced.serving.auth import Signer
 from ced.serving.config import ServerConfig
+from ced.serving.limits import CommandLimiter
 from ced.serving.metrics import Metrics
 from ced.serving.session import Session
 from ced.settings import StreamSettings
@@ -27,11 +31,11 @@ from ced.streaming.scheduler import Scheduled, Scheduler
 from ced.support.environment import usable_cores
 from ced.text.languages import language_code
 
-OBSERVE_SECONDS = 0.1
-REFETCH_SECONDS = 60
-SHORT_LIST_CHARACTERS = 1_000  # a step can build this many characters of key terms without a delay
+OBSERVE_SECONDS = 0.1  # how often admission control looks at the streams
+REFETCH_SECONDS = 60  # how long to wait after the speaker model failed to download
+SHORT_LIST_CHARACTERS = 1_000  # a list of key terms up to this size is quick enough to build within a step
 
-_NO_TIME = {
+_BUSY_MESSAGES = {
     "behind": "the server is behind with the streams that it has: try again shortly",
     "full": "the server has no time left for another live stream: try again shortly",
 }
@@ -56,19 +60,19 @@ class Service:
         self._term_builder = ThreadPoolExecutor(1, "ced-terms")
         self._speaker_fetch: asyncio.Task[bool] | None = None
         self._refetch_at = 0.0
-        self._upload_requests = 0  # an upload has no session until its file has arrived
+        self._upload_requests = 0  # counted apart, since an upload has no session until its file has arrived
         self.metrics.live_load.set_function(lambda: self._admission.load)
         self.metrics.streams_limit.set(self.limits.max_streams)
-        self.metrics.streams_open.set_function(lambda: len(self._streams()))
-        self.metrics.uploads_open.set_function(lambda: max(self._upload_requests, self._recordings()))
+        self.metrics.streams_open.set_function(lambda: len(self._live_sessions()))
+        self.metrics.uploads_open.set_function(lambda: max(self._upload_requests, self._recording_count()))
         self.metrics.buffered_bytes.set_function(lambda: sum(each.buffered_bytes for each in self.sessions))
         self.metrics.worst_lag_seconds.set_function(
-            lambda: max((each.lag_seconds for each in self._streams()), default=0.0)
+            lambda: max((each.lag_seconds for each in self._live_sessions()), default=0.0)
         )
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        """Warm the model and run the scheduler. Streams that open before this wait for it."""
+        """Warm the model and run the scheduler. Clients that connect earlier wait in `prepare`."""
         await asyncio.to_thread(self.model.warm_up)
         self._admission.speech_cost = await asyncio.to_thread(self.speech_cost)
         self._scheduler.start()
@@ -89,14 +93,15 @@ class Service:
             self._term_builder.shutdown(wait=False)
 
     def speech_cost(self) -> float:
-        """Seconds of a step thread for each second of speech, at the server's own settings."""
+        """Seconds of a step thread for each second of speech, at the server's resolved settings."""
         stream = self.model.stream_state(**self._with_defaults({"revise": False, "speakers": False}))
-        key_terms(self.model.recogniser.tokenizer, stream.settings.keyterms)  # a cost that is paid only once
+        # Build the key terms first. They are cached, so their cost must stay out of the measurement.
+        key_terms(self.model.recogniser.tokenizer, stream.settings.keyterms)
         threads_per_core = max(self.config.step_threads / usable_cores(), 1)
         return measure_speech_cost(stream) * threads_per_core
 
     def status(self) -> str:
-        """`ready`, or why a new live stream should go elsewhere."""
+        """`ready`, or the reason why the server takes no new live stream."""
         if self.draining:
             return "draining"
         if not self.warm:
@@ -110,20 +115,21 @@ class Service:
             return auth.identify(connection, self.config.api_keys, self.signer, self.config.require_key)
 
     async def prepare(self, settings: dict[str, Any]) -> None:
-        """Wait for what `open` needs: the cost that admission starts from, and any speaker model."""
+        """Wait until the server has started, and fetch the speaker model if these settings need it."""
         await self._started.wait()
         wanted = self._with_defaults(settings)
-        if not wanted.get("speakers", "max_speakers" in wanted) or wanted.get("multichannel"):
+        wants_speakers = wanted.get("speakers", "max_speakers" in wanted)
+        if not wants_speakers or wanted.get("multichannel"):
             return
-        if self._speaker_fetch is None or (
-            self._speaker_fetch.done() and time.monotonic() >= self._refetch_at
-        ):
-            self._speaker_fetch = asyncio.create_task(self._fetch_speaker_model())
-        if not await asyncio.shield(self._speaker_fetch):
+        # Clients share one download, so that many of them cannot tie up the event loop's threads.
+        fetch = self._speaker_fetch
+        if fetch is None or (fetch.done() and time.monotonic() >= self._refetch_at):
+            fetch = self._speaker_fetch = asyncio.create_task(self._fetch_speaker_model())
+        if not await asyncio.shield(fetch):
             raise ServingError("no_speaker_model", "this server has no speaker model: its log says why")
 
     async def _fetch_speaker_model(self) -> bool:
-        """Whether it worked. Clients share one attempt, so that they cannot tie up the threads."""
+        """Return whether the model is now loaded."""
         try:
             await asyncio.to_thread(self.model.recogniser.speaker_model.open)
         except ModelError as error:
@@ -133,7 +139,7 @@ class Service:
         return True
 
     async def _build_terms(self, terms: tuple[str, ...]) -> None:
-        """Put a long list into the cache that steps read. In a step it would hold up others for seconds."""
+        """Build and cache a long list of key terms. Within a step, it would delay others by seconds."""
         if sum(map(len, terms)) > SHORT_LIST_CHARACTERS:
             tokenizer = self.model.recogniser.tokenizer
             await asyncio.wrap_future(self._term_builder.submit(key_terms, tokenizer, terms))
@@ -147,39 +153,40 @@ class Service:
         finished: bool = False,
         early_speakers: bool = False,
         admitted: bool = False,
-        allowance: Allowance | None = None,
+        limiter: CommandLimiter | None = None,
         **settings: Any,
     ) -> Session:
-        """Admit a stream. `settings` are those of `Model.stream`.
+        """Admit a stream and start its session. `settings` are those of `Model.stream`.
 
         An upload, or a recording that is `finished`, runs in the background and is read in whole windows.
-        A client that replaces its stream is already `admitted`, so a busy server does not refuse it. Such a
-        client passes the same `allowance` for all its streams.
+        A connection that has several streams in turn passes the same `limiter` for them all. If it replaces
+        a running stream, it is already `admitted`, and the server's load is no reason to refuse it.
         """
         background = is_upload or finished
-        # The server's defaults must not bring a client events or fields that it cannot expect.
+        # These settings add events or fields, so the server's flags must not turn them on unasked.
         settings["revise"] = bool(settings.get("revise"))
-        if background or protocol != "deepgram":  # only its live clients have no way to ask for turns
+        if background or protocol != "deepgram":  # Deepgram's live clients have no way to ask for turns
             settings["turns"] = bool(settings.get("turns"))
         if protocol != "ced":
             settings["speakers"] = bool(settings.get("speakers"))
         if encoding in CONTAINER_ENCODINGS:
             settings["sample_rate"] = SAMPLE_RATE
-        self._check_room(background, self._recordings() if background else self._live_channels())
-        if not (background or admitted) and (reason := _NO_TIME.get(self.status())):
+        self._check_room(background, self._recording_count() if background else self._live_channels())
+        if not (background or admitted) and (reason := _BUSY_MESSAGES.get(self.status())):
             raise self.refusal("busy", reason)
         with self.reporting():
             wanted = self._with_defaults(settings)
             stream: Scheduled
-            if finished or (is_upload and wanted.get("vad", True)):  # the voice detector finds the windows
+            # Whole windows need the voice detector, so with --no-vad an upload is read as a live stream.
+            if finished or (is_upload and wanted.get("vad", True)):
                 wanted["vad"] = True
                 stream = self.model.recording_state(early_speakers=early_speakers, **wanted)
             else:
                 stream = self.model.stream_state(**wanted)
-            own = stream.settings
-            decoder = open_decoder(encoding, own.channels, own.sample_rate, own.channels_apart)
-        if own.multichannel and not background:
-            self._check_room(background, self._live_channels() + own.channels - 1)
+            resolved = stream.settings
+            decoder = open_decoder(encoding, resolved.channels, resolved.sample_rate, resolved.channels_apart)
+        if resolved.multichannel and not background:
+            self._check_room(background, self._live_channels() + resolved.channels - 1)
         session = Session(
             stream,
             decoder,
@@ -188,7 +195,7 @@ class Service:
             scheduler=self._scheduler,
             limits=self.limits,
             metrics=self.metrics,
-            allowance=allowance or Allowance(),
+            limiter=limiter or CommandLimiter(),
             build_terms=self._build_terms,
             restore_voices=self.model.restore_voices,
             on_release=self.sessions.discard,
@@ -198,18 +205,18 @@ class Service:
         return session
 
     def resolve(self, **settings: Any) -> StreamSettings:
-        """What a stream with these settings would have, after the server's own."""
+        """Check these settings and complete them with the server's defaults, without opening a stream."""
         return self.model.stream(**self._with_defaults(settings)).settings
 
     def refusal(self, code: str, message: str) -> ServingError:
-        """An error to raise, counted and logged."""
+        """Make an error for the caller to raise, and count and log it."""
         error = ServingError(code, message)
         self.metrics.report(error)
         return error
 
     @contextmanager
     def reporting(self) -> Iterator[None]:
-        """Count and log a refusal on its way out. A bad setting becomes one."""
+        """Count and log a `ServingError` that the block raises. A `SettingsError` becomes `bad_settings`."""
         try:
             yield
         except SettingsError as error:
@@ -219,8 +226,8 @@ class Service:
             raise
 
     @contextmanager
-    def upload_place(self) -> Iterator[None]:
-        """Held from an upload's first byte to the end of its reply."""
+    def upload_slot(self) -> Iterator[None]:
+        """Hold one of the `max_uploads` slots, from an upload's first byte to the end of its reply."""
         self._check_room(background=True, taken=self._upload_requests)
         self._upload_requests += 1
         try:
@@ -229,7 +236,7 @@ class Service:
             self._upload_requests -= 1
 
     async def drain(self) -> None:
-        """Refuse new streams and finish the open ones. Buffered audio gets half of the time allowed."""
+        """Refuse new streams and finish the open ones. Halfway to the deadline, buffered audio is dropped."""
         self.draining = True
         for step in (Session.drain, Session.cut_short):
             for session in list(self.sessions):
@@ -240,13 +247,13 @@ class Service:
                         await session.released.wait()
 
     def _live_channels(self) -> int:
-        """A channel that is recognised apart costs as much as a stream."""
-        return sum(session.settings.channels_apart or 1 for session in self._streams())
+        """Each channel of a multichannel stream costs as much as a stream, so it counts as one."""
+        return sum(session.settings.channels_apart or 1 for session in self._live_sessions())
 
-    def _recordings(self) -> int:
+    def _recording_count(self) -> int:
         return sum(session.background for session in self.sessions)
 
-    def _streams(self) -> list[Session]:
+    def _live_sessions(self) -> list[Session]:
         return [session for session in self.sessions if not session.background]
 
     async def _keep_observing(self) -> None:
@@ -255,22 +262,22 @@ class Service:
             await asyncio.sleep(OBSERVE_SECONDS)
 
     def _observe(self) -> None:
-        self._admission.observe(time.monotonic(), [session.request for session in self._streams()])
+        self._admission.observe(time.monotonic(), [session.request for session in self._live_sessions()])
 
     def _check_room(self, background: bool, taken: int) -> None:
         if self.draining:
             raise self.refusal("shutting_down", "the server is shutting down")
-        limit, kind = (
-            (self.limits.max_uploads, "upload") if background else (self.limits.max_streams, "stream")
-        )
+        limit = self.limits.max_uploads if background else self.limits.max_streams
+        kind = "upload" if background else "stream"
         if taken >= limit:
             raise self.refusal("busy", f"the server is at its {kind} limit of {limit}: try again shortly")
 
     def _with_defaults(self, settings: dict[str, Any]) -> dict[str, Any]:
+        """The client's settings over the server's. A value of None counts as not given."""
         defaults = dict(self.config.stream_defaults)
         if settings.get("latency") is not None:  # a client's preset outranks the server's explicit sizes
             defaults.update(chunk_ms=None, look_ahead_ms=None)
-        if isinstance(hints := settings.get("language"), list):  # hints, of which the model may lack some
+        if isinstance(hints := settings.get("language"), list):  # candidates: keep those that the model knows
             known = [hint for hint in hints if language_code(hint) in self.model.languages]
             settings = settings | {"language": known or "auto"}
         layers = (*defaults.items(), *settings.items())

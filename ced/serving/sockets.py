@@ -1,4 +1,8 @@
-"""The parts of a websocket conversation that are the same in every protocol."""
+"""What every websocket protocol shares: the handshake, sending and receiving, and `run_session`.
+
+A protocol supplies two functions to `run_session`. One handles each message from the client by calling the
+session. The other renders each of the session's events as messages for the client.
+"""
 
 import asyncio
 import json
@@ -15,23 +19,25 @@ from ced.serving.auth import KEY_SCHEMES
 from ced.serving.limits import Limits
 from ced.serving.session import Session
 
-Render = Callable[[Any], Iterable[dict[str, Any]]]
+Message = dict[str, Any]
+Handle = Callable[[bytes | str], Awaitable[None]]
+Render = Callable[[Any], Iterable[Message]]
 
-LAST_WRITES_SECONDS = 30.0  # how long a client may take to read the end of a stream that is over
+LAST_READ_SECONDS = 30.0  # how long a client has to read the last messages of a stream that has ended
 RESTART_CLOSE_CODE = 1012
 
-_QUEUED_SECONDS = 0.005  # a message that took longer to come was waited for
+_QUEUED_SECONDS = 0.005  # a message that is received within this time was already in the queue
 _SUBPROTOCOLS = ("realtime", *KEY_SCHEMES)
-_RECOVERABLE = ("bad_message", "bad_settings", "bad_voices")
+_RECOVERABLE = ("bad_message", "bad_settings", "bad_voices")  # the stream goes on after these errors
 
 
 async def accept(websocket: WebSocket) -> None:
-    """A browser that offers subprotocols needs one of them back. It is never the one that holds a key."""
+    """A browser needs the server to choose one of the subprotocols that it offers. Never choose its key."""
     offered = websocket.scope.get("subprotocols", ())
     await websocket.accept(next((name for name in offered if name.lower() in _SUBPROTOCOLS), None))
 
 
-async def deny(websocket: WebSocket, error: ServingError, body: dict[str, Any]) -> None:
+async def deny(websocket: WebSocket, error: ServingError, body: Message) -> None:
     """Refuse the handshake with an HTTP status."""
     if "websocket.http.response" in websocket.scope.get("extensions", {}):
         await websocket.send_denial_response(JSONResponse(body, error.http_status))
@@ -39,8 +45,8 @@ async def deny(websocket: WebSocket, error: ServingError, body: dict[str, Any]) 
         await websocket.close(error.close_code)
 
 
-async def send(websocket: WebSocket, records: Iterable[dict[str, Any] | bytes]) -> None:
-    """Does nothing once the client has gone."""
+async def send(websocket: WebSocket, records: Iterable[Message | bytes]) -> None:
+    """Send each record as JSON, or as binary if it is bytes. This does nothing once the client has gone."""
     for record in records:
         if _is_open(websocket):
             with suppress(WebSocketDisconnect, RuntimeError):
@@ -59,24 +65,20 @@ async def close(websocket: WebSocket, code: int = 1000, reason: str = "") -> Non
 
 
 async def messages(websocket: WebSocket, limits: Limits) -> AsyncIterator[bytes | str]:
-    """The client's messages until it goes. One that is too large raises."""
+    """The client's messages, until it disconnects. A message that is too large raises ServingError."""
     asked_at = time.monotonic()
     while (message := await websocket.receive())["type"] == "websocket.receive":
         was_queued = time.monotonic() - asked_at < _QUEUED_SECONDS
         data = message["text"] if message.get("bytes") is None else message["bytes"]
-        size = len(data.encode() if isinstance(data, str) else data)
-        if size > limits.max_message_bytes:
-            raise ServingError(
-                "too_large", f"a message has {size} bytes: the limit is {limits.max_message_bytes}"
-            )
+        limits.check_message(len(data.encode() if isinstance(data, str) else data))
         yield data
-        # Receiving does not yield while messages are queued, and others need turns.
+        # Receiving a queued message does not yield to the event loop, so a fast client could starve others.
         if was_queued:
             await asyncio.sleep(0)
         asked_at = time.monotonic()
 
 
-def parse_json(text: str) -> dict[str, Any]:
+def parse_json(text: str) -> Message:
     try:
         record = json.loads(text)
     except (ValueError, RecursionError) as error:
@@ -86,37 +88,35 @@ def parse_json(text: str) -> dict[str, Any]:
     return record
 
 
-async def converse(
-    websocket: WebSocket,
-    session: Session,
-    on_message: Callable[[bytes | str], Awaitable[None]],
-    render: Render,
-) -> None:
-    """Run a session over an accepted websocket until either is over, and close both."""
-    with session:
-        tasks = [
-            asyncio.create_task(_read(websocket, session, on_message)),
-            asyncio.create_task(_write(websocket, session, render)),
-            asyncio.create_task(_outwait(session)),
-        ]
-        try:
-            finished, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-            for task in finished:
-                task.result()
-        finally:
-            for task in tasks:
-                task.cancel()
+def unknown_type(given: object, known: str) -> ServingError:
+    return ServingError("bad_message", f"a message's type must be {known}, not {given!r}")
 
 
-async def _read(websocket: WebSocket, session: Session, on_message: Callable[[Any], Awaitable[None]]) -> None:
-    while True:  # a failed stream is still read, to notice when its client goes
+async def run_session(websocket: WebSocket, session: Session, handle: Handle, render: Render) -> None:
+    """Connect a session to an accepted websocket until either ends. The caller then closes the session."""
+    tasks = [
+        asyncio.create_task(_read(websocket, session, handle)),
+        asyncio.create_task(_write(websocket, session, render)),
+        asyncio.create_task(_time_out_after_end(session)),
+    ]
+    try:
+        finished, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        for task in finished:
+            task.result()
+    finally:
+        for task in tasks:
+            task.cancel()
+
+
+async def _read(websocket: WebSocket, session: Session, handle: Handle) -> None:
+    while True:  # keep reading even after a fatal error, to notice when the client disconnects
         try:
             async for message in messages(websocket, session.limits):
-                await on_message(message)
+                await handle(message)
             return
         except ServingError as error:
             if error.code in _RECOVERABLE:
-                session.tell(ServingError(error.code, error.message, fatal=False))
+                session.post(ServingError(error.code, error.message, fatal=False))
             else:
                 session.fail(error)
             await asyncio.sleep(0)
@@ -135,10 +135,10 @@ async def _write(websocket: WebSocket, session: Session, render: Render) -> None
         await close(websocket, RESTART_CLOSE_CODE if session.interrupted else 1000)
 
 
-async def _outwait(session: Session) -> None:
-    """Ends the conversation with a client that does not read its last messages."""
+async def _time_out_after_end(session: Session) -> None:
+    """Return if the client has not read its last messages in time, since `_write` would wait for ever."""
     await session.released.wait()
-    await asyncio.sleep(LAST_WRITES_SECONDS)
+    await asyncio.sleep(LAST_READ_SECONDS)
 
 
 def _is_open(websocket: WebSocket) -> bool:

@@ -1,16 +1,17 @@
-"""What the HTTP routes share: reading a body under limits, and feeding an uploaded file to a session."""
+"""What the HTTP routes share: reading a body under limits, issuing tokens, and recognising an upload."""
 
 import asyncio
 import json
 import logging
 import os
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import AsyncExitStack, suppress
 from typing import IO, TYPE_CHECKING, Any, BinaryIO, cast
 
 import numpy as np
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from ced.audio.units import Samples
@@ -19,18 +20,23 @@ from ced.serving.limits import Limits
 from ced.serving.service import Service
 from ced.serving.session import Session
 
-# An upload holds one of a few places, so it must keep coming: 13 kbit/s will do.
+if TYPE_CHECKING:
+    from ced.audio.files import AudioReader
+
+# An upload holds one of a few slots, so it must send this many bytes in each such period, which is 13 kbit/s.
 STRIDE_BYTES = 32_768
 STRIDE_SECONDS = 20.0
 MAX_JSON_BYTES = 2**18
 
-if TYPE_CHECKING:
-    from ced.audio.files import AudioReader
+Issue = Callable[[str, dict[str, Any]], dict[str, Any]]  # from the client's key and JSON body to the reply
+Refusal = Callable[[ServingError], dict[str, Any]]  # an error in the protocol's own shape
 
 log = logging.getLogger("ced.serving")
 
 
 async def limited_body(request: Request, max_bytes: int, idle_seconds: float) -> AsyncGenerator[bytes, None]:
+    """The pieces of a request's body. A body that is too large or too slow raises ServingError."""
+
     def check(size_bytes: int) -> None:
         if size_bytes > max_bytes:
             raise ServingError("too_large", f"the upload is over the limit of {max_bytes} bytes")
@@ -55,12 +61,29 @@ async def limited_body(request: Request, max_bytes: int, idle_seconds: float) ->
         yield piece
 
 
-async def json_body(request: Request, idle_seconds: float) -> dict[str, Any]:
-    """No body is an empty object."""
+def token_route(service: Service, path: str, issue: Issue, refusal: Refusal) -> Route:
+    """A route that answers a client with an API key by a short-lived token."""
+
+    async def endpoint(request: Request) -> Response:
+        try:
+            caller = service.authorize(request)
+            with service.reporting():
+                record = issue(caller.key, await _json_body(request, service.limits.idle_seconds))
+        except ServingError as error:
+            return error_response(refusal(error), error)
+        return JSONResponse(record, headers={"Cache-Control": "no-store"})
+
+    return Route(path, endpoint, methods=["POST"])
+
+
+async def _json_body(request: Request, idle_seconds: float) -> dict[str, Any]:
+    """An empty body counts as an empty object."""
     body = b"".join([piece async for piece in limited_body(request, MAX_JSON_BYTES, idle_seconds)])
     try:
         record = json.loads(body.strip() or b"{}")
-        json.dumps(record, ensure_ascii=False).encode()  # half a surrogate pair could not be sent back
+        json.dumps(
+            record, ensure_ascii=False
+        ).encode()  # refuses half a surrogate pair, which no reply can hold
     except (ValueError, RecursionError) as error:
         raise ServingError("bad_message", f"the body is not JSON ({error})") from None
     if not isinstance(record, dict):
@@ -69,13 +92,18 @@ async def json_body(request: Request, idle_seconds: float) -> dict[str, Any]:
 
 
 def error_response(record: dict[str, Any], error: ServingError) -> JSONResponse:
-    # The rest of a body that trickles is not worth waiting for.
+    # Keeping the connection open would mean waiting for the rest of a body that has stalled.
     headers = {"Connection": "close"} if error.code == "idle_timeout" else None
     return JSONResponse(record, error.http_status, headers)
 
 
 class UploadRoute:
-    """A bare ASGI app, since the file and the session must stay open until a streamed reply is over."""
+    """The base of the routes that recognise an uploaded file.
+
+    A subclass's `respond` stores the file, and calls `open_audio` and `recognise`. Whatever it puts on `held`
+    stays open until the reply has been sent. That is why this is an ASGI app and not an ordinary endpoint,
+    which returns before a streamed reply begins.
+    """
 
     def __init__(self, service: Service) -> None:
         self.service = service
@@ -97,12 +125,12 @@ class UploadRoute:
                 await response(scope, receive, send)
 
     async def _admit_and_respond(self, request: Request, held: AsyncExitStack) -> Response:
-        """Every failure becomes a counted `ServingError`, and by then the place and the file are freed."""
+        """Any failure frees the slot and the file, and is then raised as a `ServingError` and counted."""
         try:
-            # A file that could not be written fails again as it closes, so it closes inside the `try`.
+            # On a full disk, closing the file raises too, so it must be closed inside the `try`.
             async with AsyncExitStack() as opened:
                 self.service.authorize(request)
-                opened.enter_context(self.service.upload_place())
+                opened.enter_context(self.service.upload_slot())
                 response = await self.respond(request, opened)
                 held.push_async_exit(opened.pop_all())
                 return response
@@ -121,7 +149,7 @@ class UploadRoute:
         self, file: IO[bytes], held: AsyncExitStack, multichannel: bool = False
     ) -> "AudioReader":
         def open_reader() -> "AudioReader":
-            from ced.audio.files import AudioReader  # loading FFmpeg would stall the event loop
+            from ced.audio.files import AudioReader  # importing FFmpeg would stall the event loop
 
             # The decoder gets the bytes alone, never the name that the client gave them.
             return AudioReader(cast(BinaryIO, file), name="the upload", multichannel=multichannel)
@@ -142,6 +170,7 @@ class UploadRoute:
         request: Request,
         held: AsyncExitStack,
     ) -> Session:
+        """Open a session, and start a task that feeds it the file."""
         shape: dict[str, Any] = {
             "encoding": "f32le",
             "sample_rate": reader.sample_rate,
@@ -160,7 +189,7 @@ async def _close_when_gone(request: Request, session: Session) -> None:
 
 
 async def _finish(session: Session, feeder: asyncio.Task[None]) -> None:
-    """The feeder is awaited, not cancelled: the file must not close under its thread."""
+    """Wait for the feeder without cancelling it, so that the file is not closed while a thread reads it."""
     session.close()
     await feeder
 
@@ -190,7 +219,7 @@ async def _feed(reader: "AudioReader", session: Session) -> None:
 
 
 def _next_second(blocks: Iterator[Samples], sample_rate: int) -> Samples:
-    """A second or more, unless the file is over."""
+    """At least a second of samples, or fewer at the end of the file."""
     taken: list[Samples] = []
     while sum(map(len, taken)) < sample_rate and (block := next(blocks, None)) is not None:
         taken.append(block)

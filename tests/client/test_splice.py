@@ -3,7 +3,7 @@
 import pytest
 
 from ced import Commit, Done, Flushed, Partial, Revision, Segment, SpeechStart, Translation, Word
-from ced.serving.client.resuming import Outgoing, Splicer
+from ced.serving.client.resuming import ResendBuffer, Splicer
 
 WORD_SECONDS = 0.4
 
@@ -100,7 +100,7 @@ def test_unanswered_commands_are_sent_again_at_their_places():
     def everything():
         return list(iter(lambda: outgoing.next_message(100), None))
 
-    outgoing = Outgoing()
+    outgoing = ResendBuffer()
     for audio, name in [(b"aabb", "first"), (b"ccdd", "second")]:
         outgoing.add_audio(audio)
         outgoing.add_command({"type": name})

@@ -181,7 +181,7 @@ def test_a_full_buffer_holds_clients_back_and_loses_nothing(tiny, clips):
         with stalled():
             results = [clients.submit(server.exchange, frames, language="en") for _ in range(3)]
             wait_until(lambda: [each.buffered_bytes >= 50_000 for each in list(sessions)] == [True] * 3)
-            wait_until(lambda: all(each._lag_told_at for each in list(sessions)))
+            wait_until(lambda: all(each._lag_posted_at for each in list(sessions)))
             assert all(each.buffered_bytes < 60_000 and each.received_seconds < 8 for each in list(sessions))
         for records in (result.result() for result in results):
             assert spoken(committed(records)) == ["hello"]
@@ -210,7 +210,7 @@ def test_probes_and_metrics(server, clips):
 
 def test_a_sender_far_ahead_is_told_its_lag_while_the_work_goes_on(tiny, sample, monkeypatch):
     monkeypatch.setattr("ced.serving.session.LAG_EVERY_SECONDS", 0)
-    monkeypatch.setattr(Session, "_tell_progress", lambda session: session.tell(Progress(0, 0, 0)))
+    monkeypatch.setattr(Session, "_post_progress", lambda session: session.post(Progress(0, 0, 0)))
     with running_server(tiny) as server, stalled(), server.stream() as socket:
         socket.send(pcm(sample.samples))
         assert read_until(socket, "lag")[-1]["seconds"] > 9

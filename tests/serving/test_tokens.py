@@ -18,7 +18,7 @@ from websockets.exceptions import InvalidStatus
 
 from ced.serving import auth
 from ced.serving.app import create_app
-from ced.serving.auth import MAX_CHARACTERS, Signer, Token
+from ced.serving.auth import MAX_TOKEN_CHARACTERS, Signer, Token
 
 openai = pytest.importorskip("openai")
 deepgram = pytest.importorskip("deepgram")
@@ -194,7 +194,7 @@ def test_the_longest_token_fits_a_handshake_and_more_is_refused(server, secrets)
     letters = random.Random(0)
     terms = ["".join(letters.choices("abcdefghijklmnopqrstuvwxyz", k=10)) for _ in range(1000)]
     secret = secrets.create(session=transcription(transcription={"keywords": terms[:510]})).value
-    assert len(secret) > 0.95 * MAX_CHARACTERS
+    assert len(secret) > 0.95 * MAX_TOKEN_CHARACTERS
     assert created(server, secret)["session"]["audio"]["input"]["transcription"]["keywords"] == terms[:510]
     with pytest.raises(openai.APIStatusError, match=r"in session\.update"):
         secrets.create(session=transcription(transcription={"keywords": terms}))

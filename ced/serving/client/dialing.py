@@ -1,4 +1,4 @@
-"""Opening one connection to /v1/stream, with every way that can fail as a one-line error."""
+"""Opens one connection to /v1/stream. Every failure becomes a `ServingError` of one line."""
 
 import asyncio
 import json
@@ -23,21 +23,19 @@ _SCHEMES = {"ws": "ws", "http": "ws", "wss": "wss", "https": "wss"}
 
 
 def stream_url(url: str, query: Mapping[str, Any]) -> str:
-    """`host:port` or a server's address in any of its schemes, with the stream's path and settings."""
+    """The stream's URL with its query, from `host:port` or a server's http, https, ws or wss address."""
     try:
         parts = urlsplit(url if "://" in url else f"ws://{url}")
         usable = parts.scheme in _SCHEMES and parts.hostname and parts.port != 0
     except ValueError:
         usable = False
     if not usable:
-        raise SettingsError(
-            f"{url.partition('?')[0]!r} is not a server's address, such as ws://127.0.0.1:8000"
-        )
+        shown = url.partition("?")[0]  # the query may hold a key
+        raise SettingsError(f"{shown!r} is not a server's address, such as ws://127.0.0.1:8000")
     path = parts.path.rstrip("/").removesuffix(STREAM_PATH) + STREAM_PATH
     given = {name: json.dumps(value) if isinstance(value, bool) else value for name, value in query.items()}
-    merged = dict(parse_qsl(parts.query)) | {
-        name: value for name, value in given.items() if value is not None
-    }
+    merged = dict(parse_qsl(parts.query))
+    merged |= {name: value for name, value in given.items() if value is not None}
     return f"{_SCHEMES[parts.scheme]}://{parts.netloc}{path}?{urlencode(merged)}"
 
 
@@ -50,10 +48,11 @@ async def dial(
     later |= {
         extra: SETTINGS[name].check(settings[extra]) for extra, name in EXTRAS.items() if settings.get(extra)
     }
-    first = {**settings, **dict.fromkeys((*LIST_SETTINGS, *EXTRAS, "voices"))}
-    if settings.get("dictation") and later.get("dictation_commands"):  # without them it may be refused
-        first["dictation"], later["dictation"] = False, True
-    url = stream_url(address, first)
+    in_query = {**settings, **dict.fromkeys((*LIST_SETTINGS, *EXTRAS, "voices"))}
+    # Dictation must wait for its commands too, since the server refuses it in a language that has none.
+    if settings.get("dictation") and later.get("dictation_commands"):
+        in_query["dictation"], later["dictation"] = False, True
+    url = stream_url(address, in_query)
     parts = urlsplit(url)
     options: dict[str, Any] = {"ssl": ssl} if ssl else {}
     if is_loopback(parts.hostname or ""):
@@ -72,7 +71,7 @@ async def dial(
                 ready = _check_ready(json.loads(await connection.recv()))
                 if changes := later | _voices(settings.get("voices"), ready):
                     await _configure(connection, changes)
-                return connection, ready | json.loads(json.dumps(later))
+                return connection, ready | json.loads(json.dumps(later))  # JSON turns tuples into lists
         except BaseException:
             await connection.close()
             raise
@@ -86,7 +85,10 @@ async def dial(
 
 
 def _voices(earlier: str | None, ready: Mapping[str, Any]) -> dict[str, str]:
-    """Even empty ones ask the server for `voices` notices. Its own defaults may have turned speakers on."""
+    """The `voices` of the first `configure`. Even an empty string turns the server's `voices` notices on.
+
+    `ready` says whether the stream has speakers, because the server's defaults may have turned them on.
+    """
     can_send = "voices" in ready and ready["speakers"] and not ready["multichannel"]
     return {"voices": earlier or ""} if earlier or can_send else {}
 

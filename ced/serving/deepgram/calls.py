@@ -1,4 +1,4 @@
-"""What Deepgram's endpoints share: a call's metadata, the form of words, opening a session, and tokens."""
+"""What Deepgram's endpoints share: metadata, the format of words, opening a session, and /v1/auth/grant."""
 
 import hashlib
 import time
@@ -11,9 +11,7 @@ from statistics import fmean
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, Field, ValidationError
-from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
-from starlette.routing import BaseRoute, Route
+from starlette.routing import BaseRoute
 from starlette.websockets import WebSocket
 
 from ced import __version__
@@ -25,19 +23,18 @@ from ced.serving.auth import Token
 from ced.serving.deepgram.options import RAW_ENCODINGS, CommonOptions, Options
 from ced.serving.service import Service
 from ced.serving.session import Session
-from ced.serving.uploads import error_response, json_body
+from ced.serving.sockets import Message
+from ced.serving.uploads import token_route
 from ced.support.validation import plain_cause
 from ced.text.scripts import is_unspaced
 
-Message = dict[str, Any]
+OptionsT = TypeVar("OptionsT", bound=CommonOptions)
 
-Asked = TypeVar("Asked", bound=CommonOptions)
-
-DEFAULT_SECONDS = 30
+DEFAULT_TOKEN_SECONDS = 30
 
 
 class Call:
-    """One connection or request."""
+    """The metadata of one websocket connection or HTTP request."""
 
     def __init__(self, model: Model) -> None:
         self.request_id, self.channels = str(uuid.uuid4()), 1
@@ -51,7 +48,7 @@ class Call:
         }
 
     def describe(self, options: Options) -> None:
-        """The client gets its own labels back, and hears of each parameter that was ignored."""
+        """Add the client's `tag` and `extra` to the metadata, with a warning for each ignored parameter."""
         extra = dict(each.partition(":")[::2] for each in options.extra)
         warnings = [{"parameter": name, "type": "ignored", "message": why} for name, why in options.ignored()]
         about = {"tags": options.tag, "extra": extra, "warnings": warnings}
@@ -75,7 +72,12 @@ class Call:
 
 
 def word_record(word: Word, options: Options) -> Message:
-    record = {"word": bare(word.text), "start": word.start, "end": word.end, "confidence": word.confidence}
+    record = {
+        "word": unpunctuated(word.text),
+        "start": word.start,
+        "end": word.end,
+        "confidence": word.confidence,
+    }
     record |= {} if word.speaker is None else {"speaker": word.speaker}
     return {**record, "punctuated_word": word.text} if options.is_punctuated else record
 
@@ -84,12 +86,12 @@ def mean_confidence(words: Sequence[Message]) -> float:
     return round(fmean(word["confidence"] for word in words), 4) if words else 0.0
 
 
-def styled(text: str, options: Options) -> str:
-    """A dictated line break stays, even at an end."""
-    return text.strip(" ") if options.is_punctuated else bare(text)
+def styled_text(text: str, options: Options) -> str:
+    """The text with or without punctuation, as asked. A dictated line break is not stripped."""
+    return text.strip(" ") if options.is_punctuated else unpunctuated(text)
 
 
-def bare(text: str) -> str:
+def unpunctuated(text: str) -> str:
     """Lower case, and with no punctuation but that inside a word or a number, as in "don't" and "3.5"."""
     padded = f" {text.lower()} "
     kept = (
@@ -103,6 +105,7 @@ def bare(text: str) -> str:
 
 
 def opens_word(text: str) -> bool:
+    """Whether a commit's text starts a new word, and does not continue or punctuate the last one."""
     return text[0].isspace() or (is_unspaced(text[0]) and not is_punctuation(text[0]))
 
 
@@ -111,13 +114,13 @@ def is_punctuation(character: str) -> bool:
 
 
 async def admit(
-    service: Service, websocket: WebSocket, call: Call, protocol: str, kind: type[Asked]
-) -> tuple[Session, Asked] | None:
-    """None if the handshake was refused."""
+    service: Service, websocket: WebSocket, call: Call, protocol: str, options_class: type[OptionsT]
+) -> tuple[Session, OptionsT] | None:
+    """Open a session with the options in the query. If that fails, refuse the handshake and return None."""
     try:
         service.authorize(websocket)
         with service.reporting():
-            options = kind.from_query(websocket.query_params)
+            options = options_class.from_query(websocket.query_params)
             settings = options.stream_settings(service.default_settings)
             await service.prepare(settings)
         return service.open(protocol, **settings), options
@@ -127,7 +130,7 @@ async def admit(
 
 
 async def put_media(session: Session, options: CommonOptions, media: bytes) -> None:
-    if not media:  # how Deepgram's older clients close
+    if not media:  # Deepgram's older clients close with an empty message
         session.put_end()
     else:
         await session.put_audio(_past_wav_header(media) if options.encoding in RAW_ENCODINGS else media)
@@ -140,31 +143,24 @@ def _past_wav_header(audio: bytes) -> bytes:
     return audio
 
 
-class _Request(BaseModel, strict=True):
+class _Grant(BaseModel, strict=True):
     ttl_seconds: float | None = Field(None, ge=1, le=3600, allow_inf_nan=False)
 
 
 def routes(service: Service) -> list[BaseRoute]:
-    return [Route("/v1/auth/grant", partial(_grant, service), methods=["POST"])]
+    def refusal(error: ServingError) -> Message:
+        return Call(service.model).refusal(error)
+
+    return [token_route(service, "/v1/auth/grant", partial(_grant, service), refusal)]
 
 
-async def _grant(service: Service, request: Request) -> Response:
-    try:
-        caller = service.authorize(request)
-        with service.reporting():
-            seconds = _lifetime(await json_body(request, service.limits.idle_seconds))
-    except ServingError as error:
-        return error_response(Call(service.model).refusal(error), error)
-    token = service.signer.mint(caller.key, Token(round(time.time() + seconds, 3)))
-    # Clients in typed languages read a whole number here.
-    record = {"access_token": token, "expires_in": int(seconds) if seconds % 1 == 0 else seconds}
-    return JSONResponse(record, headers={"Cache-Control": "no-store"})
-
-
-def _lifetime(body: dict[str, object]) -> float:
-    if unknown := [name for name in body if name not in _Request.model_fields]:
+def _grant(service: Service, key: str, body: dict[str, Any]) -> Message:
+    if unknown := [name for name in body if name not in _Grant.model_fields]:
         raise ServingError("bad_settings", f"a grant takes only ttl_seconds, not {unknown[0]!a:.40}")
     try:
-        return _Request.model_validate(body).ttl_seconds or DEFAULT_SECONDS
+        seconds = _Grant.model_validate(body).ttl_seconds or DEFAULT_TOKEN_SECONDS
     except ValidationError as error:
         raise ServingError("bad_settings", f"ttl_seconds: {plain_cause(error)}") from None
+    token = service.signer.mint(key, Token(round(time.time() + seconds, 3)))
+    # Clients in typed languages expect a whole number here.
+    return {"access_token": token, "expires_in": int(seconds) if seconds % 1 == 0 else seconds}

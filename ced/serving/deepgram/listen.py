@@ -1,4 +1,7 @@
-"""The websocket /v1/listen."""
+"""Deepgram's live protocol at the websocket /v1/listen. This handles the client's messages.
+
+options.py reads the query, and results.py turns the stream's events into the server's messages.
+"""
 
 from collections.abc import Iterable
 from functools import partial
@@ -11,14 +14,16 @@ from starlette.websockets import WebSocket
 from ced.errors import ServingError, SettingsError
 from ced.events import Event
 from ced.serving import sockets
-from ced.serving.deepgram.calls import Call, Message, admit, put_media
+from ced.serving.deepgram.calls import Call, admit, put_media
 from ced.serving.deepgram.options import UNSUPPORTED, LiveOptions, refuse_unsupported
 from ced.serving.deepgram.prerecorded import Prerecorded
 from ced.serving.deepgram.results import Results
 from ced.serving.service import Service
 from ced.serving.session import Session
+from ced.serving.sockets import Message
 from ced.support.validation import plain_cause
 
+# Deepgram's name for each feature that a Configure can change, and the stream's setting for it.
 _FEATURES = {"numerals": "numerals", "profanity_filter": "profanity_filter", "filler_words": "fillers"}
 _CHANGEABLE = f"keyterms, prompt, language, endpoint_ms and the features {', '.join(_FEATURES)}"
 
@@ -40,11 +45,11 @@ async def _listen(service: Service, websocket: WebSocket) -> None:
             Results(options, call, session.settings.fixed_language, each) for each in range(call.channels)
         ]
         await sockets.accept(websocket)
-        obey = partial(_obey, session, call, options)
-        await sockets.converse(websocket, session, obey, partial(_render, results))
+        handle = partial(_handle, session, call, options)
+        await sockets.run_session(websocket, session, handle, partial(_render, results))
 
 
-async def _obey(session: Session, call: Call, options: LiveOptions, message: bytes | str) -> None:
+async def _handle(session: Session, call: Call, options: LiveOptions, message: bytes | str) -> None:
     if isinstance(message, bytes):
         call.audio_digest.update(message)
         await put_media(session, options, message)
@@ -58,34 +63,33 @@ async def _obey(session: Session, call: Call, options: LiveOptions, message: byt
         case "CloseStream":
             session.put_end()
         case "Configure":
-            session.tell(await configure(session, command, call.request_id))
+            session.post(await _configure(session, command, call.request_id))
         case other:
-            known = "KeepAlive, Finalize, Configure or CloseStream"
-            raise ServingError("bad_message", f"a message's type must be {known}, not {other!r}")
+            raise sockets.unknown_type(other, "KeepAlive, Finalize, Configure or CloseStream")
 
 
 def _render(results: list[Results], item: Any) -> Iterable[Message]:
     if isinstance(item, ServingError):
         variant = "SchemaError" if item.code == "bad_message" else item.code
         return [{"type": "Error", "variant": variant, "description": item.message}]
-    if isinstance(item, dict):
+    if isinstance(item, dict):  # the reply to a Configure
         return [item]
-    concerned = [results[item.channel or 0]] if isinstance(item, Event) else results
-    return [message for each in concerned for message in each.render(item)]
+    channels = [results[item.channel or 0]] if isinstance(item, Event) else results
+    return [message for each in channels for message in each.render(item)]
 
 
 class _Configure(BaseModel, extra="allow"):
     type: str
     keyterms: list[str] | None = None
     features: dict[str, StrictBool] | None = None
-    # These are not Deepgram's.
+    # These are ced's additions to Deepgram's message.
     prompt: str | None = None
     language: str | None = None
     endpoint_ms: int | None = None
 
 
-async def configure(session: Session, message: dict[str, Any], request_id: str) -> Message:
-    """One that asks for anything that cannot be changed fails whole."""
+async def _configure(session: Session, message: dict[str, Any], request_id: str) -> Message:
+    """Apply a Configure, and return the reply. If any part of it is refused, nothing changes."""
     try:
         asked = _Configure.model_validate(message)
     except ValidationError as error:
@@ -96,8 +100,8 @@ async def configure(session: Session, message: dict[str, Any], request_id: str) 
     changes |= {setting: features.pop(name, None) for name, setting in _FEATURES.items()}
     try:
         refuse_unsupported(unknown := [*others.items(), *features.items()])
-        if fixed := [name for name, value in unknown if value is not None and name not in UNSUPPORTED]:
-            raise SettingsError(f"{fixed[0]:.40} cannot be changed: Configure takes {_CHANGEABLE}")
+        if unchangeable := [name for name, value in unknown if value is not None and name not in UNSUPPORTED]:
+            raise SettingsError(f"{unchangeable[0]:.40} cannot be changed: Configure takes {_CHANGEABLE}")
         if all(value is None for value in changes.values()):
             raise SettingsError(f"Configure changes nothing: it takes {_CHANGEABLE}")
         settings = await session.put_configure(**changes)

@@ -1,4 +1,4 @@
-"""Deepgram's query parameters, as a stream's settings. Each is obeyed, refused or named in a warning."""
+"""Turns Deepgram's query parameters into a stream's settings, and refuses or warns of the others."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -13,46 +13,39 @@ from ced.settings import SETTINGS, StreamSettings, split_pair
 from ced.support.validation import plain_cause
 
 RAW_ENCODINGS = {"linear16": "s16le", "linear32": "f32le", "mulaw": "mulaw", "alaw": "alaw"}
-CONTAINED_ENCODINGS = ("flac", "opus", "ogg-opus")
+CONTAINER_ENCODINGS = ("flac", "opus", "ogg-opus")
 
-_TAKE_WORDS = ("search", "custom_topic", "custom_intent")  # for which "no" is a word, and no switch
-# Ignoring one of these would mislead: the client would trust that text was removed, that nothing was found,
-# or that results went elsewhere. Turned off, each is welcome.
+# Ignoring one of these options would mislead: the client would trust that text was removed, that nothing was
+# found, or that results went elsewhere. So each is refused, unless the client turns it off.
+_TEXT_OPTIONS = ("search", "custom_topic", "custom_intent")  # for these, "no" is a word and does not mean off
 UNSUPPORTED = (
-    *(
-        "callback",
-        "redact",
-        "detect_entities",
-        "summarize",
-        "topics",
-        "detect_topics",
-        "sentiment",
-        "intents",
-    ),
-    *_TAKE_WORDS,
+    *("callback", "redact", "detect_entities", "summarize", "topics", "detect_topics"),
+    *("sentiment", "intents", *_TEXT_OPTIONS),
 )
-# These choose among Deepgram's models, concern its accounts, or qualify an option that is refused.
+# These are ignored without a warning. They choose among Deepgram's models, concern its accounts, or only
+# qualify an unsupported option.
 WITHOUT_EFFECT = (
     *("model", "version", "tier", "diarize_version", "mip_opt_out", "no_delay", "api_key"),
     *("callback_method", "custom_topic_mode", "custom_intent_mode"),
 )
-UNASKED_UTTERANCE_END_MS = 1000
+DEFAULT_UTTERANCE_END_MS = 1000
 _SWITCHES = ("", "true", "false", "1", "0", "yes", "no", "on", "off")
 _OFF = ("", "false", "0", "no", "off")
 _LISTS = ("keyterm", "keywords", "language_hint", "replace", "tag", "extra")
+# The replacements that `measurements` turns on, such as "kilograms" to "kg".
 _UNITS = {
     prefix + unit + plural: short + symbol
     for prefix, short in {"milli": "m", "centi": "c", "": "", "kilo": "k"}.items()
     for unit, symbol in {"gram": "g", "liter": "l", "litre": "l", "meter": "m", "metre": "m"}.items()
     for plural in ("", "s")
-    if prefix + unit + plural != "meter"  # more often a device
+    if prefix + unit + plural != "meter"  # that word more often means a device
 }
 
 Milliseconds = Annotated[int, Field(ge=0, le=3_600_000)]
 
 
 class CommonOptions(BaseModel, extra="allow"):
-    """What every endpoint takes."""
+    """The options that every endpoint takes."""
 
     encoding: str | None = None
     sample_rate: int | None = None
@@ -77,13 +70,13 @@ class CommonOptions(BaseModel, extra="allow"):
         return given | {name: list(filter(None, query.getlist(name))) for name in _LISTS if name in given}
 
     def ignored(self) -> Iterator[tuple[str, str]]:
-        """Each parameter that the client may count on in vain, with the reason."""
+        """The name of each parameter that is ignored, and the warning about it."""
         for name in self.model_extra or ():
             if name not in (*UNSUPPORTED, *WITHOUT_EFFECT):
                 yield name, f"{name} is not an option of this endpoint, and was ignored"
 
     def stream_settings(self, server: StreamSettings) -> dict[str, Any]:
-        """Keywords for `Service.open`. `server` holds its own defaults."""
+        """Keywords for `Service.open`. `server` holds the server's default settings."""
         return {
             **self._wire_format(),
             "numerals": self.numerals,
@@ -94,10 +87,10 @@ class CommonOptions(BaseModel, extra="allow"):
         }
 
     def _wire_format(self) -> dict[str, Any]:
-        if self.encoding is None or self.encoding in CONTAINED_ENCODINGS:
+        if self.encoding is None or self.encoding in CONTAINER_ENCODINGS:
             return {"encoding": "auto", "channels": self.channels or 1}
         if self.encoding not in RAW_ENCODINGS:
-            known = ", ".join([*RAW_ENCODINGS, *CONTAINED_ENCODINGS])
+            known = ", ".join([*RAW_ENCODINGS, *CONTAINER_ENCODINGS])
             raise SettingsError(f"encoding {self.encoding!r} is not supported by this server: choose {known}")
         if self.sample_rate is None:
             raise SettingsError(f"encoding {self.encoding} needs a sample_rate")
@@ -106,12 +99,12 @@ class CommonOptions(BaseModel, extra="allow"):
 
 
 class Options(CommonOptions):
-    """Of /v1/listen, live or not."""
+    """The options of /v1/listen, both live and pre-recorded."""
 
     multichannel: bool = False
-    detect_language: bool = False  # or, repeated, the languages to detect among
+    detect_language: bool = False  # the query may instead repeat it with languages to detect among
     diarize: bool = False
-    diarize_model: str | None = None  # any asks for speakers
+    diarize_model: str | None = None  # any model's name turns speakers on
     alternatives: int = Field(1, ge=1, le=1)
     language: str | None = None
     punctuate: bool = False
@@ -127,7 +120,7 @@ class Options(CommonOptions):
     def _given(cls, query: QueryParams) -> dict[str, Any]:
         given = super()._given(query)
         if languages := [each for each in query.getlist("detect_language") if each.lower() not in _SWITCHES]:
-            # With "multi", even one language is a list, and so only a hint.
+            # Adding "multi" makes even one language a list of candidates, so it is detected and not fixed.
             given |= {"detect_language": "true", "language_hint": [*languages, "multi"]}
         return given
 
@@ -150,13 +143,14 @@ class Options(CommonOptions):
         if self._detects_language:
             language = language_from(None, self.language_hint) or "auto"
         else:
-            language = self.language or usual_language(server)
+            language = self.language or default_language(server)
         keywords = [word for word, boost in _boosts(self.keywords).items() if boost >= 0]
         replacements = dict(each.partition(":")[::2] for each in self.replace)
         replacements = replacements or dict(map(split_pair, server.replace))
         return super().stream_settings(server) | {
             "language": language,
-            "numerals": self.smart_format or self.numerals,  # LiveKit sends numerals=false beside it
+            "numerals": self.smart_format
+            or self.numerals,  # LiveKit sends numerals=false even with smart_format
             "dictation": self.dictation,
             "fillers": bool(server.fillers) if self.filler_words is None else self.filler_words,
             "replace": _UNITS | replacements if self.measurements else replacements,
@@ -174,16 +168,16 @@ class LiveOptions(Options):
 
     @property
     def utterance_gap_ms(self) -> int | None:
-        """Without endpointing, only an UtteranceEnd can close a SpeechStarted."""
+        """Without endpointing, only an UtteranceEnd can follow a SpeechStarted, so the gap gets a default."""
         if self.utterance_end_ms is None and self.vad_events and self.endpointing is False:
-            return UNASKED_UTTERANCE_END_MS
+            return DEFAULT_UTTERANCE_END_MS
         return self.utterance_end_ms
 
     def stream_settings(self, server: StreamSettings) -> dict[str, Any]:
         settings = super().stream_settings(server)
         if isinstance(self.endpointing, bool):
             return settings
-        # Gaps as short as LiveKit's 25 ms lie inside words. So the turn detector finds the ends.
+        # Pauses as short as LiveKit's 25 ms occur inside words, so use the turn detector instead.
         if self.endpointing < SETTINGS["endpoint_ms"].limits[0]:
             return settings | {"turns": True}
         return settings | {"endpoint_ms": endpoint_from(self.endpointing)}
@@ -199,20 +193,20 @@ class FileOptions(Options):
         return super().is_punctuated or self.paragraphs
 
 
-def usual_language(server: StreamSettings) -> str:
-    """Deepgram's clients count on English."""
+def default_language(server: StreamSettings) -> str:
+    """Deepgram's clients expect English by default, and not detection."""
     return server.language_tag or "en"
 
 
 def refuse_unsupported(options: Iterable[tuple[str, Any]]) -> None:
     """`options` are names and values, from a query or from JSON."""
     for name, value in options:
-        off = ("", "false") if name in _TAKE_WORDS else _OFF
+        off = ("", "false") if name in _TEXT_OPTIONS else _OFF
         if name in UNSUPPORTED and str(value or "").lower() not in off:
             raise SettingsError(f"{name} is not supported by this server: leave it out")
 
 
 def _boosts(keywords: list[str]) -> dict[str, float]:
-    """Of each "word" or "word:boost". A negative boost asks to suppress its word."""
+    """The boost of each keyword, given as "word" or "word:boost". A negative one suppresses the word."""
     matches = ((keyword, re.fullmatch(r"(.*):(-?(?:\d+\.?\d*|\.\d+))", keyword)) for keyword in keywords)
     return dict((match[1], float(match[2])) if match else (keyword, 1.0) for keyword, match in matches)

@@ -1,4 +1,4 @@
-"""POST /v1/listen: a whole recording as the request's body."""
+"""Deepgram's pre-recorded protocol: POST /v1/listen, with a whole recording as the request's body."""
 
 import asyncio
 import uuid
@@ -15,13 +15,15 @@ from ced.audio.wav import wav_header
 from ced.audio.wire import SAMPLE_BYTES
 from ced.errors import ServingError, SettingsError
 from ced.events import Commit, Event, Word
-from ced.serving.deepgram.calls import Call, Message, mean_confidence, styled, word_record
+from ced.serving.deepgram.calls import Call, mean_confidence, styled_text, word_record
 from ced.serving.deepgram.options import FileOptions
+from ced.serving.sockets import Message
 from ced.serving.uploads import UploadRoute, limited_body
 from ced.text.prose import PARAGRAPHS, SENTENCES, ProseCutter, SpeakerRun, cut_runs, speaker_runs
 from ced.text.transcript import Transcript, find_words
 
-_GAP_EXCESS_SECONDS = 0.25  # words' times leave out their edges, so a gap is this much longer than its pause
+# A word's times leave out its edges, so the gap between two words is this much longer than the real pause.
+_GAP_EXCESS_SECONDS = 0.25
 
 
 class Prerecorded(UploadRoute):
@@ -37,10 +39,9 @@ class Prerecorded(UploadRoute):
             settings = options.stream_settings(self.service.default_settings)
             await self.service.prepare(settings)
             encoding = settings.pop("encoding")
-            shape = self.service.resolve(**settings)
-            header = (
-                wav_header(encoding, shape.sample_rate, shape.channels) if encoding in SAMPLE_BYTES else b""
-            )
+            resolved = self.service.resolve(**settings)
+            is_raw = encoding in SAMPLE_BYTES
+            header = wav_header(encoding, resolved.sample_rate, resolved.channels) if is_raw else b""
             file = held.enter_context(TemporaryFile())  # noqa: SIM115 (`held` closes it)
             await self._receive(request, file, header, call)
             reader = await self.open_audio(file, held, options.multichannel)
@@ -51,7 +52,7 @@ class Prerecorded(UploadRoute):
         return await asyncio.to_thread(_reply, events, options, call)
 
     async def _receive(self, request: Request, file: IO[bytes], header: bytes, call: Call) -> None:
-        """`header` goes before raw samples, unless they come with one."""
+        """Store the body in `file`. Raw samples get the WAV `header` in front, unless they have one."""
         limits = self.service.limits
         async for piece in limited_body(request, limits.max_upload_bytes, limits.idle_seconds):
             call.audio_digest.update(piece)
@@ -73,15 +74,14 @@ def _reply(events: Sequence[Event], options: FileOptions, call: Call) -> Respons
 def _channel(transcript: Transcript, options: FileOptions) -> Message:
     words = [word_record(word, options) for word in transcript.words]
     best = {
-        "transcript": styled(transcript.text, options),
+        "transcript": styled_text(transcript.text, options),
         "confidence": mean_confidence(words),
         "words": words,
     }
     if options.paragraphs or options.smart_format:
         best["paragraphs"] = paragraphs(transcript.text, transcript.words)
-    return {"alternatives": [best]} | (
-        {"detected_language": transcript.language} if options.detect_language else {}
-    )
+    detected = {"detected_language": transcript.language} if options.detect_language else {}
+    return {"alternatives": [best], **detected}
 
 
 def _utterances(events: Sequence[Event], options: FileOptions) -> Iterator[Message]:
@@ -97,25 +97,27 @@ def _utterances(events: Sequence[Event], options: FileOptions) -> Iterator[Messa
                 "channel": channel,
                 "start": run.start,
                 "end": run.end,
-                "transcript": styled(run.text, options),
+                "transcript": styled_text(run.text, options),
                 "confidence": mean_confidence(words),
                 "words": words,
             } | ({} if run.speaker is None else {"speaker": run.speaker})
 
 
 def paragraphs(text: str, words: Sequence[Word]) -> Message:
-    """`words` are those of `text`, as `spelled_words` gives them."""
-    runs = [run for block in _dictated(text, words) for run in cut_runs(block, ProseCutter(PARAGRAPHS))]
+    """Deepgram's `paragraphs` field. `words` are those of `text`, as `spelled_words` gives them."""
+    runs = [
+        run for block in _dictated_paragraphs(text, words) for run in cut_runs(block, ProseCutter(PARAGRAPHS))
+    ]
     speakers = pairwise([None, *(run.speaker for run in runs)])
     labels = ["" if now == before else f"Speaker {now}: " for before, now in speakers]
     return {
         "transcript": "\n".join(f"\n{label}{run.text}" for label, run in zip(labels, runs, strict=True)),
-        "paragraphs": list(map(_record, runs)),
+        "paragraphs": list(map(_paragraph_record, runs)),
     }
 
 
-def _dictated(text: str, words: Sequence[Word]) -> list[list[Commit]]:
-    """The text between its blank lines, a word at a time."""
+def _dictated_paragraphs(text: str, words: Sequence[Word]) -> list[list[Commit]]:
+    """Split the text at its blank lines. Each part is a list of commits of one word each."""
     blocks: list[list[Commit]] = []
     for between, word in find_words([Commit(text, tuple(words), 0.0)])[0]:
         if not blocks or "\n\n" in (between or ""):
@@ -124,7 +126,7 @@ def _dictated(text: str, words: Sequence[Word]) -> list[list[Commit]]:
     return blocks
 
 
-def _record(paragraph: SpeakerRun) -> Message:
+def _paragraph_record(paragraph: SpeakerRun) -> Message:
     sentences = cut_runs([Commit(paragraph.text, paragraph.words, 0.0)], ProseCutter(SENTENCES))
     return {
         "sentences": [{"text": each.text, "start": each.start, "end": each.end} for each in sentences],

@@ -1,11 +1,12 @@
-"""A stream's events as Deepgram's messages.
+"""Turns a stream's events into the messages of Deepgram's live protocol.
 
-Deepgram's clients join final results with spaces, and many skip an empty one. So commits gather into a
-phrase, which turns final only when the next word or a pause has come: its punctuation is then in, and the
-result with `speech_final` has words. Interim results show the phrase meanwhile.
+Deepgram's clients join final results with spaces, so a result must not end inside a word or before its
+punctuation. Commits therefore gather into a *phrase*, which becomes final only when the next word or a pause
+has come. That also puts words into the result that has `speech_final`, which matters because many clients
+skip an empty result. Until the phrase is final, interim results show it.
 
-A voice agent waits from a SpeechStarted until `speech_final` or an UtteranceEnd. Some clients act on
-only one of the two, so a start gets both, even if the sound had no words.
+After a SpeechStarted, a voice agent waits for `speech_final` or for an UtteranceEnd. Some clients act on only
+one of the two, so each SpeechStarted is followed by both, even if the sound had no words.
 """
 
 import math
@@ -15,33 +16,33 @@ from collections.abc import Iterator
 from ced.events import Commit, Done, Flushed, Partial, Segment, SpeechStart, TurnEnd, is_last
 from ced.serving.deepgram.calls import (
     Call,
-    Message,
     is_punctuation,
     mean_confidence,
     opens_word,
-    styled,
+    styled_text,
     word_record,
 )
 from ced.serving.deepgram.options import LiveOptions
 from ced.serving.session import Progress
+from ced.serving.sockets import Message
 from ced.text.transcript import spelled_words
 
 MAX_PHRASE_SECONDS = 3.0
-COMMIT_GRACE_SECONDS = 1.5  # inside a segment, a word this recent may be spoken and not yet shown
+COMMIT_GRACE_SECONDS = 1.5  # within a segment, a word may have been spoken this long before it shows
 
 
 class Results:
-    """Of one channel."""
+    """Renders the events of one channel."""
 
     def __init__(
         self, options: LiveOptions, call: Call, language: str | None = None, channel: int = 0
     ) -> None:
-        """`language` is the stream's, unless it is detected."""
+        """`language` is the stream's fixed language, or None if it is detected."""
         self._options, self._call, self._channel = options, call, [channel, call.channels]
-        self._commits: list[Commit] = []  # of the phrase
+        self._commits: list[Commit] = []  # those of the current phrase
         self._partial = ""
-        self._shown = ""  # the latest interim result
-        self._final_until = 0.0
+        self._shown = ""  # the text of the latest interim result
+        self._final_until = 0.0  # where the last final result ended
         self._last_word_end = 0.0
         self._words_await_gap = False  # there are words since the last UtteranceEnd
         self._speaking = False
@@ -55,7 +56,7 @@ class Results:
     def render(self, item: object) -> Iterator[Message]:
         match item:
             case SpeechStart():
-                yield from self._end_utterance(item.start)
+                yield from self._end_utterance_after_gap(item.start)
                 yield from self._start_speech(item.start)
             case Partial():
                 self._partial = item.text
@@ -64,15 +65,18 @@ class Results:
                 yield from self._commit(item)
             case Segment():
                 yield from self._segment(item)
-            case TurnEnd() if self._speaking:  # a noise keeps its segment open
+            case TurnEnd() if self._speaking:  # the turn is over, though a noise keeps the segment open
                 self._speaking = False
                 yield from self._end_speech(item.end)
             case Flushed():
                 yield from self._end_speech(item.audio_time, from_finalize=True)
             case Progress() if not self._partial:
-                yield from self._end_utterance(item.decoded - COMMIT_GRACE_SECONDS * self._speaking)
+                grace_seconds = COMMIT_GRACE_SECONDS if self._speaking else 0.0
+                yield from self._end_utterance_after_gap(item.decoded - grace_seconds)
             case Done():
-                yield from self._end_utterance(math.inf if self._options.vad_events else item.audio_time)
+                yield from self._end_utterance_after_gap(
+                    math.inf if self._options.vad_events else item.audio_time
+                )
                 if is_last(item):
                     yield {"type": "Metadata", **self._call.summary(item.audio_time)}
 
@@ -83,8 +87,9 @@ class Results:
         self._speaking = True
 
     def _segment(self, segment: Segment) -> Iterator[Message]:
+        # After a cut for length the speaker goes on. But a segment without text is noise, which may not end.
         if segment.reason == "length" and segment.text:
-            return  # the speaker goes on, whereas a noise that goes on may never pause
+            return
         self._speaking, self._partial = False, ""
         if segment.reason != "flush":
             yield from self._end_speech(segment.end)
@@ -98,7 +103,7 @@ class Results:
 
     def _commit(self, commit: Commit) -> Iterator[Message]:
         if commit.words and opens_word(commit.text):
-            yield from self._end_utterance(commit.words[0].start)
+            yield from self._end_utterance_after_gap(commit.words[0].start)
             if self._phrase_is_over():
                 yield self._final(self._last_word_end)
         if commit.words:
@@ -114,7 +119,8 @@ class Results:
             return False
         return words[-1].end - words[0].start >= MAX_PHRASE_SECONDS or is_punctuation(self._phrase[-1])
 
-    def _end_utterance(self, quiet_until: float) -> Iterator[Message]:
+    def _end_utterance_after_gap(self, quiet_until: float) -> Iterator[Message]:
+        """Send an UtteranceEnd if the gap from the last word until this time is long enough."""
         gap_ms = self._options.utterance_gap_ms
         quiet_seconds = quiet_until - self._last_word_end
         if gap_ms is not None and self._words_await_gap and quiet_seconds >= gap_ms / 1000:
@@ -128,7 +134,7 @@ class Results:
             yield {"type": "UtteranceEnd", "channel": self._channel, "last_word_end": self._last_word_end}
 
     def _interim(self, until: float) -> Iterator[Message]:
-        transcript = styled(self._phrase + self._partial, self._options)
+        transcript = styled_text(self._phrase + self._partial, self._options)
         if self._options.interim_results and transcript != self._shown:
             self._shown = transcript
             if transcript:  # LiveKit takes any text for a start of speech
@@ -138,7 +144,7 @@ class Results:
 
     def _final(self, until: float, *, speech_final: bool = False, from_finalize: bool = False) -> Message:
         until = max(until, self._final_until, *(word.end for word in spelled_words(self._commits)))
-        result = self._result(styled(self._phrase, self._options), until, is_final=True)
+        result = self._result(styled_text(self._phrase, self._options), until, is_final=True)
         result["speech_final"] = speech_final and self._options.endpointing is not False
         result["from_finalize"] = from_finalize
         self._commits, self._shown, self._final_until = [], "", until
@@ -160,7 +166,7 @@ class Results:
     def _alternative(self, transcript: str) -> Message:
         words = [word_record(word, self._options) for word in spelled_words(self._commits)]
         record = {"transcript": transcript, "confidence": mean_confidence(words), "words": words}
-        # With no language yet the field is left out: LiveKit reads its first item unchecked.
+        # Leave `languages` out until there is one, because LiveKit fails on an empty list.
         if self._options.language == "multi" and (latest := self._latest_language):
             language_at = {word.start: commit.language for commit in self._commits for word in commit.words}
             for word in words:

@@ -1,6 +1,7 @@
-"""Errors in OpenAI's shape, and warnings about parameters that cannot act here.
+"""Errors in OpenAI's format, and warnings about parameters that do not work here as they do at OpenAI.
 
-Stock clients send several such parameters by default, and LiveKit gives up at a refusal, so they only warn.
+Stock clients send several such parameters by default, and LiveKit gives up when a request is refused. So the
+server accepts those parameters, and warns the client.
 """
 
 import json
@@ -20,13 +21,13 @@ from ced.support.validation import plain_cause
 from ced.text.languages import language_code
 
 PREFIX_PADDING_MS = LEAD_IN_FRAMES * FRAME_MS
-HEADER = "Ced-Warnings"
+WARNINGS_HEADER = "Ced-Warnings"
 
 log = logging.getLogger("ced.serving")
 
 
 class RequestError(ServingError):
-    """A fault in one request, which may name the parameter to blame."""
+    """An error in one request or event. `param` names the parameter that caused it."""
 
     def __init__(self, message: str, param: str | None = None, openai_code: str = "invalid_value") -> None:
         super().__init__("bad_settings", message, fatal=False)
@@ -48,7 +49,7 @@ def invalid(error: ValidationError, *within: str) -> RequestError:
 
 
 def check_model(name: str | None, param: str) -> None:
-    """Any name means the served model, except one that promises speaker labels where none can go."""
+    """Any name means the served model. A diarising model is refused, as Realtime has no speaker labels."""
     if name and name.endswith("-diarize"):
         raise unsupported(param, "diarisation outside /v1/audio/transcriptions")
 
@@ -72,51 +73,53 @@ def error_body(error: ServingError) -> dict[str, Any]:
     return {"error": detail}
 
 
-class Unapplied(NamedTuple):
+class ParameterWarning(NamedTuple):
     param: str  # never the client's own text, since it is logged
     message: str
 
 
-def in_query(names: Iterable[str], known: Collection[str] = ()) -> Iterator[Unapplied]:
+def query_warnings(names: Iterable[str], known: Collection[str] = ()) -> Iterator[ParameterWarning]:
     if unknown := [name for name in names if name not in (*known, "api_key")]:
-        yield Unapplied("query", f"these parameters of the URL have no effect: {_listed(unknown)}")
+        yield ParameterWarning("query", f"these parameters of the URL have no effect: {_listed(unknown)}")
 
 
-def in_hints(
+def hint_warnings(
     prompt: str | None, languages: Sequence[str] | None, known: Collection[str]
-) -> Iterator[Unapplied]:
+) -> Iterator[ParameterWarning]:
     if len((prompt or "").rstrip()) > (limit := SETTINGS["prompt"].max_characters):
-        yield Unapplied("prompt", f"the prompt has over {limit} characters, and only its end is read")
+        yield ParameterWarning("prompt", f"the prompt has over {limit} characters, and only its end is read")
     if unknown := [name for name in languages or () if language_code(name) not in (*known, None)]:
-        yield Unapplied("languages", f"the model lacks these, so they are left out: {_listed(unknown)}")
-
-
-def in_detection(silence_ms: int | None, padding_ms: int | None) -> Iterator[Unapplied]:
-    if (nearest_ms := endpoint_from(silence_ms)) != silence_ms:
-        yield Unapplied(
-            "silence_duration_ms", f"the nearest pause that is possible, {nearest_ms} ms, is used"
+        yield ParameterWarning(
+            "languages", f"the model lacks these, so they are left out: {_listed(unknown)}"
         )
+
+
+def detection_warnings(silence_ms: int | None, padding_ms: int | None) -> Iterator[ParameterWarning]:
+    if (nearest_ms := endpoint_from(silence_ms)) != silence_ms:
+        message = f"the nearest pause that is possible, {nearest_ms} ms, is used"
+        yield ParameterWarning("silence_duration_ms", message)
     if padding_ms not in (None, PREFIX_PADDING_MS):
-        yield Unapplied("prefix_padding_ms", f"the model always hears {PREFIX_PADDING_MS} ms before speech")
+        yield ParameterWarning(
+            "prefix_padding_ms", f"the model always hears {PREFIX_PADDING_MS} ms before speech"
+        )
 
 
-def as_field(unapplied: Sequence[Unapplied]) -> dict[str, Any]:
-    """To add to a JSON reply. Frameworks drop fields that they do not know, so the log is told too."""
-    for each in unapplied:
+def warnings_field(warnings: Sequence[ParameterWarning]) -> dict[str, Any]:
+    """A field to add to a JSON reply. The warnings are logged too, since frameworks drop unknown fields."""
+    for each in warnings:
         _log_once(each.param)
-    return {"warnings": [each._asdict() for each in unapplied]} if unapplied else {}
+    return {"warnings": [each._asdict() for each in warnings]} if warnings else {}
 
 
-def as_header(unapplied: Sequence[Unapplied]) -> dict[str, str]:
-    """For replies that may not be JSON."""
-    return {HEADER: json.dumps(as_field(unapplied)["warnings"])} if unapplied else {}
+def warnings_header(warnings: Sequence[ParameterWarning]) -> dict[str, str]:
+    """The same as a header, for replies that may not be JSON."""
+    return {WARNINGS_HEADER: json.dumps(warnings_field(warnings)["warnings"])} if warnings else {}
 
 
 @cache
 def _log_once(param: str) -> None:
-    log.warning(
-        "warning: an OpenAI client's %s does not act as it was sent: see docs/compatibility.md", param
-    )
+    message = "warning: an OpenAI client's %s does not act as it was sent: see docs/compatibility.md"
+    log.warning(message, param)
 
 
 def _listed(names: Sequence[str]) -> str:

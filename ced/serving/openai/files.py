@@ -25,14 +25,14 @@ from ced.events import Commit, Done, Event, Segment, Translation, Word
 from ced.serving.hints import keyterms_from, language_from, prompt_from
 from ced.serving.limits import Limits
 from ced.serving.openai.errors import (
+    ParameterWarning,
     RequestError,
-    Unapplied,
-    as_header,
     check_languages,
     error_body,
-    in_hints,
-    in_query,
+    hint_warnings,
     invalid,
+    query_warnings,
+    warnings_header,
 )
 from ced.serving.service import Service
 from ced.serving.uploads import UploadRoute, error_response, limited_body
@@ -42,14 +42,12 @@ from ced.text.prose import speaker_runs
 from ced.text.revisions import in_english
 from ced.text.transcript import Transcript
 
-MAX_FIELDS = 1_256  # the most key terms, and room for the rest
+MAX_FIELDS = 1_256  # 1,000 key terms, and room for the other fields
 MAX_FIELD_BYTES = 65_536
 
 _LISTS = ("timestamp_granularities", "languages", "keywords")
-
-_SEGMENT_PAUSE_SECONDS = 1.0
-
-KEPT_EVENTS = (Commit, Segment, Translation, Done)
+_SEGMENT_PAUSE_SECONDS = 1.0  # a pause this long ends a segment of `diarized_json`
+_KEPT_EVENTS = (Commit, Segment, Translation, Done)  # a reply is made from these
 
 
 class Chunking(BaseModel, extra="forbid"):
@@ -60,6 +58,8 @@ class Chunking(BaseModel, extra="forbid"):
 
 
 class Fields(BaseModel, extra="forbid"):
+    """The fields of the form, apart from the file."""
+
     model: str | None = None
     language: str | None = None
     languages: list[str] = []
@@ -93,18 +93,18 @@ class Fields(BaseModel, extra="forbid"):
         check_languages(fields.language, fields.languages, "languages")
         return fields
 
-    def unapplied(self, known_languages: Collection[str], translates: bool) -> Iterator[Unapplied]:
-        yield from in_hints(self.prompt, self.languages, known_languages)
+    def warnings(self, known_languages: Collection[str], translates: bool) -> Iterator[ParameterWarning]:
+        yield from hint_warnings(self.prompt, self.languages, known_languages)
         for name in ("silence_duration_ms", "prefix_padding_ms"):
             if getattr(self.chunking_strategy, name) is not None:
-                yield Unapplied(name, "a file is heard in whole windows, and not cut at each pause")
+                yield ParameterWarning(name, "a file is heard in whole windows, and not cut at each pause")
         if self.temperature:
-            yield Unapplied("temperature", "this server decodes as for a temperature of 0")
+            yield ParameterWarning("temperature", "this server decodes as for a temperature of 0")
         if "timestamp_granularities" in self.model_fields_set and self.response_format != "verbose_json":
-            yield Unapplied("timestamp_granularities", "it needs the response_format verbose_json")
+            yield ParameterWarning("timestamp_granularities", "it needs the response_format verbose_json")
         for name in ("prompt", "keywords") if translates else ():
             if getattr(self, name):
-                yield Unapplied(name, "it does not guide a translation")
+                yield ParameterWarning(name, "it does not guide a translation")
 
     @property
     def is_diarized(self) -> bool:
@@ -129,8 +129,8 @@ def _chunking(name: str, value: object) -> dict[str, Any]:
     return value if isinstance(value, dict) else {"type": value or "auto"}
 
 
-async def read_form(request: Request, limits: Limits) -> FormData:
-    """The file goes to a temporary one. The caller closes the form."""
+async def _read_form(request: Request, limits: Limits) -> FormData:
+    """The upload is stored in a temporary file, so the caller must close the form."""
     if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
         raise RequestError("the request must be multipart/form-data, with the audio in `file`")
     body = limited_body(request, limits.max_upload_bytes, limits.idle_seconds)
@@ -146,7 +146,7 @@ async def read_form(request: Request, limits: Limits) -> FormData:
 def routes(service: Service) -> list[BaseRoute]:
     record = {"id": service.model.name, "object": "model", "created": int(time.time()), "owned_by": "ced"}
 
-    async def guarded(answer: Callable[[], Any], request: Request) -> Response:
+    async def authorized(answer: Callable[[], Any], request: Request) -> Response:
         try:
             service.authorize(request)
             return JSONResponse(answer())
@@ -156,8 +156,8 @@ def routes(service: Service) -> list[BaseRoute]:
     return [
         Route("/v1/audio/transcriptions", _Transcriptions(service), methods=["POST"]),
         Route("/v1/audio/translations", _Translations(service), methods=["POST"]),
-        Route("/v1/models", partial(guarded, lambda: {"object": "list", "data": [record]})),
-        Route("/v1/models/{name:path}", partial(guarded, lambda: record)),
+        Route("/v1/models", partial(authorized, lambda: {"object": "list", "data": [record]})),
+        Route("/v1/models/{name:path}", partial(authorized, lambda: record)),
     ]
 
 
@@ -169,12 +169,12 @@ class _Transcriptions(UploadRoute):
 
     async def respond(self, request: Request, held: AsyncExitStack) -> Response:
         with self.service.reporting():
-            form = await read_form(request, self.service.limits)
+            form = await _read_form(request, self.service.limits)
             held.push_async_callback(form.close)
             fields = Fields.from_form(form)
         response = await self._transcribe(form.get("file"), fields, request, held)
-        unapplied = fields.unapplied(self.service.model.languages, self.translates)
-        response.headers.update(as_header([*unapplied, *in_query(request.query_params)]))
+        warnings = fields.warnings(self.service.model.languages, self.translates)
+        response.headers.update(warnings_header([*warnings, *query_warnings(request.query_params)]))
         return response
 
     async def _transcribe(
@@ -188,25 +188,23 @@ class _Transcriptions(UploadRoute):
             settings = fields.stream_settings() | {"translate": self.translates}
             await self.service.prepare(settings)
             reader = await self.open_audio(file.file, held)
-        if self.translates:  # the server's own language is no guide to a file that needs translating
+        if self.translates:  # a file to translate is unlikely to be in the server's default language
             settings["language"] = settings["language"] or "auto"
         session = self.recognise("openai_files", reader, settings, request, held)
         if fields.stream:
-            frames = server_sent_events(session.events(), fields.is_diarized)
-            return StreamingResponse(
-                frames, media_type="text/event-stream", headers={"Cache-Control": "no-cache"}
-            )
-        events = [item async for item in session.events() if isinstance(item, KEPT_EVENTS)]
-        if self.translates:
-            return await asyncio.to_thread(translated_reply, events, fields)
-        return await asyncio.to_thread(whole_reply, events, fields)
+            frames = _server_sent_events(session.events(), fields.is_diarized)
+            headers = {"Cache-Control": "no-cache"}
+            return StreamingResponse(frames, media_type="text/event-stream", headers=headers)
+        events = [item async for item in session.events() if isinstance(item, _KEPT_EVENTS)]
+        return await asyncio.to_thread(_translated_reply if self.translates else _whole_reply, events, fields)
 
 
 class _Translations(_Transcriptions):
     translates = True
 
 
-def translated_reply(events: Sequence[Event], fields: Fields) -> Response:
+def _translated_reply(events: Sequence[Event], fields: Fields) -> Response:
+    """The usual reply, with the translations in place of the commits and of each segment's text."""
     english: list[Event] = []
     open_commits: list[Commit] = []
     for event in map(in_english, events):
@@ -216,10 +214,10 @@ def translated_reply(events: Sequence[Event], fields: Fields) -> Response:
             text, open_commits = "".join(commit.text for commit in open_commits).strip(), []
             event = replace(event, text=text, language="en")
         english.append(event)
-    return whole_reply(english, fields, "translate")
+    return _whole_reply(english, fields, "translate")
 
 
-def whole_reply(events: Sequence[Event], fields: Fields, task: str = "transcribe") -> Response:
+def _whole_reply(events: Sequence[Event], fields: Fields, task: str = "transcribe") -> Response:
     if fields.response_format in ("text", "srt", "vtt"):
         return PlainTextResponse(render(events, fields.response_format) or "\n")
     transcript = Transcript.from_events(events)
@@ -242,18 +240,18 @@ def whole_reply(events: Sequence[Event], fields: Fields, task: str = "transcribe
     return JSONResponse(record | _usage(transcript))
 
 
-async def server_sent_events(items: AsyncIterator[Any], is_diarized: bool) -> AsyncIterator[str]:
+async def _server_sent_events(items: AsyncIterator[Any], is_diarized: bool) -> AsyncIterator[str]:
     events: list[Event] = []
-    events_told = segments_told = 0
+    events_sent = segments_sent = 0
     try:
         async for item in items:
-            if isinstance(item, KEPT_EVENTS):
+            if isinstance(item, _KEPT_EVENTS):
                 events.append(item)
             if isinstance(item, Commit) and not is_diarized:
                 yield _frame({"type": "transcript.text.delta", "delta": item.text})
             elif isinstance(item, Segment) and is_diarized:
-                segments = _diarized(events[events_told:], segments_told)
-                events_told, segments_told = len(events), segments_told + len(segments)
+                segments = _diarized(events[events_sent:], segments_sent)
+                events_sent, segments_sent = len(events), segments_sent + len(segments)
                 for segment in segments:
                     yield _frame(segment)
     except ServingError as error:
@@ -286,7 +284,7 @@ def _diarized(events: Sequence[Event], first_id: int) -> list[dict[str, Any]]:
 
 
 def _letters(speaker: int) -> str:
-    """A to Z, then AA."""
+    """OpenAI's label for a speaker: A to Z, then AA, AB and so on."""
     rounds, letter = divmod(speaker, len(ascii_uppercase))
     return "A" * rounds + ascii_uppercase[letter]
 
@@ -312,7 +310,7 @@ def _segment(number: int, segment: Segment, words: Sequence[Word]) -> dict[str, 
         "text": segment.text,
         "avg_logprob": fmean([math.log(max(word.confidence, 1e-6)) for word in words] or [0.0]),
         "compression_ratio": len(text) / len(zlib.compress(text)),
-        # OpenAI's types require these, and a stream has nothing to put in them.
+        # OpenAI's types require these fields, but ced has no values for them.
         "seek": 0,
         "tokens": [],
         "temperature": 0.0,

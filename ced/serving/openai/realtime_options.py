@@ -1,4 +1,7 @@
-"""A Realtime transcription session's configuration, as a stream's settings."""
+"""The configuration of a Realtime transcription session, and the stream's settings that it stands for.
+
+The classes mirror the nested JSON of `session.update`, with `Options` at the top.
+"""
 
 from collections.abc import Collection, Iterator
 from typing import Any, Literal
@@ -9,12 +12,12 @@ from ced.errors import SettingsError
 from ced.serving.hints import endpoint_from, keyterms_from, language_from, prompt_from
 from ced.serving.openai.errors import (
     PREFIX_PADDING_MS,
+    ParameterWarning,
     RequestError,
-    Unapplied,
     check_languages,
     check_model,
-    in_detection,
-    in_hints,
+    detection_warnings,
+    hint_warnings,
     invalid,
     unsupported,
 )
@@ -29,7 +32,7 @@ PRESET_OF_DELAY = {
     "xhigh": "accurate",
 }
 WAIT_MS_OF_EAGERNESS = {"low": 8000, "medium": 4000, "high": 2000, "auto": 4000}  # OpenAI's own limits
-# OpenAI has no voice detection for these, so their clients commit, and do not say to turn it off.
+# At OpenAI these models have no turn detection. So their clients commit each turn without turning it off.
 MODELS_WITHOUT_DETECTION = ("gpt-live-transcribe", "gpt-realtime-whisper")
 G711_ENCODINGS = {"audio/pcmu": "mulaw", "audio/pcma": "alaw"}
 G711_RATE = 8000
@@ -87,7 +90,7 @@ class Options(_Part):
     include: list[str] | None = None
 
     def updated(self, changes: Any) -> "Options":
-        """What an update leaves out stays as it is, and null turns a thing off."""
+        """Apply a `session.update`. An option that it leaves out stays as it is, and null turns one off."""
         if not isinstance(changes, dict):
             raise RequestError("session must be an object", "session")
         if changes.get("type") == "realtime":
@@ -96,7 +99,9 @@ class Options(_Part):
         changes = {name: value for name, value in changes.items() if name not in ("id", "object")}
         try:
             given = Options.model_validate(changes).audio.input
-            options = Options.model_validate(_merged(self._without_displaced(given).model_dump(), changes))
+            options = Options.model_validate(
+                _merged(self._without_reset_options(given).model_dump(), changes)
+            )
         except ValidationError as error:
             raise invalid(error, "session") from None
         if options.include:
@@ -109,17 +114,19 @@ class Options(_Part):
             raise RequestError(f"{wire.type} always has a rate of {G711_RATE}", "session.audio.input.format")
         return options
 
-    def _without_displaced(self, given: Input) -> "Options":
-        """A copy without the settings that `given` replaces though it does not name them."""
+    def _without_reset_options(self, given: Input) -> "Options":
+        """A copy without the options that an update resets implicitly, as `language` resets `languages`."""
         options = self.model_copy(deep=True)
         kept, hints = options.audio.input, given.transcription or Transcription()
         earlier = kept.transcription or Transcription()
         if hints.language or hints.languages:
             earlier.language = earlier.languages = None
-        is_switched = hints.model != earlier.model and (hints.model or "").startswith(
-            MODELS_WITHOUT_DETECTION
-        )
-        if is_switched and "turn_detection" not in given.model_fields_set:
+        lacks_detection = (hints.model or "").startswith(MODELS_WITHOUT_DETECTION)
+        if (
+            lacks_detection
+            and hints.model != earlier.model
+            and "turn_detection" not in given.model_fields_set
+        ):
             kept.turn_detection = None
         if _has_other_type(given.turn_detection, kept.turn_detection):
             kept.turn_detection = None
@@ -127,13 +134,13 @@ class Options(_Part):
             kept.format = Format()
         return options
 
-    def in_force(self, known_languages: Collection[str]) -> tuple["Options", list[Unapplied]]:
-        """As the server applies them, and what differs from these."""
+    def in_force(self, known_languages: Collection[str]) -> tuple["Options", list[ParameterWarning]]:
+        """The options as the server applies them, and a warning for each one that had to change."""
         options = self.model_copy(deep=True)
         return options, list(_adjust(options.audio.input, known_languages))
 
     def resolved(self, service: Service) -> StreamSettings:
-        """Raises if no stream can have these options."""
+        """The settings of a stream with these options. Options that no stream can have raise an error."""
         try:
             return service.resolve(**self.stream_settings())
         except SettingsError as error:
@@ -154,9 +161,9 @@ class Options(_Part):
 
     def stream_settings(self) -> dict[str, Any]:
         """Keywords for `Model.stream`. The voice detector is always on, to skip silence."""
-        wire, turns = self.audio.input.format, self.audio.input.turn_detection
+        wire = self.audio.input.format
         hints = self.audio.input.transcription or Transcription()
-        turns = turns or TurnDetection()
+        turns = self.audio.input.turn_detection or TurnDetection()
         is_semantic = turns.type == "semantic_vad"
         return {
             "sample_rate": G711_RATE if wire.type in G711_ENCODINGS else wire.rate,
@@ -178,21 +185,21 @@ class Options(_Part):
         return record
 
 
-def _adjust(given: Input, known_languages: Collection[str]) -> Iterator[Unapplied]:
-    """Give each setting the value that takes effect, and name those that had another."""
+def _adjust(given: Input, known_languages: Collection[str]) -> Iterator[ParameterWarning]:
+    """Set each option in `given` to the value that takes effect, and warn of those that change."""
     if hints := given.transcription:
-        yield from in_hints(hints.prompt, hints.languages, known_languages)
+        yield from hint_warnings(hints.prompt, hints.languages, known_languages)
         hints.prompt = hints.prompt and prompt_from(hints.prompt)
     if turns := given.turn_detection:
         unused = "silence_duration_ms" if turns.type == "semantic_vad" else "eagerness"
         if getattr(turns, unused) is not None:
-            yield Unapplied(unused, f"it has no effect with {turns.type}")
+            yield ParameterWarning(unused, f"it has no effect with {turns.type}")
             setattr(turns, unused, None)
-        yield from in_detection(turns.silence_duration_ms, turns.prefix_padding_ms)
+        yield from detection_warnings(turns.silence_duration_ms, turns.prefix_padding_ms)
         turns.silence_duration_ms = endpoint_from(turns.silence_duration_ms)
         turns.prefix_padding_ms = None if turns.prefix_padding_ms is None else PREFIX_PADDING_MS
     if given.noise_reduction:
-        yield Unapplied("noise_reduction", "this server has none: the model hears the audio as it is")
+        yield ParameterWarning("noise_reduction", "this server has none: the model hears the audio as it is")
         given.noise_reduction = None
 
 

@@ -1,4 +1,8 @@
-"""A stream's events as the Realtime protocol's turns. Each turn is one conversation item."""
+"""Turns a stream's events into the Realtime protocol's messages. Each turn is one conversation item.
+
+A turn gives `speech_started`, a `delta` for each commit, `speech_stopped`, and `completed` with all its text.
+A pause ends the turn, unless detection is off. The client's `commit` or `clear` ends it too, by a flush.
+"""
 
 import secrets
 from collections import deque
@@ -7,8 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from ced.events import MAX_DONE_CHARACTERS, Commit, Done, Flushed, Segment, SpeechStart, TurnEnd
-
-Message = dict[str, Any]
+from ced.serving.sockets import Message
 
 _TRANSCRIPTION = "conversation.item.input_audio_transcription"
 
@@ -28,17 +31,17 @@ class _Turn:
     text: str = ""
     sent_characters: int = 0
     languages: list[str] = field(default_factory=list)
-    speaking: bool = False  # its speech_started is out, and its speech_stopped is not
+    speaking: bool = False  # speech_started has been sent, and speech_stopped has not
 
 
 class Turns:
     def __init__(self, detects_turns: bool = True) -> None:
         self.detects_turns = detects_turns
-        # What each flush that is still in the stream stands for, oldest first.
+        # The client's event behind each flush that the stream has not yet answered, oldest first.
         self.flushes: deque[Literal["commit", "clear"]] = deque()
         self._turn = _Turn(0.0)
         self._previous_id: str | None = None
-        self._earlier_seconds = 0.0  # of the session's earlier streams
+        self._earlier_seconds = 0.0  # the audio of this connection's earlier streams
         self._now = 0.0
         self._stream_has_text = False
 
@@ -49,7 +52,7 @@ class Turns:
             case SpeechStart():
                 yield from self._start_speech(item.start)
             case Commit() if item.words or self._turn.text:  # punctuation alone opens no turn
-                if item.words:  # a turn that follows a cut for length has no SpeechStart
+                if item.words:  # there is no SpeechStart after a segment that was cut for length
                     yield from self._start_speech(item.words[0].start)
                 text = self._turn.text + (item.text if self._stream_has_text else " " + item.text)
                 self._turn.text, self._stream_has_text = text.lstrip(), True
@@ -57,7 +60,7 @@ class Turns:
                     yield from self._delta()
             case Segment():
                 yield from self._segment(item)
-            case TurnEnd(probability=0) if self._turn.speaking:  # a noise keeps its segment open
+            case TurnEnd(probability=0) if self._turn.speaking:  # the turn timed out during a noise
                 yield from self._complete()
             case Flushed():
                 if self.flushes.popleft() == "commit":
@@ -70,7 +73,7 @@ class Turns:
                 self._earlier_seconds, self._stream_has_text = self._now, False
 
     def last_words(self) -> Iterator[Message]:
-        """The session is over, and no commit will come for the text in hand."""
+        """Complete the open turn, because the session is ending and the client can no longer commit it."""
         if self._turn.text and "clear" not in self.flushes:
             yield from self._complete()
         yield from self._stop_speech()
@@ -83,7 +86,7 @@ class Turns:
             yield message("input_audio_buffer.speech_started", item_id=turn.id, audio_start_ms=start_ms)
 
     def _stop_speech(self) -> Iterator[Message]:
-        """However a turn ends, since a voice agent waits for this event and for no other."""
+        """This is sent however a turn ends, because a voice agent waits for it."""
         turn = self._turn
         if turn.speaking:
             turn.speaking, end_ms = False, round(self._now * 1000)

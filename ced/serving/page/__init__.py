@@ -1,1 +1,1 @@
-"""The routes that the page alone uses. They may change with it."""
+"""The routes that only the page uses. They are not a public interface, and may change with the page."""

@@ -1,6 +1,7 @@
-"""Passes a page's newest lines to its captions views, which may be in other browsers.
+"""Relays a page's newest lines of text to its captions views, which may be in other browsers.
 
-A view's address is a hash of the page's secret. So it lets its holder read, with no API key, and never write.
+The page connects with an API key and a secret of its own, and writes to a *room* whose name is a hash of that
+secret. A view needs only the room's name. So a view's link lets anyone read the captions, but not write them.
 """
 
 import asyncio
@@ -16,7 +17,7 @@ from ced.serving import auth, native, sockets
 from ced.serving.service import Service
 
 MAX_PAGES = 64
-MAX_VIEWS = 32  # of one page
+MAX_VIEWS = 32  # for each room
 MAX_CHARACTERS = 16_384
 MIN_SECRET_CHARACTERS = 32
 
@@ -25,11 +26,11 @@ MIN_SECRET_CHARACTERS = 32
 class _Room:
     pages: int = 0  # several tabs of one browser have the same secret
     lines: dict[str, Any] = field(default_factory=dict)
-    views: set[asyncio.Event] = field(default_factory=set)  # each is set when there is news for it
+    views: set[asyncio.Event] = field(default_factory=set)  # one for each view, set when the lines change
 
     def wake_views(self) -> None:
-        for news in self.views:
-            news.set()
+        for changed in self.views:
+            changed.set()
 
 
 def routes(service: Service) -> list[BaseRoute]:
@@ -65,15 +66,15 @@ class _Relay:
             return
         if room:
             await _show(websocket, room)
-        else:  # no refusal to log: a view keeps asking until its page is open
+        else:  # this is not logged as a refusal, since a view keeps trying until its page is open
             await sockets.accept(websocket)
         await sockets.close(websocket)
 
     def _admit(self, secret: str) -> str:
+        """The name of the room that a page with this secret writes to."""
         if len(secret) < MIN_SECRET_CHARACTERS:
-            raise ServingError(
-                "bad_settings", f"a secret must have {MIN_SECRET_CHARACTERS} characters or more"
-            )
+            message = f"a secret must have {MIN_SECRET_CHARACTERS} characters or more"
+            raise ServingError("bad_settings", message)
         if sum(room.pages for room in self._rooms.values()) >= MAX_PAGES:
             raise ServingError("busy", f"the server is at its limit of {MAX_PAGES} pages that share captions")
         return hashlib.sha256(secret.encode()).hexdigest()[:32]
@@ -97,17 +98,17 @@ class _Relay:
 
 
 async def _show(websocket: WebSocket, room: _Room) -> None:
-    """A slow view misses lines that are already stale, and holds nobody up."""
-    news = asyncio.Event()
-    room.views.add(news)
+    """Send the newest lines whenever they change. A slow view skips stale lines, and delays nobody else."""
+    changed = asyncio.Event()
+    room.views.add(changed)
     try:
         await sockets.accept(websocket)
-        leaving = asyncio.create_task(websocket.receive())  # a view says nothing but goodbye
-        leaving.add_done_callback(lambda _: news.set())
+        leaving = asyncio.create_task(websocket.receive())  # a view sends nothing until it disconnects
+        leaving.add_done_callback(lambda _: changed.set())
         while room.pages and not leaving.done():
             await sockets.send(websocket, [{"type": "lines", "lines": room.lines}])
-            await news.wait()
-            news.clear()
+            await changed.wait()
+            changed.clear()
         leaving.cancel()
     finally:
-        room.views.discard(news)
+        room.views.discard(changed)

@@ -1,7 +1,8 @@
-"""A file that stays in the browser, decoded here. The decoder asks for each range of bytes as it needs it.
+"""The websocket /page/decode, which decodes a file for the page while the file stays in the browser.
 
-So nothing is uploaded first or kept, any length fits, and an MP4's index may stand at its end. The two sides
-take turns: `read` is answered with bytes, and `opened` and each block of samples with any message.
+FFmpeg runs here, and asks the page for each range of bytes as it needs it. So nothing is uploaded first or
+stored, a file may have any length, and an MP4's index may stand at its end. The server waits for an answer to
+each message. The page answers `read` with the bytes, and `opened` or a block of samples with any message.
 """
 
 import asyncio
@@ -28,7 +29,7 @@ MAX_FILE_BYTES = 2**40
 
 _NAME = "the file"
 
-Ask = Callable[[dict[str, Any] | bytes], bytes | str]  # sends a message, and gives its answer
+Ask = Callable[[dict[str, Any] | bytes], bytes | str]  # sends a message, and returns the page's answer
 
 
 class _Query(BaseModel):
@@ -43,7 +44,7 @@ def routes(service: Service) -> list[BaseRoute]:
 async def _serve(service: Service, websocket: WebSocket) -> None:
     try:
         service.authorize(websocket)
-        with service.upload_place():
+        with service.upload_slot():
             await sockets.accept(websocket)
             with service.reporting():
                 await _decode_for(websocket, _read_query(websocket), service)
@@ -76,15 +77,14 @@ async def _decode_for(websocket: WebSocket, query: _Query, service: Service) -> 
         except StopAsyncIteration:
             raise ConnectionError from None
         except TimeoutError:
-            raise ServingError(
-                "idle_timeout", f"the page sent nothing for {limits.idle_seconds:g} s"
-            ) from None
+            cause = f"the page sent nothing for {limits.idle_seconds:g} s"
+            raise ServingError("idle_timeout", cause) from None
 
     def ask(message: dict[str, Any] | bytes) -> bytes | str:
         answer = asyncio.run_coroutine_threadsafe(exchange(message), loop)
-        return answer.result(2 * limits.idle_seconds)  # a loop that has closed never answers
+        return answer.result(2 * limits.idle_seconds)  # the timeout is for an event loop that has closed
 
-    # A thread of its own, since it waits for the page and the loop's shared threads are few.
+    # Decoding gets its own thread, since it waits for the page and the event loop has few threads to share.
     thread = ThreadPoolExecutor(1, "ced-page-decoder")
     try:
         await loop.run_in_executor(thread, _decode, ask, query, min(READ_BYTES, limits.max_message_bytes))
@@ -119,7 +119,11 @@ def _resampled(blocks: Iterable[Samples], sample_rate: int) -> Iterator[Samples]
 
 
 class _RemoteFile:
-    """A fault cannot pass through FFmpeg, so it reads as the file's end until `raise_if_broken`."""
+    """A file object for FFmpeg that fetches its bytes from the page.
+
+    An exception cannot pass through FFmpeg. So a failed read looks like the end of the file, and its error is
+    kept for `raise_if_broken`.
+    """
 
     def __init__(self, ask: Ask, size: int, read_bytes: int) -> None:
         self._ask, self._size, self._read_bytes = ask, size, read_bytes

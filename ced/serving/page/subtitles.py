@@ -1,4 +1,4 @@
-"""The words that the page shows in, and the subtitles that a command would write for them out."""
+"""POST /page/subtitles.srt and .vtt, which cut the page's words into subtitles as `ced transcribe` would."""
 
 import asyncio
 import textwrap
@@ -6,6 +6,7 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 from typing import Annotated
 
 from pydantic import BaseModel, Field, FiniteFloat
@@ -34,10 +35,10 @@ class _Word(BaseModel):
     closes: tuple[SegmentReason, FiniteFloat] | None = None  # why and when a segment closed after it
 
 
-class _Shown(BaseModel):
+class _PageText(BaseModel):
     words: list[_Word]
     seconds: FiniteFloat
-    beneath: list[_Word] = []  # a translation
+    beneath: list[_Word] = []  # a translation, to show under each cue
     names: dict[int, Annotated[str, Field(max_length=MAX_NAME_CHARACTERS)]] = {}
 
 
@@ -50,31 +51,31 @@ def routes(service: Service) -> list[BaseRoute]:
 
 async def _subtitles(service: Service, name: str, request: Request) -> Response:
     service.authorize(request)
-    with service.upload_place(), service.reporting():
+    with service.upload_slot(), service.reporting():
         pieces = [piece async for piece in limited_body(request, MAX_BYTES, service.limits.idle_seconds)]
         try:
             return PlainTextResponse(await asyncio.to_thread(_render, b"".join(pieces), name))
-        except (ValueError, OverflowError):  # the second is from a time that no clock shows
+        except (ValueError, OverflowError):  # an absurdly large time overflows
             raise ServingError("bad_message", "the body must list words and their times") from None
 
 
 def _render(body: bytes, name: str) -> str:
-    shown, cutter = _Shown.model_validate_json(body), CueCutter(live=False)
-    cues = [cue for event in _events(shown) for cue in cutter.feed(event)]
-    return render_cues(_with_lines_beneath(cues, shown.beneath), name, shown.names)
+    page_text, cutter = _PageText.model_validate_json(body), CueCutter(live=False)
+    cues = [cue for event in _events(page_text) for cue in cutter.feed(event)]
+    return render_cues(_with_lines_beneath(cues, page_text.beneath), name, page_text.names)
 
 
-def _events(shown: _Shown) -> Iterator[Event]:
-    for word in shown.words:
+def _events(page_text: _PageText) -> Iterator[Event]:
+    for word in page_text.words:
         yield Commit(word.text, (Word(word.text.strip(), word.start, word.end, 1.0, word.speaker),), word.end)
         if word.closes:
             yield Segment("", word.start, word.end, None, *word.closes)
-    yield Done("", shown.seconds)
+    yield Done("", page_text.seconds)
 
 
 def _with_lines_beneath(cues: Sequence[Cue], words: Sequence[_Word]) -> list[Cue]:
-    """Each word goes to the cue that is nearest to it in time, but never to one before the last word's."""
-    borders = [(cue.end_ms + later.start_ms) / 2000 for cue, later in zip(cues, cues[1:], strict=False)]
+    """Add each word of a translation to the cue that is nearest in time, keeping the words in order."""
+    borders = [(cue.end_ms + later.start_ms) / 2000 for cue, later in pairwise(cues)]
     texts, index = [""] * len(cues), 0
     for word in words if cues else ():
         index = max(index, bisect_right(borders, (word.start + word.end) / 2))

@@ -19,7 +19,7 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from ced.events import Commit, Done, Flushed, Partial, Segment, SpeechStart, TurnEnd, Word
-from ced.serving.deepgram.calls import Call, bare
+from ced.serving.deepgram.calls import Call, unpunctuated
 from ced.serving.deepgram.flux import FluxOptions
 from ced.serving.deepgram.options import (
     UNSUPPORTED,
@@ -550,7 +550,7 @@ def test_a_final_result_has_its_own_language():
 
 
 def test_plain_text_keeps_the_punctuation_inside_words():
-    assert bare(" Don't pay -3.5%, “Jean-Luc”... 好。是") == "don't pay -3.5% jean-luc 好是"
+    assert unpunctuated(" Don't pay -3.5%, “Jean-Luc”... 好。是") == "don't pay -3.5% jean-luc 好是"
 
 
 def last_words(messages):

@@ -12,7 +12,7 @@ from spoken import RATE, hesitating, silence, trimmed
 from websockets.exceptions import InvalidStatus
 
 from ced.events import Commit, Configured, Done, Flushed, Partial, Segment, SpeechStart, TurnEnd, Word
-from ced.serving.deepgram.flux import MAX_TURN_WORDS, FluxTurns, Rules, Thresholds
+from ced.serving.deepgram.flux import MAX_TURN_WORDS, FluxTurns, Thresholds, TurnOptions
 from ced.serving.session import Progress
 
 deepgram = pytest.importorskip("deepgram")
@@ -203,8 +203,8 @@ def test_a_shutdown_ends_the_turn_in_hand(tiny, clips):
 
 
 def translate(events, *thresholds, then=None):
-    turns = FluxTurns(Rules(Thresholds(*thresholds)), names_languages=False)
-    turns.coming_rules.extend([Rules(then)] if then else [])
+    turns = FluxTurns(TurnOptions(Thresholds(*thresholds)), reports_languages=False)
+    turns.pending_options.extend([TurnOptions(then)] if then else [])
     return lawful([message for event in events for message in turns.render(event)])
 
 

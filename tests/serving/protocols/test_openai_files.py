@@ -165,8 +165,8 @@ def test_what_does_not_act_as_it_was_sent_is_named_in_a_header(client):
 
 def test_only_a_translation_is_warned_of_its_prompt_and_keywords():
     fields = Fields(prompt="A talk.", keywords=["Ada"])
-    assert [each.param for each in fields.unapplied(["en"], translates=True)] == ["prompt", "keywords"]
-    assert not list(fields.unapplied(["en"], translates=False))
+    assert [each.param for each in fields.warnings(["en"], translates=True)] == ["prompt", "keywords"]
+    assert not list(fields.warnings(["en"], translates=False))
 
 
 def test_a_long_prompt_loses_its_start(client, clips):

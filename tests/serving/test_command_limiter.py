@@ -13,7 +13,7 @@ import pytest
 from live_server import PATIENCE_SECONDS, read_all, read_until, running_server, wait_until
 
 from ced.decoding import keyterms
-from ced.serving import allowance
+from ced.serving import limits
 from ced.serving.connections import bind
 from ced.serving.limits import Limits
 
@@ -32,8 +32,8 @@ def clock(monkeypatch):
             await asyncio.sleep(0.01)
 
     clock = SimpleNamespace(now=0.0, waits=[], is_holding=False)
-    monkeypatch.setattr(allowance, "time", SimpleNamespace(monotonic=lambda: clock.now))
-    monkeypatch.setattr(allowance, "sleep", sleep)
+    monkeypatch.setattr(limits, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(limits, "sleep", sleep)
     return clock
 
 
@@ -71,7 +71,7 @@ def test_an_agent_that_changes_a_long_list_and_flushes_at_every_turn_never_waits
             await own.pay_for_flush(0.0)
             clock.now += 3
 
-    asyncio.run(converse(allowance.Allowance()))
+    asyncio.run(converse(limits.CommandLimiter()))
     assert clock.waits == []
 
 
@@ -80,7 +80,7 @@ def test_a_repeated_list_is_paid_for_once_and_no_price_is_over_half_a_minute(clo
         for terms in [LISTS[0]] * 10 + [["x" * 4_000_000]]:
             await own.pay_for_change(terms)
 
-    asyncio.run(change(allowance.Allowance()))
+    asyncio.run(change(limits.CommandLimiter()))
     assert clock.waits == [20.7]
 
 
