@@ -1,1 +1,1 @@
-"""The `ced` command, one file per subcommand."""
+"""The `ced` command. `commands` declares each subcommand's flags, and the other modules do their work."""

@@ -24,6 +24,7 @@ class _Command(TyperCommand):
         return parameters
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Rewords Typer's message for a wrong value, and expands wildcards on Windows."""
         try:
             rest = super().parse_args(ctx, args)
         except typer.BadParameter as error:
@@ -32,9 +33,10 @@ class _Command(TyperCommand):
             raise
         # The shells of Windows leave wildcards to the program. Only file arguments are expanded here, because
         # Typer's own expansion would also turn the value of `--allow-origin *` into file names.
-        for each in () if _SHELL_EXPANDS_WILDCARDS else self.params:
-            if each.nargs == -1 and each.name and (patterns := ctx.params.get(each.name)):
-                ctx.params[each.name] = tuple(name for pattern in patterns for name in _matches(pattern))
+        if not _SHELL_EXPANDS_WILDCARDS:
+            for each in self.params:
+                if each.nargs == -1 and each.name and (patterns := ctx.params.get(each.name)):
+                    ctx.params[each.name] = tuple(name for pattern in patterns for name in _matches(pattern))
         return rest
 
 

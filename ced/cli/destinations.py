@@ -1,6 +1,10 @@
-"""Choosing and opening the file for each transcript. A bad choice is refused before any work is done."""
+"""Choosing and opening output files. A bad choice is refused before any work is done.
+
+Users' paths are tested with `os.path`, because the methods of `Path` raise on a name that is too long.
+"""
 
 import os
+import tempfile
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -9,7 +13,7 @@ from pathlib import Path, PurePath
 from typing import TextIO
 
 from ced.cli.messages import print_error
-from ced.errors import AudioError, SettingsError, shown_name
+from ced.errors import AudioError, CedError, SettingsError, shown_name
 from ced.support.storage import open_text, write_atomically
 from ced.text.formats import FORMATS
 
@@ -21,7 +25,8 @@ _FORMAT_BY_SUFFIX = {suffix: name for name, suffix in _SUFFIXES.items()} | {
     ".ndjson": "jsonl",
     ".webvtt": "vtt",
 }
-# `-o *.wav`, or a forgotten name after -o, would otherwise write over a recording.
+# An output may not have one of these suffixes, because `-o *.wav`, or a forgotten name after -o, would then
+# write over a recording.
 _RECORDING_NAMES = """
     .3gp .aac .ac3 .aif .aifc .aiff .amr .ape .asf .au .avi .caf .ds2 .dss .dts .eac3 .flac .flv .m2ts .m4a
     .m4b .m4v .mka .mkv .mov .mp2 .mp3 .mp4 .mpc .mpeg .mpg .mts .mxf .oga .ogg .ogv .oma .opus .ra .rm .shn
@@ -62,19 +67,19 @@ def plan(
 def plan_mirror(
     recordings: Sequence[tuple[str, PurePath]], formats: Sequence[str], folder: Path
 ) -> list[dict[str, Path]]:
-    """Returns each recording's output path for each format.
+    """Returns each recording's output path for each format, under `folder`.
 
-    A recording is given as its file and the relative path at which `folder` mirrors it.
+    Each recording is a pair of its file and its path relative to `folder`, as `find_recordings` gives them.
     """
-    if os.path.exists(folder) and not os.path.isdir(folder):  # noqa: PTH110, PTH112  Path's may raise
+    if os.path.exists(folder) and not os.path.isdir(folder):  # noqa: PTH110, PTH112
         raise SettingsError(f"{shown_name(folder)} is a file: --output-dir takes a folder's name")
     files, stems = [file for file, _ in recordings], _stems([place for _, place in recordings])
     targets = [{name: folder / (stem + _SUFFIXES[name]) for name in formats} for stem in stems]
-    _check_inputs(files, [path for own in targets for path in own.values()])
+    _check_inputs(files, [path for paths in targets for path in paths.values()])
     sources: dict[str, str] = {}
-    for file, stem, own in zip(files, stems, targets, strict=True):
+    for file, stem, paths in zip(files, stems, targets, strict=True):
         if (key := _folded(stem)) in sources:
-            clash = f"{sources[key]} and {file} would both be written to {own[formats[0]]}"
+            clash = f"{sources[key]} and {file} would both be written to {paths[formats[0]]}"
             raise SettingsError(shown_name(clash))
         sources[key] = file
     return targets
@@ -87,18 +92,20 @@ def chosen_formats(formats: Sequence[str] | None, output: Path | None) -> list[s
 
 def _stems(places: Sequence[PurePath]) -> list[str]:
     """Removes each path's suffix, unless that would make two paths the same, as with a.mp3 and a.wav."""
-    stems, earlier = [str(place.parent / place.stem) for place in places], list[str]()
-    while stems != earlier:
-        counts, earlier = Counter(map(_folded, stems)), stems
-        stems = [
+    stems = [str(place.parent / place.stem) for place in places]
+    while True:  # a kept suffix can cause a new clash: a.mp3 is also the stem of a.mp3.flac
+        counts = Counter(map(_folded, stems))
+        distinct = [
             str(place) if counts[_folded(stem)] > 1 else stem
-            for place, stem in zip(places, earlier, strict=True)
+            for place, stem in zip(places, stems, strict=True)
         ]
-    return stems
+        if distinct == stems:
+            return stems
+        stems = distinct
 
 
 def _folded(name: str) -> str:
-    """On macOS and Windows, names that differ in case, or in how an accent is stored, may be one file."""
+    """A key for comparing names. On macOS and Windows, case and the form of an accent may not matter."""
     return unicodedata.normalize("NFC", name).casefold()
 
 
@@ -128,12 +135,20 @@ def check_target(target: Path) -> None:
         raise SettingsError(
             f"{shown_name(target)} is named like a recording: --output takes the transcript's name"
         )
-    if os.path.isdir(target):  # noqa: PTH112  Path.is_dir raises on a name that is too long
+    if os.path.isdir(target):  # noqa: PTH112
         raise SettingsError(f"{shown_name(target)} is a folder: --output takes a file's name")
 
 
+def check_writable(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise CedError(f"cannot write in the folder {folder}: {error.strerror}") from error
+
+
 def is_transcript_name(path: Path) -> bool:
-    """Whether ced writes files with its suffix."""
+    """Whether the path has a suffix that ced gives to its own output files."""
     return path.suffix.lower() in (*_FORMAT_BY_SUFFIX, ".partial", _ERROR_SUFFIX)
 
 
@@ -148,11 +163,14 @@ def _error_file(target: Path) -> Path:
 
 @contextmanager
 def open_transcript(target: Path, is_live: bool, resumable: bool = False) -> Iterator[TextIO]:
-    """Opens a transcript. It takes the name `target` only once it is complete, unless the input is live.
+    """Opens a transcript, which grows in a .partial file and is renamed to `target` when it is complete.
 
-    The transcript of a damaged recording is as complete as it can be, so it takes the name too, unless that
-    would replace earlier text. If the run is `resumable`, a file beside it holds the error and marks it as
-    unfinished.
+    Live input is written in place, so that another program can follow it.
+
+    An `AudioError` inside the block means that the recording is damaged. Its text is then as complete as it
+    can be, so it is still renamed, unless that would lose earlier text. If the run is `resumable`, a .error
+    file beside the transcript marks it as unfinished. A retry may replace such a transcript if it is at least
+    as long.
     """
     damage = None
     with open_target(target, in_place=is_live) as file:
@@ -161,7 +179,7 @@ def open_transcript(target: Path, is_live: bool, resumable: bool = False) -> Ite
         except AudioError as error:
             old_bytes = target.stat().st_size if target.is_file() else 0
             is_retry = resumable and not is_finished(target)
-            if old_bytes > (file.tell() if old_bytes and is_retry else 0):
+            if old_bytes and not (is_retry and file.tell() >= old_bytes):
                 raise
             if resumable:
                 write_atomically({_error_file(target): f"{error}\n".encode(errors="replace")})
@@ -179,14 +197,14 @@ def open_target(target: Path, in_place: bool = True) -> Iterator[TextIO]:
         with open_text(target, in_place) as file:
             yield file
     except KeyboardInterrupt as interrupt:
-        if hasattr(interrupt, "__notes__"):  # nothing else would show them
+        if hasattr(interrupt, "__notes__"):  # `main` exits silently on Ctrl-C, so they are printed here
             print_error("; ".join(["interrupted", *interrupt.__notes__]))
         raise
 
 
 @contextmanager
 def open_report(target: Path | None) -> Iterator[Callable[[str], None]]:
-    """Yields a function that saves a report. Each call replaces what the one before saved."""
+    """Yields a function that saves a report. Each call replaces the text of the previous call."""
     if target is None:
         yield lambda text: None
         return

@@ -1,4 +1,4 @@
-"""The work of `ced transcribe`: one file after another, with progress. An error costs only its own file."""
+"""The work of `ced transcribe`: each file in turn, with progress. One bad file does not stop the others."""
 
 import os
 import sys
@@ -38,6 +38,8 @@ MAX_NAMED_FAILURES = 10
 
 
 class Progress:
+    """How far one recording has got, as a bar on a terminal or as lines in a log."""
+
     def __init__(self, name: str, total_seconds: float | None) -> None:
         self._name = shown_name(name)
         self._total_seconds = total_seconds
@@ -67,7 +69,7 @@ class Progress:
 
     def _figures(self) -> str:
         if not self._total_seconds or self.seconds > self._total_seconds + 1:
-            return clock(self.seconds)
+            return clock(self.seconds)  # the file states no length, or a wrong one
         figures = f"{clock(self.seconds)} of {clock(self._total_seconds)}"
         elapsed = time.monotonic() - self._started
         if elapsed < 2 or not self.seconds:
@@ -84,7 +86,7 @@ class Tally:
     transcribed: int = 0
     audio_seconds: float = 0.0
     failed: list[str] = field(default_factory=list)
-    left: int = 0  # after an interruption
+    left: int = 0  # recordings that an interruption kept the run from reaching
     started: float = field(default_factory=time.monotonic)
 
     def summary(self) -> list[str]:
@@ -104,7 +106,7 @@ class Tally:
 
 
 class _Interrupted(CedError):
-    """Raised while an output file is open, so that unfinished text does not take the file's name."""
+    """Ctrl-C stopped the run. Raising it while an output is open leaves the text in its .partial file."""
 
 
 _Failure = AudioError | _Interrupted
@@ -118,7 +120,7 @@ class Job:
 
 @dataclass
 class FileRun:
-    # Called after a file has opened, so that a wrong file name fails at once.
+    # The model is loaded only after a file has opened, so that a wrong file name fails at once.
     load_model: Callable[[], "Model"]
     settings: dict[str, Any]  # for Model.events
     views: dict[str, View]  # by format
@@ -156,10 +158,12 @@ class FileRun:
         """Keeps only the formats that are missing, since someone may have corrected the existing files."""
         if not self.skip_existing or is_streamed(job.file):
             return job
-        targets = job.targets.items()
-        return Job(
-            job.file, {name: to for name, to in targets if not (isinstance(to, Path) and is_finished(to))}
-        )
+        missing = {
+            format: target
+            for format, target in job.targets.items()
+            if not (isinstance(target, Path) and is_finished(target))
+        }
+        return Job(job.file, missing)
 
     def _transcribe_to_one_output(self, jobs: Sequence[Job]) -> None:
         [(name, target)] = jobs[0].targets.items()
@@ -195,11 +199,16 @@ class FileRun:
                 self._tally.failed.append(job.file)
 
     def _stops_the_run(self, error: Exception) -> bool:
-        """An OSError must come from a shared output, because a recording's own files raise CedError."""
+        """Whether the error would recur for every later file.
+
+        That includes an OSError, which can only come from a shared output: a recording's own input and output
+        files raise CedError instead.
+        """
         return self._model is None or isinstance(error, ModelError | SettingsError | OSError)
 
     @cached_property
-    def _tells_language(self) -> bool:
+    def _reports_language(self) -> bool:
+        """Whether each detected language is printed. A language that the user fixed is not."""
         if self.quiet or self._model is None:
             return False
         language = resolve_language(self.settings["language"], self._model.languages)
@@ -222,11 +231,10 @@ class FileRun:
                     open_input(file, bool(self.settings["multichannel"]), self.raw_header, self.audio_track)
                 )
             except AudioError as error:
+                # The error is recorded in a shared output or a new JSON file. An earlier transcript is kept.
                 for name, target in job.targets.items():
-                    # Record the error in a shared output or a new JSON file, but never touch an earlier
-                    # transcript.
-                    is_new_record = name in ("json", "jsonl") and not os.path.exists(str(target))  # noqa: PTH110
-                    if is_new_record or not isinstance(target, Path):
+                    is_new_json = name in ("json", "jsonl") and not os.path.exists(str(target))  # noqa: PTH110
+                    if is_new_json or not isinstance(target, Path):
                         with open_output(name) as output:
                             output.fail(str(error))
                 raise
@@ -234,17 +242,14 @@ class FileRun:
             progress = Progress(title, reader.duration)
             first, *others = job.targets
             with ExitStack() as writing:
-                outputs = [
-                    open_output(first, None if self.quiet else progress.draw),
-                    *map(open_output, others),
-                ]
+                status = None if self.quiet else progress.draw
+                outputs = [open_output(first, status), *map(open_output, others)]
                 for output in outputs:
                     writing.enter_context(output)
                 stop = writing.enter_context(stop_request())
                 is_whole = self.whole_windows and not is_streamed(file)
-                failure = self._recognise(
-                    model.recording_events if is_whole else model.events, reader, outputs, progress, stop
-                )
+                events = model.recording_events if is_whole else model.events
+                failure = self._recognise(events, reader, outputs, progress, stop)
             if failure:
                 raise failure
         self._tally.transcribed += 1
@@ -260,6 +265,7 @@ class FileRun:
         progress: Progress,
         stop: threading.Event,
     ) -> _Failure | None:
+        """Writes one recording's events to every output. Returns the cause if the audio ended early."""
         audio = UntilError(
             in_real_time(reader, reader.sample_rate) if self.realtime else reader.large_blocks()
         )
@@ -280,15 +286,14 @@ class FileRun:
             elif audio.error:
                 failure = AudioError(str(audio.error))
 
-        shape: dict[str, Any] = {"sample_rate": reader.sample_rate, "channels": reader.channels}
-        for event in events(blocks(), **shape, **self.settings):
-            if self._tells_language and isinstance(event, Commit) and event.language:
+        audio_format: dict[str, Any] = {"sample_rate": reader.sample_rate, "channels": reader.channels}
+        for event in events(blocks(), **audio_format, **self.settings):
+            if self._reports_language and isinstance(event, Commit) and event.language:
                 progress.note_language(event.language)
             for output in outputs:
                 if is_last(event) and failure:
-                    output.fail(
-                        str(failure), "interrupted" if isinstance(failure, _Interrupted) else "bad_audio"
-                    )
+                    code = "interrupted" if isinstance(failure, _Interrupted) else "bad_audio"
+                    output.fail(str(failure), code)
                 else:
                     output.write(event)
         if isinstance(failure, AudioError) and stop.is_set():

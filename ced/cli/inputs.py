@@ -33,7 +33,8 @@ _START_BYTES = 1024
 
 @dataclass
 class Found:
-    # With each one's relative path under --output-dir.
+    """The result of `find_recordings`. Each recording is its file and its path relative to --output-dir."""
+
     recordings: list[tuple[str, PurePath]] = field(default_factory=list)
     has_folders: bool = False
     other_files: int = 0
@@ -49,7 +50,7 @@ def find_recordings(arguments: Sequence[str], output_dir: Path | None = None) ->
     found = Found()
     mirror = Path(os.path.realpath(output_dir)) if output_dir else None
     for argument in arguments:
-        if argument == STANDARD_INPUT or not os.path.isdir(argument):  # noqa: PTH112  Path's may raise
+        if argument == STANDARD_INPUT or not os.path.isdir(argument):  # noqa: PTH112
             name = "stdin" if argument == STANDARD_INPUT else PurePath(argument).name
             found.recordings.append((argument, PurePath(name)))
             continue
@@ -57,7 +58,8 @@ def find_recordings(arguments: Sequence[str], output_dir: Path | None = None) ->
         top = PurePath(os.path.abspath(folder)).name if len(arguments) > 1 else ""  # noqa: PTH100
         for path in _files_under(folder, found.unread_folders):
             if _is_recording(path):
-                name = os.path.join(os.curdir, path) if str(path) == STANDARD_INPUT else str(path)  # noqa: PTH118
+                # A file that is called "-" must not be taken for standard input.
+                name = f"{os.curdir}{os.sep}{path}" if str(path) == STANDARD_INPUT else str(path)
                 found.recordings.append((name, top / path.relative_to(folder)))
             elif not (mirror and is_transcript_name(path) and path.parent.resolve().is_relative_to(mirror)):
                 found.other_files += 1
@@ -74,8 +76,8 @@ def _files_under(top: Path, errors: list[OSError]) -> Iterator[Path]:
     """
     roots = [top.resolve()]
 
-    def is_read(folder: Path) -> bool:
-        if os.path.islink(folder):  # noqa: PTH114  Path's may raise
+    def should_enter(folder: Path) -> bool:
+        if os.path.islink(folder):  # noqa: PTH114
             real = Path(os.path.realpath(folder))
             if any(real.is_relative_to(root) or root.is_relative_to(real) for root in roots):
                 return False
@@ -83,7 +85,7 @@ def _files_under(top: Path, errors: list[OSError]) -> Iterator[Path]:
         return True
 
     for parent, folders, files in os.walk(top, onerror=errors.append, followlinks=True):
-        folders[:] = [name for name in _visible(folders) if is_read(Path(parent, name))]
+        folders[:] = [name for name in _visible(folders) if should_enter(Path(parent, name))]
         yield from (Path(parent, name) for name in _visible(files))
 
 
@@ -93,14 +95,14 @@ def _visible(names: list[str]) -> list[str]:
 
 def _is_recording(path: Path) -> bool:
     """Either the suffix or the first bytes suffice, so that a damaged recording is reported, not skipped."""
-    is_named_so = path.suffix.lower() in RECORDING_SUFFIXES - _SOURCE_CODE_SUFFIXES
+    has_suffix = path.suffix.lower() in RECORDING_SUFFIXES - _SOURCE_CODE_SUFFIXES
     try:
         if not stat.S_ISREG(path.stat().st_mode):  # a pipe or a device may never end
             return False
         with path.open("rb") as file:
-            return is_named_so or bool(_RECORDING_START.match(file.read(_START_BYTES)))
+            return has_suffix or bool(_RECORDING_START.match(file.read(_START_BYTES)))
     except OSError:
-        return is_named_so
+        return has_suffix
 
 
 @dataclass(frozen=True)
@@ -112,6 +114,7 @@ class RawInput:
     channels: int | None = None
 
     def header(self, files: list[str]) -> bytes | None:
+        """A WAV header to put before the samples, or None if the input is not raw."""
         if self == RawInput():
             return None
         if STANDARD_INPUT not in files:
@@ -124,7 +127,7 @@ class RawInput:
 
 
 def is_live(file: str) -> bool:
-    """Whether it is a pipe or a device, which may never end, and not a finished recording."""
+    """Whether the input is a pipe or a device, which may never end."""
     try:
         mode = os.stat(sys.stdin.fileno() if file == STANDARD_INPUT else file).st_mode  # noqa: PTH116
     except (AttributeError, OSError, ValueError):  # the error is reported when the file is opened
@@ -133,7 +136,7 @@ def is_live(file: str) -> bool:
 
 
 def is_streamed(file: str) -> bool:
-    """Standard input always counts as a stream, even when it is redirected from a file."""
+    """Whether the input is transcribed as a stream. Standard input always is, even if it is a file."""
     return file == STANDARD_INPUT or is_live(file)
 
 

@@ -1,4 +1,4 @@
-"""Handling Ctrl-C without a traceback, and as a request to stop that lets the last words be committed."""
+"""Ctrl-C. It ends a command without a traceback. In recognition it first requests a clean stop."""
 
 import os
 import signal
@@ -13,20 +13,21 @@ INTERRUPTED_EXIT_CODE = 130
 
 
 def interrupt(number: int, frame: FrameType | None) -> None:
-    """Raise KeyboardInterrupt, but only once any import that is under way has ended.
+    """A signal handler that raises KeyboardInterrupt, but waits until any import under way has ended.
 
     An extension module that is interrupted while it loads raises ImportError, or aborts the process.
     """
-    importer = None
+    importer = None  # the frame that began the outermost import
     while frame:
         if frame.f_code.co_filename.startswith("<frozen importlib"):
             importer = frame.f_back
         frame = frame.f_back
     if importer is None:
         raise KeyboardInterrupt
-    if importer.f_trace is _raise_interrupt:  # the user has asked twice
+    if importer.f_trace is _raise_interrupt:  # a second Ctrl-C during the same import
         os._exit(INTERRUPTED_EXIT_CODE)
-    # Python calls a frame's trace function at its next line, provided that the thread has one too.
+    # Python calls a frame's trace function at the frame's next line, which comes after the import. It does
+    # so only if the thread has a trace function too.
     importer.f_trace = _raise_interrupt
     sys.settrace(lambda *_: None)
 
@@ -37,7 +38,7 @@ def _raise_interrupt(*_: object) -> NoReturn:
 
 @contextmanager
 def stop_request() -> Iterator[threading.Event]:
-    """The first SIGINT or SIGTERM sets the event. A second raises KeyboardInterrupt."""
+    """Yields an event that the first SIGINT or SIGTERM sets. A second signal raises KeyboardInterrupt."""
     requested = threading.Event()
 
     def request(number: int, frame: FrameType | None) -> None:

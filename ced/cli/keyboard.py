@@ -1,4 +1,4 @@
-"""The desktop's keyboard, through pynput: typing text at the cursor, and a key that starts and stops."""
+"""The desktop's keyboard, through pynput: typing text at the cursor, and a hotkey to start and stop."""
 
 import os
 import queue
@@ -15,7 +15,7 @@ from ced.errors import CedError, SettingsError
 
 _IS_UNIX = sys.platform not in ("darwin", "win32")
 _WAIT_SECONDS = 5.0  # how long to wait for the listener to start, and for held keys at the end
-_REPEAT_SECONDS = 0.03  # X11 repeats a held key as a release and a press at once
+_REPEAT_SECONDS = 0.03  # X11 auto-repeat sends a release, and then a press within this time
 _CONTROLS = regex.compile(r"[\p{Cc}\p{Cs}\u2028\u2029]")
 
 
@@ -38,7 +38,7 @@ def load_pynput(flag: str) -> Any:
         raise DesktopError(
             f"""{flag} needs pynput: run `pip install ".[type]"` in ced's checkout"""
         ) from error
-    except ImportError as error:  # it connects to the desktop as it is imported
+    except ImportError as error:  # pynput connects to the desktop as it is imported
         cause = str(error).partition("\n")[0]
         raise DesktopError(f"{flag} cannot reach the desktop: {cause}") from error
     return keyboard
@@ -70,7 +70,7 @@ class Keyboard:
         self._listener = pynput.Listener(on_press=self._press, on_release=self._release)
         self._modifiers = {pynput.Key.ctrl, pynput.Key.alt, pynput.Key.cmd, pynput.Key.shift}
         self._held: set[Any] = set()
-        self._released: tuple[Any, float] = (None, 0.0)  # the last key, and when
+        self._released: tuple[Any, float] = (None, 0.0)  # the last key that was released, and when
         self._is_repeat = False
         self._no_modifier_held = threading.Event()
         self._no_modifier_held.set()
@@ -100,7 +100,7 @@ class Keyboard:
         with suppress(Exception):  # the desktop may have gone
             self._listener.stop()
             if _IS_UNIX:
-                self._controller.give_back_keys()
+                self._controller.restore_keys()
         _discard_terminal_input()
         if kind is None:
             self._raise_error()
@@ -167,5 +167,5 @@ def _discard_terminal_input() -> None:
         import termios
 
         with suppress(termios.error, OSError):
-            if os.tcgetpgrp(sys.stdin.fileno()) == os.getpgrp():  # flushing would stop a background job
+            if os.tcgetpgrp(sys.stdin.fileno()) == os.getpgrp():  # in a background job, tcflush stops ced
                 termios.tcflush(sys.stdin, termios.TCIFLUSH)

@@ -25,7 +25,7 @@ def _forget_service_links() -> None:
 
 def main(arguments: list[str] | None = None) -> None:
     """Runs a command. Without `arguments`, it reads the command line and installs the Ctrl-C handler."""
-    # A shell starts its background jobs with Ctrl-C ignored, and that must stay.
+    # A shell starts its background jobs with SIGINT ignored. In that case no handler is installed.
     handles_ctrl_c = arguments is None and signal.getsignal(signal.SIGINT) is signal.default_int_handler
     try:
         if handles_ctrl_c:
@@ -43,7 +43,7 @@ def _run(arguments: list[str]) -> None:
 
     _forget_service_links()
     show_warnings_plainly()
-    # Only the command that was asked for is imported.
+    # Importing only the command that was asked for makes it start sooner.
     names = (arguments[0],) if arguments and arguments[0] in COMMANDS else COMMANDS
     try:
         build_app(names)(arguments, prog_name="ced")

@@ -7,11 +7,12 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def printable(text: str) -> str:
-    """Text without the control characters that a terminal would obey."""
+    """Removes the control characters that a terminal would obey."""
     return _CONTROLS.sub("", text)
 
 
 def clock(seconds: float) -> str:
+    """Formats a duration as 1:05 or 1:06:40."""
     minutes, seconds = divmod(round(seconds), 60)
     return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}" if minutes >= 60 else f"{minutes}:{seconds:02}"
 

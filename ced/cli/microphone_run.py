@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 METER_CELLS = 20
 METER_RANGE_DB = 60
 CLIPPING_DB = -1
-NOTABLE_SECONDS = 2
+WARNING_SECONDS = 2  # the status line warns of a lag, or a lack of signal, that lasts this long
 
 
 def print_devices(devices: list[InputDevice]) -> None:
@@ -45,7 +45,7 @@ def print_devices(devices: list[InputDevice]) -> None:
 
 
 class Typist:
-    """Types the text that `view` would show."""
+    """Types committed text at the cursor. `view` chooses the transcript, its revision or its translation."""
 
     def __init__(self, keyboard: Keyboard, view: View) -> None:
         self._keyboard, self._view = keyboard, view
@@ -68,6 +68,8 @@ class Typist:
 
 
 class MicrophoneRun:
+    """One session at the microphone. `listen_with` uses a local model, and `listen_through` a server."""
+
     def __init__(
         self,
         device: InputDevice,
@@ -77,11 +79,11 @@ class MicrophoneRun:
         recording: Path | None = None,
     ) -> None:
         self._microphone = Microphone(device, multichannel)
-        self._shape: dict[str, Any] = {
+        self._audio_format: dict[str, Any] = {
             "sample_rate": device.sample_rate,
             "channels": self._microphone.channels,
         }
-        self._view, self._saved_to = view, recording
+        self._view, self._save_to = view, recording
         self._saved_channels = self._microphone.channels if multichannel else 1
         self._target = target
         self._stop = threading.Event()
@@ -90,8 +92,8 @@ class MicrophoneRun:
         self._keyboard: Keyboard | None = None
         self._hotkey: str | None = None
         self._typist: Typist | None = None
-        # The times at which the hotkey paused listening, which the stream has yet to reach.
-        self._stops: deque[float] = deque()
+        # The audio times at which the hotkey paused listening, for audio that has not been fed yet.
+        self._pause_times: deque[float] = deque()
 
     def use_keyboard(self, keyboard: Keyboard, hotkey: str | None, typed: View | None) -> None:
         self._keyboard, self._hotkey, self._microphone.is_muted = keyboard, hotkey, hotkey is not None
@@ -102,28 +104,28 @@ class MicrophoneRun:
         microphone = self._microphone
         microphone.is_muted = not microphone.is_muted
         if microphone.is_muted:
-            self._stops.append(microphone.recorded_seconds)
+            self._pause_times.append(microphone.recorded_seconds)
         if not sys.stderr.isatty():  # a terminal's status line already shows this
             print("Paused." if microphone.is_muted else "Listening.", file=sys.stderr, flush=True)
 
-    def _take_stop(self, fed_seconds: float) -> bool:
-        """Whether the stream has just reached a pause by the hotkey.
+    def _take_pause(self, fed_seconds: float) -> bool:
+        """Whether the audio fed so far has reached the next pause by the hotkey. That pause is then removed.
 
         The caller then resets the context, because later speech may be meant for another program.
         """
-        if is_due := bool(self._stops) and self._stops[0] <= fed_seconds:
-            self._stops.popleft()
+        if is_due := bool(self._pause_times) and self._pause_times[0] <= fed_seconds:
+            self._pause_times.popleft()
         return is_due
 
     def listen_with(self, model: "Model", settings: dict[str, Any]) -> None:
-        stream = model.stream(**self._shape, **settings)
+        stream = model.stream(**self._audio_format, **settings)
         model.warm_up()
         with self._recording() as output:
             fed_samples = 0
             for block in self._audio:
                 fed_samples += len(block)
                 fed_seconds = fed_samples / stream.settings.sample_rate
-                for event in stream.feed(block) + (stream.reset() if self._take_stop(fed_seconds) else []):
+                for event in stream.feed(block) + (stream.reset() if self._take_pause(fed_seconds) else []):
                     self._write(output, event)
                 output.tick(fed_seconds)
             for event in stream.finish():
@@ -138,12 +140,14 @@ class MicrophoneRun:
             nonlocal fed_samples
             await stream.send(block)
             fed_samples += len(block)
-            if self._take_stop(fed_samples / self._shape["sample_rate"]):
+            if self._take_pause(fed_samples / self._audio_format["sample_rate"]):
                 await stream.reset()
 
         async def converse(output: Output) -> None:
-            note = partial(self._note, output)
-            async with connect(url, api_key=api_key, on_notice=note, **self._shape, **settings) as stream:
+            note = partial(self._on_notice, output)
+            async with connect(
+                url, api_key=api_key, on_notice=note, **self._audio_format, **settings
+            ) as stream:
                 feeder = asyncio.create_task(feed(self._audio, partial(send, stream), stream.end))
                 try:
                     async for event in stream:
@@ -160,11 +164,12 @@ class MicrophoneRun:
 
     @contextmanager
     def _recording(self) -> Iterator[Output]:
+        """Opens the microphone, the keyboard and the files. Inside the block, `self._audio` gives blocks."""
         with ExitStack() as resources:
             self._stop = resources.enter_context(stop_request())
             device = self._microphone.device
-            if self._saved_to:
-                saver = saving(self._saved_to, device.sample_rate, self._saved_channels)
+            if self._save_to:
+                saver = saving(self._save_to, device.sample_rate, self._saved_channels)
                 self._microphone.on_record = resources.enter_context(saver)
             if self._keyboard:
                 resources.enter_context(self._keyboard)
@@ -190,12 +195,12 @@ class MicrophoneRun:
         if self._typist:
             self._typist.write(event)
 
-    def _note(self, output: Output, notice: dict[str, Any]) -> None:
+    def _on_notice(self, output: Output, notice: dict[str, Any]) -> None:
         output.follow_progress(notice)
         kind, seconds = notice.get("type"), notice.get("seconds", 0)
         if kind == "lag":
             self._server_notice = (
-                f"the server is {seconds:.0f} s behind" if seconds >= NOTABLE_SECONDS else ""
+                f"the server is {seconds:.0f} s behind" if seconds >= WARNING_SECONDS else ""
             )
         elif kind in ("closing", "reconnecting", "reconnected"):
             self._server_notice = "" if kind == "reconnected" else "reconnecting"
@@ -220,9 +225,9 @@ class MicrophoneRun:
             return self._server_notice
         if microphone.is_muted:
             return f"paused: {self._hotkey} starts"
-        if microphone.backlog_seconds >= NOTABLE_SECONDS:
+        if microphone.backlog_seconds >= WARNING_SECONDS:
             return f"{microphone.backlog_seconds:.0f} s behind: try a smaller --model"
-        if not microphone.has_heard_sound and microphone.recorded_seconds >= NOTABLE_SECONDS:
+        if not microphone.has_heard_sound and microphone.recorded_seconds >= WARNING_SECONDS:
             return "no signal: muted, or not permitted?"
         return ""
 
@@ -238,7 +243,7 @@ def check_recording_name(path: Path) -> None:
 
 @contextmanager
 def saving(path: Path, sample_rate: int, channels: int) -> Iterator[Callable[[Samples], None]]:
-    """Yields a function that queues a block for a thread to write.
+    """Yields a function that queues a block of audio, which a thread then writes to the WAV file.
 
     A disk error is printed, and recognition goes on.
     """

@@ -1,4 +1,8 @@
-"""Flags that several commands share. Those for the model and recognition also read a CED_* variable."""
+"""Flags that several commands share.
+
+The recognition flags are generated from `SETTINGS`, so a new setting needs no code here. They and the model's
+flags can also be set by a CED_* environment variable.
+"""
 
 import csv
 import inspect
@@ -22,8 +26,8 @@ from ced.text.languages import WHISPER_CODES, language_code
 DEFAULT_MODEL = "base"
 MAX_NAME_CHARACTERS = 40  # so that a speaker's name fits on a subtitle's line
 
-Flags = dict[str, tuple[Any, Any]]  # by keyword: an annotation for typer, and the default
-Values = dict[str, Any]  # the values given for a group of flags, by keyword
+Flags = dict[str, tuple[Any, Any]]  # by parameter name: an annotation for Typer, and the default
+Values = dict[str, Any]  # the values given for a group of flags, by parameter name
 
 MAX_LIST_FILE_BYTES = 1 << 20
 
@@ -36,26 +40,23 @@ _HEADER = re.compile(
 
 
 def with_flags(**groups: Flags) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Expands each named parameter of a command into a group of flags.
+    """A decorator that replaces each named parameter of a command by a group of flags.
 
-    The parameter then receives their values as a dict.
+    Typer builds a command's flags from its signature, so the decorated function gets a longer signature. The
+    original parameter receives the group's values as one dict.
     """
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         @wraps(command)
         def run(**given: Any) -> None:
             values = {group: {name: given.pop(name) for name in flags} for group, flags in groups.items()}
-            for own in values.values():
-                for name in LIST_SETTINGS:
-                    if path := own.pop(f"{name}_file", None):
-                        flagged, filed = own[name] or [], read_items(path, SETTINGS[name])
-                        # Of two pairs for one phrase, the later wins.
-                        own[name] = filed + flagged if SETTINGS[name].has_pairs else flagged + filed
+            for group in values.values():
+                _merge_list_files(group)
             command(**given, **values)
 
         expanded: Flags = {}
-        for own in inspect.signature(command).parameters.values():
-            expanded |= groups.get(own.name, {own.name: (own.annotation, own.default)})
+        for each in inspect.signature(command).parameters.values():
+            expanded |= groups.get(each.name, {each.name: (each.annotation, each.default)})
         parameters = [
             inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, annotation=annotation, default=default)
             for name, (annotation, default) in expanded.items()
@@ -67,22 +68,31 @@ def with_flags(**groups: Flags) -> Callable[[Callable[..., None]], Callable[...,
     return decorate
 
 
+def _merge_list_files(values: Values) -> None:
+    """Replaces each value such as `keyterms_file` by adding that file's items to `keyterms`."""
+    for name in LIST_SETTINGS:
+        if path := values.pop(f"{name}_file", None):
+            from_flags, from_file = values[name] or [], read_items(path, SETTINGS[name])
+            # The later of two pairs for one phrase wins, so pairs from flags go last.
+            values[name] = from_file + from_flags if SETTINGS[name].has_pairs else from_flags + from_file
+
+
 def flag_of(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
 def field_flags(record: Any, options: dict[str, Any]) -> Flags:
-    """Makes flags for the fields of `record` that `options` names, with the fields' types and defaults."""
+    """Makes a flag of each dataclass field that `options` names, with the field's type and default."""
     known = {each.name: each for each in fields(record)}
     return {name: (Annotated[known[name].type, each], known[name].default) for name, each in options.items()}
 
 
-def plain(text: str, metavar: str | None = None, *spellings: str, **extra: Any) -> Any:
+def option(text: str, metavar: str | None = None, *spellings: str, **extra: Any) -> Any:
     """A flag that has no CED_* variable. Without `spellings`, it is named after its parameter."""
     return typer.Option(*spellings, help=text, metavar=metavar, **extra)
 
 
-def option(flag: str, text: str, panel: str | None, metavar: str | None = None, **extra: Any) -> Any:
+def env_option(flag: str, text: str, panel: str | None, metavar: str | None = None, **extra: Any) -> Any:
     """A flag that also reads the CED_* variable of its name."""
     variable = "CED_" + flag.split("/")[0].removeprefix("--").replace("-", "_").upper()
     return typer.Option(
@@ -90,46 +100,73 @@ def option(flag: str, text: str, panel: str | None, metavar: str | None = None, 
     )
 
 
-Model = Annotated[str, option("--model", "tiny, base, small, a Whisper hub id or a folder.", "Model", "NAME")]
+Model = Annotated[
+    str,
+    env_option(
+        "--model", "tiny, base, small, a Whisper id on the Hugging Face hub, or a folder.", "Model", "NAME"
+    ),
+]
 Adapter = Annotated[
-    str | None, option("--adapter", "An adapter file, or none. Default: the shipped one.", "Model", "PATH")
+    str | None,
+    env_option(
+        "--adapter",
+        "An adapter file, which tunes the model for streaming, or none. Default: the shipped one.",
+        "Model",
+        "PATH",
+    ),
 ]
 Reviser = Annotated[
-    str | None, option("--reviser", "Another checkpoint, for the second pass.", "Model", "NAME")
+    str | None,
+    env_option(
+        "--reviser", "A second model, such as turbo, for finished files and for --revise.", "Model", "NAME"
+    ),
 ]
 SpeakerModel = Annotated[
-    str | None, option("--speaker-model", "An ONNX file for --speakers. Default: the hub's.", "Model", "PATH")
+    str | None,
+    env_option(
+        "--speaker-model", "An ONNX model for --speakers. By default one is downloaded.", "Model", "PATH"
+    ),
 ]
-Device = Annotated[str | None, option("--device", "cpu, cuda, cuda:N or mps. Default: cpu.", "Model", "NAME")]
+Device = Annotated[
+    str | None, env_option("--device", "cpu, cuda, cuda:N or mps. Default: cpu.", "Model", "NAME")
+]
 Precision = Annotated[
     str | None,
-    option("--precision", "int8, fp16 or fp32. Default: int8 on CPU, fp16 on CUDA.", "Model", "TYPE"),
+    env_option("--precision", "int8, fp16 or fp32. Default: int8 on CPU, fp16 on CUDA.", "Model", "TYPE"),
 ]
-Threads = Annotated[int | None, option("--threads", "CPU threads for each operation.", "Model", "N", min=1)]
-_WORKERS_HELP = "Pairs of threads that run steps. Default: one for two cores, up to 2."
-Workers = Annotated[int | None, option("--workers", _WORKERS_HELP, "Model", "N", min=1, max=64)]
+Threads = Annotated[
+    int | None, env_option("--threads", "CPU threads for each operation of the model.", "Model", "N", min=1)
+]
+_WORKERS_HELP = "Pairs of encoder and decoder threads. Default: one pair for every two cores, up to 2."
+Workers = Annotated[int | None, env_option("--workers", _WORKERS_HELP, "Model", "N", min=1, max=64)]
 
-ApiKey = Annotated[str | None, option("--api-key", "The server's key. Also CED_API_KEY.", None, "KEY")]
+ApiKey = Annotated[
+    str | None, env_option("--api-key", "The server's key. CED_API_KEY also sets it.", None, "KEY")
+]
 FormatName = StrEnum("FormatName", "text txt json jsonl srt vtt tsv rttm")
-_FORMAT_HELP = (
-    "text (or txt), json, jsonl, srt, vtt, tsv or rttm. Default: by the name of --output, else text."
-)
-# Every command takes a list, so that one which allows a single format can refuse a second.
+_FORMAT_HELP = "text (or txt), json, jsonl, srt, vtt, tsv or rttm. Default: the suffix of --output, or text."
+# It is a list in every command, so that a second --format is refused where only one is allowed.
 Format = Annotated[
-    list[FormatName] | None, plain(_FORMAT_HELP, "NAME", "--format", "-f", case_sensitive=False)
+    list[FormatName] | None, option(_FORMAT_HELP, "NAME", "--format", "-f", case_sensitive=False)
 ]
 AudioTrack = Annotated[
-    int | None, plain("Which audio track, counted from 1. Default: one that has speech.", "N", min=1)
+    int | None, option("The audio track to use, counted from 1. Default: a track with speech.", "N", min=1)
 ]
-Paragraphs = Annotated[bool, plain("In text, open a paragraph at each long pause.", None, "--paragraphs")]
-Timestamps = Annotated[bool, plain("In text, start each paragraph with its time.", None, "--timestamps")]
-_NAMES_HELP = "Such as Doctor,Patient, in the order that they first speak. It implies --speakers."
-SpeakerNames = Annotated[str | None, plain(_NAMES_HELP, "NAMES")]
-OutputFile = Annotated[Path | None, plain("Write here instead of standard output.", "FILE", "--output", "-o")]
+Paragraphs = Annotated[
+    bool, option("In plain text, start a new paragraph at each long pause.", None, "--paragraphs")
+]
+Timestamps = Annotated[
+    bool, option("In plain text, start each paragraph with its time.", None, "--timestamps")
+]
+_NAMES_HELP = "Names such as Doctor,Patient, in the order that they first speak. It turns --speakers on."
+SpeakerNames = Annotated[str | None, option(_NAMES_HELP, "NAMES")]
+OutputFile = Annotated[
+    Path | None, option("Write to this file instead of standard output.", "FILE", "--output", "-o")
+]
 
 
 def model_flags(threads: int | None = None) -> Flags:
-    """Arguments of `ced.load`, whose `name` is `model` here."""
+    """Flags for the arguments of `ced.load`. Its argument `name` is called `model` here."""
     return {
         "model": (Model, DEFAULT_MODEL),
         "adapter": (Adapter, None),
@@ -142,39 +179,36 @@ def model_flags(threads: int | None = None) -> Flags:
 
 
 def raw_input_flags() -> Flags:
-    """The fields of `RawInput`."""
+    """Flags for the fields of `RawInput`."""
     panel: dict[str, Any] = {"rich_help_panel": "Raw samples on standard input"}
     low, high = SETTINGS["sample_rate"].limits
-    encoding = plain("s16le (the default), f32le, mulaw or alaw.", "NAME", case_sensitive=False, **panel)
+    encoding = option("s16le (the default), f32le, mulaw or alaw.", "NAME", case_sensitive=False, **panel)
+    rate = option("The sample rate. Raw samples need it.", "HZ", min=low, max=high, **panel)
+    channels = option("The number of channels. Default: 1.", "N", min=1, max=MAX_STREAM_CHANNELS, **panel)
     return {
-        "sample_rate": (
-            Annotated[int | None, plain("Samples a second.", "HZ", min=low, max=high, **panel)],
-            None,
-        ),
+        "sample_rate": (Annotated[int | None, rate], None),
         "encoding": (Annotated[Literal["s16le", "f32le", "mulaw", "alaw"] | None, encoding], None),
-        "channels": (
-            Annotated[int | None, plain("Default: 1.", "N", min=1, max=MAX_STREAM_CHANNELS, **panel)],
-            None,
-        ),
+        "channels": (Annotated[int | None, channels], None),
     }
 
 
 def recognition_flags(*, leave_out: tuple[str, ...] = (), remote: bool = False) -> Flags:
     """Flags for the keywords of `Model.stream`.
 
-    A flag that is not given is None, except that a switch which is on by default is True unless it is for a
-    `remote` server.
+    A flag that is not given has the value None. The exception is a switch that is on by default, such as
+    --vad, which is True. With `remote`, that is None too, so that the server's own default applies.
     """
     flags: Flags = {}
     for name, setting in SETTINGS.items():
         if setting.has_flag and name not in leave_out:
             flags[name] = _recognition_flag(setting, remote)
-            flags |= {f"{name}_file": _file_flag(setting)} if setting.max_items else {}
+            if setting.max_items:
+                flags[f"{name}_file"] = _file_flag(setting)
     return flags
 
 
 def revises(switch: bool | None, reviser: str | None) -> bool:
-    """Naming a reviser turns the second pass on, unless the switch was given."""
+    """Whether the second pass runs. --revise or --no-revise decides, and otherwise --reviser turns it on."""
     return bool(reviser) if switch is None else switch
 
 
@@ -195,6 +229,7 @@ def speaker_names(text: str | None) -> dict[int, str]:
 
 
 def imply_speakers(settings: Values, *formats: str, named: bool = False) -> None:
+    """Turns `speakers` on if another flag needs it. `named` says that --speaker-names was given."""
     if settings["speakers"] is False and (named or "rttm" in formats):
         what = "--speaker-names" if named else "RTTM"
         raise SettingsError(f"{what} says who spoke, so it does not go with --no-speakers")
@@ -211,20 +246,23 @@ def favour_locale(settings: Values) -> None:
 
 
 def _file_flag(setting: Setting) -> tuple[Any, Any]:
-    text = f"A text file with a {setting.metavar} on each line."
-    return Annotated[Path | None, option(flag_of(f"{setting.name}_file"), text, "Recognition", "FILE")], None
+    text = f"A text file with one {setting.metavar} on each line."
+    return Annotated[
+        Path | None, env_option(flag_of(f"{setting.name}_file"), text, "Recognition", "FILE")
+    ], None
 
 
 def _recognition_flag(setting: Setting, remote: bool) -> tuple[Any, Any]:
     flag, default = flag_of(setting.name), None
     if setting.max_items:  # a list has no variable, since Typer would split it at spaces
-        repeated = plain(
+        repeated = option(
             _help(setting), setting.metavar, flag.removesuffix("s"), rich_help_panel="Recognition"
         )
         return Annotated[list[str] | None, repeated], None
     if setting.kind is bool:
-        flag, default = f"{flag}/--no-{flag[2:]}", setting.default if setting.default and not remote else None
-    declared = option(flag, _help(setting), "Recognition", setting.metavar)
+        flag = f"{flag}/--no-{flag[2:]}"
+        default = True if setting.default and not remote else None
+    declared = env_option(flag, _help(setting), "Recognition", setting.metavar)
     return Annotated[setting.kind | None, declared], default
 
 
@@ -238,7 +276,7 @@ def _help(setting: Setting) -> str:
     if setting.max_characters:
         sentences.append(f"Up to {setting.max_characters} characters.")
     if setting.max_items:
-        sentences.append(f"Repeat it for up to {setting.max_items}.")
+        sentences.append(f"Repeat the flag for more, up to {setting.max_items}.")
     if setting.kind is not bool and setting.default not in (None, "", ()):
         sentences.append(f"Default: {setting.default}.")
     return " ".join(sentences)
@@ -257,23 +295,31 @@ def read_items(path: Path, setting: Setting) -> list[str]:
         if line.lstrip(' \t"').startswith("#") or not line.strip(separators + ' "'):
             continue
         try:
-            found = re.match(rf'(?:"[^"]*"|[^"])*?([{separators}])', line) or re.search("([=\t])", line)
-            is_row = bool(found and found[1] != "=")
-            items = setting.check([_from_row(line, found[1]) if found and is_row else _from_text(line)])
+            separator = _separator(line, separators)
+            is_row = separator != "="
+            items = setting.check([_from_row(line, separator) if is_row else _from_text(line)])
         except SettingsError as error:
             raise SettingsError(f"{path}, line {number}: {error}") from None
-        pairs += [item for item in items if pairs or not (is_row and _HEADER.fullmatch(item))]
+        may_be_header = is_row and not pairs
+        pairs += [item for item in items if not (may_be_header and _HEADER.fullmatch(item))]
     return pairs
 
 
+def _separator(line: str, separators: str) -> str:
+    """The first of `separators` outside quotes, or else the first = or tab anywhere, or else =."""
+    found = re.match(rf'(?:"[^"]*"|[^"])*?([{separators}])', line) or re.search("([=\t])", line)
+    return found[1] if found else "="
+
+
 def _from_text(line: str) -> str:
-    """Accepts `a => b` and `"a" = "b"` too, which other programs write."""
+    """Converts `a => b` and `"a" = "b"`, which other programs write, to `a=b`."""
     line = re.sub(r"^([^=]*) => ", r"\1=", line)
     quoted = re.fullmatch(r'\s*"([^"=]*)"\s*=\s*"([^"]*)"\s*', line)
     return f"{quoted[1]}={quoted[2]}" if quoted else line
 
 
 def _from_row(line: str, separator: str) -> str:
+    """Converts a spreadsheet's row of two cells to `a=b`."""
     cells = line.split(separator)
     with suppress(csv.Error):  # an unmatched quote is ordinary text
         cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True, strict=True))

@@ -16,7 +16,7 @@ from rich.text import Text
 from ced.cli.messages import printable
 from ced.errors import shown_name
 from ced.events import Commit, Done, Event, Partial, Segment
-from ced.text.formats import TextFormatter, TsvFormatter, make_formatter
+from ced.text.formats import Formatter, TextFormatter, TsvFormatter, make_formatter
 from ced.text.revisions import ChannelRevisions, in_english
 
 REFRESHES_PER_SECOND = 10
@@ -31,9 +31,9 @@ class View:
     english: bool = False  # the translation replaces the transcript
     paragraphs: bool = False
     timestamps: bool = False
-    voices: bool = False  # words have a speaker or a channel
+    has_speakers: bool = False  # words have a speaker or a channel
     speaker_names: Mapping[int, str] = field(default_factory=dict)
-    dictated: bool = False  # the speaker says where the lines end
+    dictated: bool = False  # only spoken commands, such as "new line", break lines
 
     @classmethod
     def of(
@@ -47,18 +47,19 @@ class View:
         english = bool(settings["translate"]) and format in ("text", "srt", "vtt", "tsv")
         revised = bool(settings["revise"]) and format != "jsonl" and not english
         paragraphs = paragraphs or timestamps or english or bool(settings["speakers"])
-        voices = bool(settings["speakers"] or settings["multichannel"])
+        has_speakers = bool(settings["speakers"] or settings["multichannel"])
         dictated = bool(settings.get("dictation") or settings.get("dictation_commands"))
-        return cls(format, revised, english, paragraphs, timestamps, voices, speaker_names, dictated)
+        return cls(format, revised, english, paragraphs, timestamps, has_speakers, speaker_names, dictated)
 
 
 class Output:
-    """Writes to `destination`, or to standard output.
+    """Formats one recording's events, and writes them to `destination` or to standard output.
 
-    On a terminal, the open segment's committed text is solid and its partial text dim, above the
-    line that `status` draws. `label` names the recording in the text format. Commits that await
-    their revision or translation are dim too. If it is `live`, text gets a newline at each pause, and
-    subtitles are never held for a better break.
+    On a terminal, the last line is redrawn as events arrive. Committed text is solid. Partial text is dim,
+    and so are commits that wait for their revision or translation. `status` draws a further line below.
+
+    `label` names the recording in the text format. With `live`, text gets a newline at each pause, and a
+    subtitle is written promptly instead of waiting for a better place to break.
     """
 
     def __init__(
@@ -76,28 +77,16 @@ class Output:
         if isinstance(self._destination, io.TextIOWrapper):
             # A pipe gets UTF-8 in any locale, and a terminal keeps its own encoding.
             self._destination.reconfigure(encoding=None if on_terminal else "utf-8", errors="replace")
-        self._formatter = make_formatter(view.format, file, live and not view.revised, view.speaker_names)
-        if view.format == "tsv":
-            self._formatter = TsvFormatter(live=live, speaker_names=view.speaker_names, voices=view.voices)
-        elif view.format == "text":
-            breaks_at_pauses = live or (on_terminal and not view.paragraphs)
-            self._formatter = TextFormatter(
-                label=f"{shown_name(label)}: " if label else "",
-                line_per_segment=breaks_at_pauses and not view.dictated,
-                paragraphs=view.paragraphs or (on_terminal and not view.dictated),
-                timestamps=view.timestamps,
-                speaker_names=view.speaker_names,
-                live=live,
-                dictated=view.dictated,
-            )
+        self._formatter = _formatter(view, file, label, live, on_terminal)
         self._shows_words = view.format == "text" and on_terminal
         self._revisions = ChannelRevisions() if view.revised else None
         self._english = view.english
         self._original = ""  # the open segment's untranslated text
-        self._status, self._connection_start = status, 0.0
+        self._status = status
+        self._connection_start = 0.0  # a server counts its times from the latest reconnection
         self._unfinished_line = ""
         self._partial = ""
-        self._open_channels: dict[int, tuple[str, str]] = {}  # committed and partial text
+        self._open_channels: dict[int, tuple[str, str]] = {}  # each channel's committed and partial text
         self._console = _drawing_console(self._destination) if status or self._shows_words else None
         self._writes_above_drawing = self._console is not None and on_terminal
         self._live: Live | None = None
@@ -123,11 +112,8 @@ class Output:
     def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
         try:
             if error is not None and not isinstance(error, OSError):
-                code = (
-                    "interrupted"
-                    if isinstance(error, KeyboardInterrupt)
-                    else getattr(error, "code", "internal")
-                )
+                is_interrupt = isinstance(error, KeyboardInterrupt)
+                code = "interrupted" if is_interrupt else getattr(error, "code", "internal")
                 self.fail(str(error) or str(code), str(code))
         finally:
             if self._live:
@@ -135,9 +121,8 @@ class Output:
 
     def write(self, event: Event) -> None:
         if self._english and isinstance(event, Commit | Segment):
-            self._original = (
-                self._original + event.text if isinstance(event, Commit) and event.language != "en" else ""
-            )
+            is_foreign = isinstance(event, Commit) and event.language != "en"
+            self._original = self._original + event.text if is_foreign else ""
         event = in_english(event) if self._english else event
         if event.channel is not None:
             self._follow_channel(event, event.channel)
@@ -147,7 +132,7 @@ class Output:
             self._emit(self._formatter.write(each))
 
     def tick(self, audio_time: float) -> None:
-        """All events up to this time have been written, so a cue that waits for more may be due."""
+        """Says that every event up to this time has been written, which may release a waiting subtitle."""
         self._emit(self._formatter.tick(audio_time))
 
     def follow_progress(self, notice: dict[str, Any]) -> None:
@@ -156,7 +141,7 @@ class Output:
             self._connection_start = notice["resent_from"]
         elif notice.get("type") == "progress":
             due = self._connection_start + notice["decoded"]
-            asyncio.get_running_loop().call_soon(self.tick, due)  # after the earlier events
+            asyncio.get_running_loop().call_soon(self.tick, due)  # after the events that came before it
 
     def _follow_channel(self, event: Event, channel: int) -> None:
         committed, _ = self._open_channels.get(channel, ("", ""))
@@ -168,7 +153,7 @@ class Output:
             self._open_channels.pop(channel, None)
 
     def fail(self, message: str, code: str = "bad_audio") -> None:
-        """End the output in place of Done, keeping what was committed."""
+        """Ends the output with an error instead of `Done`. The committed text is kept."""
         self._partial = ""
         for held in self._revisions.drain() if self._revisions else ():
             self._emit(self._formatter.write(held))
@@ -200,7 +185,25 @@ class Output:
         return Group(*rows)
 
 
+def _formatter(view: View, file: str | None, label: str | None, live: bool, on_terminal: bool) -> Formatter:
+    if view.format == "tsv":
+        return TsvFormatter(live=live, speaker_names=view.speaker_names, voices=view.has_speakers)
+    if view.format != "text":
+        return make_formatter(view.format, file, live and not view.revised, view.speaker_names)
+    breaks_at_pauses = live or (on_terminal and not view.paragraphs)
+    return TextFormatter(
+        label=f"{shown_name(label)}: " if label else "",
+        line_per_segment=breaks_at_pauses and not view.dictated,
+        paragraphs=view.paragraphs or (on_terminal and not view.dictated),
+        timestamps=view.timestamps,
+        speaker_names=view.speaker_names,
+        live=live,
+        dictated=view.dictated,
+    )
+
+
 def _drawing_console(destination: TextIO) -> Console | None:
+    """The terminal on which text and progress can be redrawn, if there is one."""
     if destination.isatty():
         console = Console(file=destination, highlight=False)
     elif sys.stderr.isatty() and not _is_pipe(destination):

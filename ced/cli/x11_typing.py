@@ -6,7 +6,7 @@ from pynput.keyboard import Controller, KeyCode
 from Xlib import X
 
 _NOTICE_SECONDS = 0.02  # the time that programs need to notice a changed layout
-_REST_SECONDS = 0.5  # a program may look a key up this long after it was sent
+_REST_SECONDS = 0.5  # a key is not reassigned sooner, since a program may look it up this late
 
 
 class X11Controller(Controller):
@@ -17,22 +17,23 @@ class X11Controller(Controller):
 
     def __init__(self) -> None:
         super().__init__()
-        self._borrowed: dict[int, float] = {}  # by key code: when it was last sent
+        self._borrowed: dict[int, float] = {}  # for each reassigned key code, when it was last sent
 
     def read_layout(self) -> None:
         self._update_keyboard_mapping()
 
     def type(self, text: str) -> None:
         for at, character in enumerate(text):
-            if character != "\n" and not self._find_key(self._key_to_keysym(KeyCode.from_char(character))):
+            if character != "\n" and not self._provide_key(self._key_to_keysym(KeyCode.from_char(character))):
                 raise self.InvalidCharacterException(at, character)
             super().type(character)
 
-    def give_back_keys(self) -> None:
+    def restore_keys(self) -> None:
         for code in self._borrowed:
             self._assign(code, X.NoSymbol)
 
-    def _find_key(self, keysym: int | None) -> bool:
+    def _provide_key(self, keysym: int | None) -> bool:
+        """Ensures that some key gives this symbol, reassigning one if needed. Returns False if it cannot."""
         code, modifiers = self.keyboard_mapping.get(keysym, (None, None))
         if modifiers not in (0, X.ShiftMask):  # pynput presses the wrong key for AltGr in modern layouts
             code = self._unused_key() or min(self._borrowed, key=self._borrowed.__getitem__, default=None)

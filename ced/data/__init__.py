@@ -1,1 +1,1 @@
-"""Corpora, for evaluation and training alike."""
+"""Corpora for evaluation and training: reading them in many layouts, and adding word times."""

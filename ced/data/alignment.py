@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -14,13 +15,13 @@ from ced.errors import AudioError, CedError, ModelError
 from ced.text.languages import language_code
 
 ENGLISH_MODEL = "facebook/wav2vec2-base-960h"
-MAX_CLIP_SECONDS = 600  # the search keeps a table of frames x letters
+MAX_CLIP_SECONDS = 600  # forced alignment needs memory for frames x letters
 WINDOW_FRAMES = 20 * FRAMES_PER_SECOND
 CONTEXT_FRAMES = 2 * FRAMES_PER_SECOND
-RECEPTIVE_SAMPLES = 400
+RECEPTIVE_SAMPLES = 400  # the audio that wav2vec2's convolutions need for one frame
 
-# CTC marks a letter with a brief spike inside its sound, so a word reaches past its first and last spikes.
-# These give no median bias against Kaldi alignments of LibriSpeech training clips.
+# CTC marks a letter with a brief spike inside its sound, so a word starts before its first spike and ends
+# after its last. These margins give no median bias against Kaldi alignments of LibriSpeech training clips.
 LEAD_SECONDS = 0.08
 TAIL_SECONDS = 0.10
 
@@ -43,7 +44,7 @@ class Aligner:
             self.network: Any = transformers.AutoModelForCTC.from_pretrained(model).to(self.device).eval()
             self.features = transformers.AutoFeatureExtractor.from_pretrained(model)
             tokenizer = transformers.AutoTokenizer.from_pretrained(model)
-        except Exception as error:  # the hub, transformers and torch each have their own kinds
+        except Exception as error:  # the hub, transformers and torch each raise their own types
             raise ModelError(
                 f"cannot load the CTC model {model}: {str(error).strip().splitlines()[0]}"
             ) from error
@@ -54,7 +55,7 @@ class Aligner:
         self.separator = self.vocabulary.get("|")
 
     def align(self, clip: Clip) -> tuple[TimedWord, ...]:
-        """Words that the model cannot spell, such as numerals, take up their audio but get no times."""
+        """Returns the timed words. A word that the model cannot spell, such as a numeral, is left out."""
         if self.english_only and language_code(clip.language) not in (None, "en"):
             raise CorpusError(f"its language is {clip.language}: give a --model that knows it")
         words = [word for word in (clip.text or "").split() if any(map(str.isalnum, word))]
@@ -74,7 +75,7 @@ class Aligner:
 
     @torch.inference_mode()
     def log_probabilities(self, samples: Samples) -> torch.Tensor:
-        """[frames, letters], from overlapping windows, since attention's cost grows with length squared."""
+        """[frames, letters]. The model runs on overlapping windows, since attention's cost is quadratic."""
         samples = np.pad(samples, (0, RECEPTIVE_SAMPLES))
         frames = (len(samples) - RECEPTIVE_SAMPLES) // FRAME_SAMPLES + 1
         parts = []
@@ -87,7 +88,7 @@ class Aligner:
 
     def _find_spikes(self, scores: torch.Tensor, spellings: Sequence[list[int]]) -> list[tuple[float, float]]:
         """For each word, the seconds from the start of its first letter to the end of its last."""
-        wildcard = scores.shape[1]  # an added letter that fits any frame
+        wildcard = scores.shape[1]  # an added letter that fits any frame, for words without a spelling
         scores = torch.nn.functional.pad(scores, (0, 1))
         targets: list[int] = []
         bounds = []
@@ -96,7 +97,7 @@ class Aligner:
                 targets.append(self.separator)
             bounds.append((len(targets), len(targets) + max(len(spelling), 1) - 1))
             targets += spelling or [wildcard]
-        doubled = sum(first == second for first, second in zip(targets, targets[1:], strict=False))
+        doubled = sum(first == second for first, second in pairwise(targets))  # CTC puts a blank between them
         if len(targets) + doubled > len(scores):
             raise CorpusError("its text is too long for its audio")
         path, path_scores = self._forced_align(scores[None], torch.tensor([targets]), blank=self.blank)
@@ -123,7 +124,7 @@ def spell(word: str, vocabulary: Mapping[str, int]) -> list[int]:
 
 
 def widen(spikes: Sequence[tuple[float, float]], duration: float) -> list[tuple[float, float]]:
-    """Words from their spikes. A gap too short for a tail and a lead is shared in proportion."""
+    """Adds the margins to each word's spikes. Neighbours that would then overlap share their gap."""
     starts = [max(start - LEAD_SECONDS, 0) for start, _ in spikes]
     ends = [min(end + TAIL_SECONDS, duration) for _, end in spikes]
     for index in range(len(spikes) - 1):

@@ -1,4 +1,4 @@
-"""A recording and what is known about it."""
+"""A clip, which is a recording with its transcript and other labels, and a corpus of clips."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -27,7 +27,8 @@ class TimedWord(NamedTuple):
 class Clip:
     """`text` is None without a transcript, and empty where nothing is said.
 
-    With an `offset`, the clip is `duration` seconds of the file from there, and word times count from there.
+    With an `offset`, the clip is the `duration` seconds of the file that start there. Word times count from
+    the start of the clip.
     """
 
     id: str
@@ -73,7 +74,7 @@ class Corpus:
         return any(clip.text for clip in self.clips)
 
     def sample(self, limit: int | None) -> "Corpus":
-        """At most `limit` clips at even steps, since the first few of a corpus are often one speaker's."""
+        """At most `limit` evenly spaced clips. The first few of a corpus often have only one speaker."""
         total = len(self.clips)
         count = min(limit or total, total)
         return Corpus(self.name, tuple(self.clips[index * total // count] for index in range(count)))

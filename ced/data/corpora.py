@@ -34,7 +34,7 @@ LIBRISPEECH_SETS = (
     *("train-clean-100", "train-clean-360", "train-other-500"),
 )
 DOWNLOAD_TIMEOUT_SECONDS = 60
-MAX_EXPANSION = 200  # unpacked bytes for each byte of an archive. Audio hardly compresses at all
+MAX_EXPANSION = 200  # the most that an archive may grow as it is unpacked. Audio hardly compresses at all
 MIN_UNPACKED_LIMIT_BYTES = 100 << 20
 
 
@@ -64,6 +64,7 @@ def load_corpus(source: str | Path) -> Corpus:
 
 
 def _read_tree(folder: Path) -> list[Clip]:
+    """Reads the folder's manifest if it has one, and otherwise its audio files."""
     # An archive usually wraps its content in one folder.
     entries = [entry for entry in folder.iterdir() if entry.name[0] != "." and entry.name != "__MACOSX"]
     for root in [folder, *entries] if len(entries) == 1 else [folder]:
@@ -76,7 +77,7 @@ def _read_tree(folder: Path) -> list[Clip]:
 
 
 def _read_folder(folder: Path) -> list[Clip]:
-    """A tree of audio files: LibriSpeech, audio with text beside it, or audio alone."""
+    """Reads a tree of audio files: LibriSpeech, audio with text beside it, or audio alone."""
     files = [path for path in sorted(folder.rglob("*")) if not _is_hidden(path.relative_to(folder))]
     audio = [path for path in files if path.suffix.lower() in AUDIO_SUFFIXES]
     stems = {path.with_suffix("") for path in audio}
@@ -98,7 +99,7 @@ def _read_folder(folder: Path) -> list[Clip]:
 
 
 def _read_lone_clip(path: Path, name: str) -> Clip:
-    """An audio file, with the text of a file of the same name if there is one."""
+    """An audio file as a clip. Its transcript is a text file of the same name, if there is one."""
     beside = [path.with_suffix(suffix) for suffix in TEXT_SUFFIXES] + [path.with_name(path.name + ".txt")]
     text = next((" ".join(read_text(file).split()) for file in beside if file.is_file()), None)
     return Clip(name, path, text)

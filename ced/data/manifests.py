@@ -15,7 +15,7 @@ from ced.data.clips import Clip, CorpusError, TimedWord
 from ced.data.textfiles import Record, errors_at, parse_json_lines, read_text
 from ced.support.storage import write_atomically
 
-# For each field, the names that it goes by, in order of preference.
+# The column names that are accepted for each field, in order of preference.
 FIELD_NAMES = {
     "audio": (
         *("audio_filepath", "audio_path", "audio_file", "audio", "wav_filename", "wav"),
@@ -70,7 +70,7 @@ class _Row(Record, coerce_numbers_to_str=True):
 
 
 def read_manifest(path: Path) -> list[Clip]:
-    text = read_text(path)  # only once, since it may be a pipe
+    text = read_text(path)  # it is read only once, since it may be a pipe
     is_json = path.suffix.lower() in (".json", ".jsonl", ".ndjson") or re.match(r"\s*\{", text)
     clips = []
     for line, row in parse_json_lines(path, text) if is_json else _table_rows(path, text.split("\n")):
@@ -80,7 +80,6 @@ def read_manifest(path: Path) -> list[Clip]:
 
 
 def write_manifest(path: Path, clips: Iterable[Clip]) -> None:
-    """The file appears whole or not at all."""
     write_atomically({path: manifest_text(clips, path.parent).encode(errors="replace")})
 
 
@@ -93,11 +92,13 @@ def manifest_text(clips: Iterable[Clip], folder: Path) -> str:
         for field in ("offset", "duration", "text", "language", "speaker", "words", "keyterms"):
             if getattr(clip, field) not in (None, ()):
                 record[field] = getattr(clip, field)
-        lines.append(json.dumps({**record, **clip.extra} | record, ensure_ascii=False) + "\n")
+        record |= {name: value for name, value in clip.extra.items() if name not in record}
+        lines.append(json.dumps(record, ensure_ascii=False) + "\n")
     return "".join(lines)
 
 
 def _table_rows(path: Path, lines: list[str]) -> Rows:
+    """The rows of a CSV or TSV table, without blank lines, repeated headers, totals and notes."""
     header_line, delimiter, header = _find_header(path, lines)
     columns, rows = _columns(header), []
     for line, cells in _split_rows(path, lines, header_line, delimiter):
@@ -128,7 +129,10 @@ def _is_remark(name: str, text: str, folder: Path) -> bool:
 
 
 def _find_header(path: Path, lines: list[str]) -> tuple[int, str, list[str]]:
-    """The first line that names an audio column, split by the delimiter that gives most known columns."""
+    """Finds the first line that names an audio column. Returns its number, its delimiter and its cells.
+
+    The delimiter is the one that splits the line into the most known columns.
+    """
     for number, line in enumerate(lines[:MAX_LINES_ABOVE_HEADER], 1):
         known = {delimiter: _columns(line.split(delimiter)) for delimiter in DELIMITERS}
         best = max(DELIMITERS, key=lambda delimiter: len(known[delimiter]))
@@ -160,17 +164,18 @@ def _split_rows(
 
 
 def _columns(names: Iterable[str]) -> dict[str, str]:
-    """For each field that is there, the name that it has."""
-    plain = {_plain(name): name for name in names}
+    """Maps each field that is present to the name of its column."""
+    by_key = {_key(name): name for name in names}
     return {
         field: found[0]
         for field, aliases in FIELD_NAMES.items()
-        if (found := [plain[alias] for alias in map(_plain, aliases) if alias in plain])
+        if (found := [by_key[key] for key in map(_key, aliases) if key in by_key])
     }
 
 
 @lru_cache(maxsize=1000)
-def _plain(name: str) -> str:
+def _key(name: str) -> str:
+    """Makes "File Name" and "file_name" the same."""
     return re.sub(r"[\W_]", "", name).lower()
 
 
@@ -201,7 +206,7 @@ def _timed_word(text: str, start: float | None, end: float | None) -> TimedWord:
 
 
 def _locate(name: str, folder: Path) -> Path:
-    """Beside the manifest, in Common Voice's `clips`, or from the working directory as NeMo allows."""
+    """Looks beside the manifest, in Common Voice's `clips`, and then in the working directory."""
     relative = Path(name.replace("\\", "/"))
     places = [folder / relative, folder / "clips" / relative, relative]
     return next((place for place in places if os.path.exists(place)), places[0])  # noqa: PTH110 (never raises)
@@ -227,7 +232,7 @@ def spoken_turns(clip: Clip) -> list[Turn]:
 
 
 def timed_turns(clip: Clip) -> list[tuple[str, float, float]]:
-    """Each speaker, start and end: from the turns if all have times, or else from the RTTM file."""
+    """Who spoke when, as (speaker, start, end). It uses the RTTM file unless all the turns have times."""
     turns = spoken_turns(clip)
     timed = [(each.speaker, each.start, each.end) for each in turns if each.start is not None and each.end]
     if timed and len(timed) == len(turns):
@@ -236,15 +241,23 @@ def timed_turns(clip: Clip) -> list[tuple[str, float, float]]:
         return []
     # The name is relative to the manifest, whose folder is usually one of the audio's parents.
     places = [*(folder / name for folder in clip.audio.parents), Path(name)]
-    path, offset = next((place for place in places if place.is_file()), Path(name)), clip.offset or 0
+    path = next((place for place in places if place.is_file()), Path(name))
+    offset = clip.offset or 0
+    return [
+        (speaker, start - offset, end - offset) for speaker, start, end in _read_rttm(path, clip.audio.stem)
+    ]
+
+
+def _read_rttm(path: Path, recording: str) -> Iterator[tuple[str, float, float]]:
+    """If the file covers several recordings, only the lines of `recording` are read."""
     rows = [(number, line.split()) for number, line in enumerate(read_text(path).split("\n"), 1)]
     rows = [(number, row) for number, row in rows if row[:1] == ["SPEAKER"]]
-    found = []
-    is_shared = len({tuple(row[1:2]) for _, row in rows}) > 1
-    for number, row in (each for each in rows if not is_shared or each[1][1:2] == [clip.audio.stem]):
+    if len({tuple(row[1:2]) for _, row in rows}) > 1:
+        rows = [(number, row) for number, row in rows if row[1:2] == [recording]]
+    for number, row in rows:
         with errors_at(path, number):
             if len(row) < 8:
                 raise ValueError("an RTTM line has its speaker in the eighth field")
-            turn = Turn(speaker=row[7], start=float(row[3]), end=float(row[3]) + float(row[4]))
-        found.append((turn.speaker, (turn.start or 0) - offset, (turn.end or 0) - offset))
-    return found
+            start, end = float(row[3]), float(row[3]) + float(row[4])
+            Turn(speaker=row[7], start=start, end=end)  # refuses a time that is negative or not finite
+        yield row[7], start, end

@@ -1,4 +1,4 @@
-"""Text files as editors and spreadsheets save them, and the records in them."""
+"""Reading text and JSON lines as editors and spreadsheets save them, with errors that name the line."""
 
 import json
 import os
@@ -13,11 +13,11 @@ from pydantic import BaseModel, ValidationError
 from ced.data.clips import CorpusError
 
 MAX_TEXT_FILE_BYTES = 2 << 30
-MAX_PIPED_BYTES = 256 << 20  # less, since a pipe or a device shows its size only by filling the memory
+MAX_PIPED_BYTES = 256 << 20  # lower, since the size of a pipe or a device is known only after reading it
 
 
 class Record(BaseModel):
-    """A line of a file. Each field's description says what it must be."""
+    """A record in a file. A field's description completes the error message "NAME must be ..."."""
 
     @classmethod
     def check(cls, values: dict[str, Any]) -> Self:
@@ -33,6 +33,7 @@ class Record(BaseModel):
 
 @contextmanager
 def errors_at(path: Path, line: int) -> Iterator[None]:
+    """Turns a ValueError into a CorpusError that names the file and the line."""
     try:
         yield
     except ValueError as error:
@@ -40,7 +41,7 @@ def errors_at(path: Path, line: int) -> Iterator[None]:
 
 
 def read_text(path: Path, max_bytes: int = MAX_TEXT_FILE_BYTES) -> str:
-    """Unicode text, with plain line ends. Other encodings are refused, since a guess could be wrong."""
+    """Reads UTF-8, UTF-16 or UTF-32, and normalises line ends. It does not guess at other encodings."""
     try:
         data = _read_bytes(path, max_bytes)
         text = data.decode(json.detect_encoding(data))
@@ -58,18 +59,16 @@ def _read_bytes(path: Path, max_bytes: int) -> bytes:
         status = os.fstat(file.fileno())
         is_piped = not stat.S_ISREG(status.st_mode)
         limit = min(max_bytes, MAX_PIPED_BYTES) if is_piped else max_bytes
-        if status.st_size <= limit and len(data := file.read(limit + 1 if is_piped else -1)) <= limit:
-            return data
+        if status.st_size <= limit:
+            data = file.read(limit + 1 if is_piped else -1)
+            if len(data) <= limit:
+                return data
     source = " from a pipe" if limit < max_bytes else ""
     raise CorpusError(f"{path}: this text may have at most {limit >> 20} MiB{source}")
 
 
-def read_json_lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
-    return parse_json_lines(path, read_text(path))
-
-
 def parse_json_lines(path: Path, text: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Each object with its line number. Objects may span lines, or stand in one JSON array."""
+    """Yields each object with its line number. Objects may span lines, or be the items of one JSON array."""
     decoder = json.JSONDecoder()
     position, line = 0, 1
     while position < len(text):
@@ -80,9 +79,8 @@ def parse_json_lines(path: Path, text: str) -> Iterator[tuple[int, dict[str, Any
         try:
             record, end = decoder.raw_decode(text, position)
         except (ValueError, RecursionError) as error:
-            raise CorpusError(
-                f"{path}, line {line}: not valid JSON ({getattr(error, 'msg', error)})"
-            ) from None
+            cause = getattr(error, "msg", error)
+            raise CorpusError(f"{path}, line {line}: not valid JSON ({cause})") from None
         if not isinstance(record, dict):
             raise CorpusError(f"{path}, line {line}: expected a JSON object")
         yield line, record

@@ -1,40 +1,42 @@
-"""One evaluation from start to end: run, score, and write the output folder."""
+"""One evaluation from start to end: it runs the jobs with progress, scores them, and writes the results."""
 
 import json
-from collections.abc import Sequence
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from ced.evaluation.figures import Figures
 from ced.evaluation.report import plot_svg, report_html
 from ced.evaluation.results import Entry, ScoredRun, build_results, clip_records, distinct
 from ced.evaluation.runner import Job, Run, run_job
-from ced.evaluation.systems import System
-from ced.evaluation.tables import build_tables, to_markdown
+from ced.evaluation.tables import build_tables, legible, to_markdown
 from ced.evaluation.text import Equivalences
-from ced.evaluation.traces import SavedRun
 from ced.evaluation.verdict import summarise
-from ced.evaluation.workspace import check_writable, clip_progress
 from ced.support.storage import write_atomically
+
+LOG_EVERY_SECONDS = 15
 
 
 def evaluate(
     entries: Sequence[Entry],
     jobs: Sequence[Job],
-    saved: Sequence[SavedRun],
+    saved_runs: list[Run],
     out: Path,
     workers: int,
     equivalences: Equivalences,
     settings: dict[str, Any],
 ) -> Figures:
-    """Gives the content of results.json."""
+    """Writes the results into `out`, and returns the content of results.json."""
     clips = [entry.clip for entry in entries]
-    # Whatever can be found wrong at once comes before the slow part.
-    saved_runs = [Run(System.from_saved(run), [[each] for each in run.outcomes_for(clips)]) for run in saved]
-    for folder in {out, *(job.cache.folder for job in jobs)}:
-        check_writable(folder)
-
     runs: list[Run] = []
     with clip_progress([(_title(job), len(clips) * job.conditions.shifts) for job in jobs]) as counters:
         for job, counter in zip(jobs, counters, strict=True):
@@ -66,3 +68,45 @@ def _write(out: Path, results: Figures, runs: Sequence[ScoredRun], entries: Sequ
         "report.html": report_html(results, runs, plot),
     }
     write_atomically({out / name: content.encode(errors="replace") for name, content in files.items()})
+
+
+def progress_bars() -> Progress:
+    console = Console(stderr=True)
+    columns = (TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn())
+    return Progress(
+        *columns, TimeRemainingColumn(), console=console, transient=True, disable=not console.is_terminal
+    )
+
+
+@contextmanager
+def clip_progress(jobs: Sequence[tuple[str, int]]) -> Iterator[Iterable[Callable[[], None]]]:
+    """Takes each job's title and number of clips. Yields, for each job, a function to call after each clip.
+
+    The functions come from a lazy iterator, and a job's clock starts when its function is taken. A terminal
+    shows bars, and a log gets a line now and then.
+    """
+    with progress_bars() as bars:
+        tasks = [bars.add_task(title, total=total, start=False) for title, total in jobs]
+
+        def start(index: int) -> Callable[[], None]:
+            title, total = jobs[index]
+            if bars.disable:
+                return _Log(f"[{index + 1}/{len(jobs)}] {legible(title)}", total).advance
+            bars.start_task(tasks[index])
+            return partial(bars.advance, tasks[index])
+
+        yield map(start, range(len(jobs)))
+
+
+class _Log:
+    def __init__(self, title: str, total: int) -> None:
+        self._title, self._total, self._done = title, total, 0
+        self._started = self._written = time.monotonic()
+
+    def advance(self) -> None:
+        self._done += 1
+        now = time.monotonic()
+        if self._done in (1, self._total) or now - self._written >= LOG_EVERY_SECONDS:
+            self._written, elapsed = now, timedelta(seconds=round(now - self._started))
+            line = f"{self._title}: {self._done} of {self._total} clips in {elapsed}"
+            print(line, file=sys.stderr, flush=True)

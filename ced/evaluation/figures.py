@@ -1,7 +1,8 @@
-"""Pool the scores of many clips into the figures of results.json. A figure that does not apply is None.
+"""Pools the scores of many clips into the figures of results.json. A figure that does not apply is None.
 
-A clip that was played at several shifts has a score for each, one after another. Rates pool them all, counts
-are the mean over the shifts, and intervals resample a clip with all of its shifts.
+A clip that was played at several shifts has one score for each shift, and these are neighbours in the list.
+Rates pool all the scores, and counts are means over the shifts. The bootstrap draws a clip with all its
+shifts.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -17,7 +18,7 @@ from ced.evaluation.scoring import (
     count_terms,
     has_both_cases,
     has_punctuation,
-    seconds_behind,
+    translation_lags,
 )
 from ced.evaluation.speakers import count_speakers
 from ced.evaluation.text import character_errors, characters
@@ -25,9 +26,9 @@ from ced.text.languages import language_code
 
 Figures = dict[str, Any]
 
-CLOCKS = {"audio": "", "wall": "_with_compute"}
+CLOCKS = {"audio": "", "wall": "_with_compute"}  # each clock, and the suffix of its figures' names
 
-DRAWS = 2000
+BOOTSTRAP_DRAWS = 2000
 SEED = 0
 
 Interval = list[float] | None  # None where it is not defined
@@ -44,11 +45,12 @@ def _clip_means(scores: Sequence[ClipScore], count: Callable[[ClipScore], float]
 
 
 def is_blank(score: ClipScore) -> bool:
-    return bool(score.reference) and not _words_said(score)
+    """Whether the reference has words, and the system wrote none."""
+    return bool(score.reference) and not _words_written(score)
 
 
 def accuracy(scores: Sequence[ClipScore]) -> Figures:
-    """`wer` counts words, or characters in the scripts that have no spaces, and pools both alike."""
+    """In a script without spaces, each character counts as one word of `wer`."""
     by_character = [score for score in scores if score.rules == "characters"]
     errors, lengths = _errors(scores), _lengths(scores)
     shifts = [list(shift) for shift in zip(*by_clip(scores), strict=True)]
@@ -128,25 +130,24 @@ def latency(scores: Sequence[ClipScore]) -> Figures:
         )
     figures |= _percentiles_ms("first_text", [score.first_text_delay for score in scores], (50, 90))
     figures |= _percentiles_ms("last_word", [score.last_word_delay for score in scores], (50, 90))
-    behind = (seconds for score in scores for seconds in seconds_behind(score))
-    figures |= _percentiles_ms("translation_lag", behind, (50, 90))
+    lags = (seconds for score in scores for seconds in translation_lags(score))
+    figures |= _percentiles_ms("translation_lag", lags, (50, 90))
     delays_by_clip = [
         [delay for score in shifts for delay in score.delays("committed", "audio")]
         for shifts in by_clip(scores)
     ]
     interval = median_interval(delays_by_clip)
+    measured = _total(scores, lambda score: len(score.delays("committed", "audio")))
     counted = sum(timing.counted for score in scores for timing in score.timings)
     laals = _known(score.laal for score in scores)
-    said = sum(len(score.emission.tokens) for score in scores)
+    written = sum(len(score.emission.tokens) for score in scores)
     has_partials = any(event["type"] == "partial" for score in scores for event in score.trace.events)
     return figures | {
         "latency_p50_ci95_ms": interval and [_ms(bound) for bound in interval],
-        "latency_words": _total(scores, lambda score: len(score.delays("committed", "audio")))
-        if counted
-        else None,
+        "latency_words": measured if counted else None,
         "matched_share": _share(sum(map(len, delays_by_clip)), counted),
         "laal_ms": _ms(sum(laals) / len(laals)) if laals else None,
-        "flicker": _share(sum(score.emission.erased for score in scores), said) if has_partials else None,
+        "flicker": _share(sum(score.emission.erased for score in scores), written) if has_partials else None,
     }
 
 
@@ -166,11 +167,11 @@ def cost(scores: Sequence[ClipScore]) -> Figures:
 
 
 def non_speech(scores: Sequence[ClipScore]) -> Figures:
-    """What was said on clips whose right transcript is empty."""
+    """Counts the words that the system wrote for clips in which nothing is said."""
     silent = [score for score in scores if not score.clip.text]
     if not silent:
         return {}
-    return {"empty_clips": len(by_clip(silent)), "inserted_words": _total(silent, _words_said)}
+    return {"empty_clips": len(by_clip(silent)), "inserted_words": _total(silent, _words_written)}
 
 
 def key_terms(scores: Sequence[ClipScore]) -> Figures:
@@ -188,18 +189,19 @@ def speakers(scores: Sequence[ClipScore]) -> Figures:
     commits = (event for score in scores for event in score.trace.events if event["type"] == "commit")
     if not any("speaker" in word for commit in commits for word in commit.get("words") or ()):
         return {}
-    clips = [found for shifts in by_clip(scores) if (found := [*filter(None, map(count_speakers, shifts))])]
+    clips = [list(filter(None, map(count_speakers, shifts))) for shifts in by_clip(scores)]
+    clips = [shifts for shifts in clips if shifts]
     if not (counts := [each for shifts in clips for each in shifts]):
         return {}
     words, wrong_words, seconds, wrong_seconds, counted_right = map(sum, zip(*counts, strict=True))
-    intervals = ratio_interval(
+    interval = ratio_interval(
         [sum(each.wrong_words for each in shifts) for shifts in clips],
         [sum(each.words for each in shifts) for shifts in clips],
     )
     return {
         "speaker_words": _per_shift(words, scores),
         "wrong_speaker_share": _share(wrong_words, words),
-        "wrong_speaker_share_ci95": intervals,
+        "wrong_speaker_share_ci95": interval,
         "der": _share(wrong_seconds, seconds),
         "speaker_count_accuracy": counted_right / len(counts),
     }
@@ -214,13 +216,13 @@ def language_detection(scores: Sequence[ClipScore]) -> Figures:
 
 
 def _f1(pairs: Sequence[tuple[object, object]]) -> float | None:
-    """Each pair is the wanted and the found label. None or False means no label."""
+    """Each pair is the reference's label and the system's. None or False means no label."""
     right = sum(bool(wanted) and wanted == found for wanted, found in pairs)
     return _share(2 * right, sum(bool(wanted) + bool(found) for wanted, found in pairs))
 
 
-def _words_said(score: ClipScore) -> int:
-    """Before normalisation, which would hide "hmm" although the user sees it."""
+def _words_written(score: ClipScore) -> int:
+    """Counts before normalisation, which would drop a "hmm" that the user sees."""
     return sum(any(character.isalnum() for character in word) for word in score.emission.text.split())
 
 
@@ -264,7 +266,7 @@ def _ms(seconds: Any) -> int:
 
 
 def ratio_interval(numerators: Sequence[float], denominators: Sequence[float]) -> Interval:
-    """The interval of sum(numerators) / sum(denominators). Each has one entry for each clip."""
+    """The interval of sum(numerators) / sum(denominators). Both lists have one entry for each clip."""
     top, bottom = np.asarray(numerators, dtype=float), np.asarray(denominators, dtype=float)
     with np.errstate(divide="ignore", invalid="ignore"):
         return _interval(len(top), lambda counts: (counts @ top) / (counts @ bottom))
@@ -273,8 +275,8 @@ def ratio_interval(numerators: Sequence[float], denominators: Sequence[float]) -
 def median_interval(values_by_clip: Sequence[Sequence[float]]) -> Interval:
     groups = [values for values in values_by_clip if values]
     values = np.array([value for group in groups for value in group])
-    owners = np.repeat(np.arange(len(groups)), [len(group) for group in groups])
-    return _interval(len(groups), lambda counts: float(np.median(values.repeat(counts[owners]))))
+    clip_of_value = np.repeat(np.arange(len(groups)), [len(group) for group in groups])
+    return _interval(len(groups), lambda counts: float(np.median(values.repeat(counts[clip_of_value]))))
 
 
 def _interval(clips: int, statistic: Callable[[Counts], float]) -> Interval:
@@ -283,7 +285,10 @@ def _interval(clips: int, statistic: Callable[[Counts], float]) -> Interval:
         return None
     random = np.random.default_rng(SEED)
     draws = np.array(
-        [statistic(np.bincount(random.integers(clips, size=clips), minlength=clips)) for _ in range(DRAWS)]
+        [
+            statistic(np.bincount(random.integers(clips, size=clips), minlength=clips))
+            for _ in range(BOOTSTRAP_DRAWS)
+        ]
     )
     draws = draws[~np.isnan(draws)]  # 0 / 0 is dropped, but x / 0 counts as infinitely large
     if not len(draws):

@@ -41,7 +41,7 @@ STYLE: Any = {
 
 WORST_CLIPS = 5
 MAX_FAILURES_SHOWN = 50
-TIMELINE_WORDS = 20  # the timeline shows the clip that is nearest to this length
+TIMELINE_WORDS = 20  # the preferred length of the clip that the timeline shows
 MAX_TIMELINE_WORDS = 30
 
 _TEMPLATES = Environment(
@@ -135,12 +135,13 @@ def _baseline_label(system: Figures) -> str:
 def _label(axes: Axes, results: Figures, systems: Sequence[Figures], by_commit: bool) -> None:
     units = {system["unit"] for system in systems}
     unit = "word" if units <= {"word"} else "character" if units == {"character"} else "word or character"
-    size = f", {max(system['reference_length'] for system in systems):,} {unit}s" if systems else ""
+    counted = "words and characters" if unit == "word or character" else f"{unit}s"
+    size = f", {max(system['reference_length'] for system in systems):,} {counted}" if systems else ""
     corpora = textwrap.shorten(
         " + ".join(corpus["name"] for corpus in results["corpora"]), 60, placeholder=" …"
     )
     axes.set_title(f"{error_rate_name(systems)} against latency", loc="left", weight="bold", size=12, pad=22)
-    subtitle = f"{corpora}{size.replace('word or', 'words and')}. Vertical bars and band: 95% intervals."
+    subtitle = f"{corpora}{size}. Vertical bars and band: 95% intervals."
     axes.annotate(subtitle, (0, 1), (0, 8), "axes fraction", "offset points", color=INK, size=9)
     axes.set_ylabel(f"{unit.capitalize()} error rate (%)")
     axes.set_xlabel(
@@ -149,16 +150,15 @@ def _label(axes: Axes, results: Figures, systems: Sequence[Figures], by_commit: 
         else "Length-adaptive average lagging without compute time (ms)"
     )
     has_points = any(not system["offline"] for system in systems)
-    axes.set_xlim(
-        min(axes.get_xlim()[0], 0) if has_points else 0, 1.03 * axes.get_xlim()[1] if has_points else 1000
-    )
+    left, right = axes.get_xlim()
+    axes.set_xlim((min(left, 0), 1.03 * right) if has_points else (0, 1000))
     low, high = axes.get_ylim()
     axes.set_ylim(max(low - 0.25, 0), high + 0.25)
     axes.grid(True)
 
 
 def report_html(results: Figures, runs: Sequence[ScoredRun], plot: str) -> str:
-    """One page with everything in it: no script, and nothing to fetch."""
+    """A self-contained page, which has no script and loads no other file."""
     timed = _timeline_clip(runs)
     timelines = {name: score.timings[:MAX_TIMELINE_WORDS] for name, score in timed.items()}
     page = _TEMPLATES.get_template("report.html").render(
@@ -187,16 +187,20 @@ def _failures(results: Figures) -> Table:
 
 
 def _timeline_clip(runs: Sequence[ScoredRun]) -> dict[str, ClipScore]:
-    """Each live system's score on the clip to draw: one that most have, nearest to `TIMELINE_WORDS`."""
+    """Chooses the clip for the timeline, and returns each live system's score on it.
+
+    Among the clips that the most systems have word timings for, it is the nearest to `TIMELINE_WORDS` words.
+    """
     by_clip: list[dict[str, ClipScore]] = [{} for _ in runs[0].clips]
     for run in runs:
         for scores, shifts in zip(by_clip, run.clips, strict=True):
             if not run.system.offline and isinstance(shifts, list) and shifts[0].timings:
                 scores[run.system.name] = shifts[0]
-    return min(
-        by_clip,
-        key=lambda scores: (-len(scores), [abs(len(s.timings) - TIMELINE_WORDS) for s in scores.values()]),
-    )
+
+    def rank(scores: dict[str, ClipScore]) -> tuple[int, list[int]]:
+        return -len(scores), [abs(len(score.timings) - TIMELINE_WORDS) for score in scores.values()]
+
+    return min(by_clip, key=rank)
 
 
 def _end(timing: WordTiming) -> float:

@@ -1,4 +1,4 @@
-"""Score every run, and assemble the content of results.json."""
+"""Scores every run, and assembles the content of results.json and clips.jsonl."""
 
 import os
 import platform
@@ -14,22 +14,22 @@ from ced.evaluation.figures import Figures
 from ced.evaluation.runner import Run
 from ced.evaluation.scoring import ClipScore, score_clip, translated_text
 from ced.evaluation.systems import System
-from ced.evaluation.text import ASIDES, Equivalences
+from ced.evaluation.text import BRACKETED, Equivalences
 from ced.evaluation.traces import Failure, Trace
 from ced.evaluation.verdict import judge
 from ced.text.languages import language_code
 
 RESULTS_VERSION = 1
-SCORING_VERSION = 2  # raised when the same texts get other error counts
+SCORING_VERSION = 2  # raise it when a change gives the same texts different error counts
 
 
 @dataclass(frozen=True)
 class Entry:
-    """A clip's place in the evaluation. Entries, outcomes and scores are all in one order."""
+    """A clip with the name of its corpus. The lists of entries, outcomes and scores have the same order."""
 
     corpus: str
     clip: Clip
-    transcribed: bool  # whether its corpus has any text; one that has none is non-speech
+    transcribed: bool  # whether its corpus has any text. A corpus without text counts as non-speech
 
     @property
     def lacks_text(self) -> bool:
@@ -40,7 +40,7 @@ class Entry:
 class ScoredRun:
     system: System
     model: dict[str, Any]
-    clips: list[list[ClipScore] | Failure]  # a score for each shift
+    clips: list[list[ClipScore] | Failure]  # for each clip, a score for each shift
 
     @classmethod
     def of(cls, run: Run, entries: Sequence[Entry], equivalences: Equivalences) -> "ScoredRun":
@@ -57,7 +57,7 @@ class ScoredRun:
         return not isinstance(self.clips[index], Failure)
 
     def scores(self, indices: Iterable[int]) -> list[ClipScore]:
-        """Each shift of each of these clips that did not fail."""
+        """The scores of these clips at every shift, leaving out the clips that failed."""
         clips = (self.clips[index] for index in indices)
         return [score for clip in clips if not isinstance(clip, Failure) for score in clip]
 
@@ -65,19 +65,19 @@ class ScoredRun:
 def list_entries(
     corpora: Sequence[Corpus], limit: int | None, language: str | None, keyterms: Sequence[str] = ()
 ) -> list[Entry]:
-    """A clip whose language is unknown is taken to be in `language`. Each gets `keyterms` beside its own."""
+    """Lists the clips to score. `keyterms` are added to each, and `language` fills in an unknown language."""
     entries = []
+    fallback = None if "," in (language or "") else language_code(language)
     for name, corpus in zip(distinct([corpus.name for corpus in corpora]), corpora, strict=True):
         transcribed = corpus.has_text
         for clip in corpus.sample(limit).clips:
-            named = None if "," in (language or "") else language_code(language)
-            spoken, terms = clip.language or named, (*keyterms, *clip.keyterms)
+            spoken, terms = clip.language or fallback, (*keyterms, *clip.keyterms)
             entries.append(Entry(name, replace(clip, language=spoken, keyterms=terms), transcribed))
     return entries
 
 
 def distinct(names: Sequence[str]) -> list[str]:
-    """The names, with a number after each repeat."""
+    """Makes the names unique, by numbering repeats as in "base (2)"."""
     taken: list[str] = []
     for name in names:
         candidates = (name if number == 1 else f"{name} ({number})" for number in range(1, len(names) + 2))
@@ -110,31 +110,38 @@ def build_results(runs: Sequence[ScoredRun], entries: Sequence[Entry], settings:
 
 
 def _baseline(run: ScoredRun, runs: Sequence[ScoredRun]) -> ScoredRun | None:
-    """ced offline with the same model. A saved run that names no model gets the first."""
+    """The offline run of the same model. A saved run that names no model gets the first baseline."""
     baselines = [other for other in runs if other.system.is_baseline]
     baseline = next((other for other in baselines if run.system.model in (None, other.system.model)), None)
     return None if baseline is run else baseline
 
 
 def _comparisons(runs: Sequence[ScoredRun], compare: Callable[[str, str], Figures]) -> list[Figures]:
-    """Each system against the first and the one before it. Its baseline is left out, as `_pool` has it."""
-    return [
-        {"system": run.system.name, "against": other.system.name, **compared}
-        for at, run in enumerate(runs[1:], 1)
-        for other in (runs[earlier] for earlier in sorted({0, at - 1}))
-        if other is not _baseline(run, runs) and run is not _baseline(other, runs)
-        if (compared := compare(run.system.name, other.system.name))
-    ]
+    """Compares each system with the first one and with the previous one.
+
+    A system and its own baseline are left out, because `_pool` already compares them.
+    """
+    comparisons = []
+    for index, run in enumerate(runs[1:], 1):
+        for other in (runs[earlier] for earlier in sorted({0, index - 1})):
+            if other is _baseline(run, runs) or run is _baseline(other, runs):
+                continue
+            if compared := compare(run.system.name, other.system.name):
+                comparisons.append({"system": run.system.name, "against": other.system.name, **compared})
+    return comparisons
 
 
 def _paired(
     run: ScoredRun, other: ScoredRun, group: Iterable[int]
 ) -> tuple[list[ClipScore], list[ClipScore]]:
+    """Both runs' scores, on the clips of `group` that neither failed."""
     shared = [index for index in group if run.has(index) and other.has(index)]
     return run.scores(shared), other.scores(shared)
 
 
 def _describe(run: ScoredRun, baseline: ScoredRun | None, entries: Sequence[Entry]) -> Figures:
+    """One system's record in results.json: its identity, and its figures overall and for each part."""
+
     def pool(indices: Sequence[int]) -> Figures:
         return _pool(run, baseline, entries, indices)
 
@@ -165,6 +172,7 @@ def _describe(run: ScoredRun, baseline: ScoredRun | None, entries: Sequence[Entr
 def _pool(
     run: ScoredRun, baseline: ScoredRun | None, entries: Sequence[Entry], group: Sequence[int]
 ) -> Figures:
+    """All the figures of a run on the clips whose indices are in `group`."""
     transcribed = [index for index in group if entries[index].transcribed]
     everything, speech = run.scores(group), run.scores(transcribed)
     clips = sum(map(run.has, group))
@@ -194,11 +202,11 @@ def _group(entries: Sequence[Entry], key: Callable[[Entry], str | None]) -> dict
 def _notes(entries: Sequence[Entry], settings: dict[str, Any]) -> list[str]:
     notes = []
     listed = {form.lower() for group in settings["equivalences"] for form in group}
-    asides = (aside for entry in entries for aside in ASIDES.findall(entry.clip.text or ""))
-    if marks := [aside for aside in asides if aside[0] != "(" and aside.lower() not in listed]:
+    bracketed = (text for entry in entries for text in BRACKETED.findall(entry.clip.text or ""))
+    if tags := [text for text in bracketed if text[0] != "(" and text.lower() not in listed]:
         notes.append(
-            f"Words in brackets count as spoken, and the references have some, such as {marks[0][:40]}. "
-            f"To leave it out, give --equivalences a file with the line: {marks[0][:40]} ="
+            f"Words in brackets count as spoken, and the references have some, such as {tags[0][:40]}. "
+            f"To leave it out, give --equivalences a file with the line: {tags[0][:40]} ="
         )
     for name, group in _group(entries, lambda entry: entry.corpus).items():
         clips = [entries[index].clip for index in group]

@@ -1,4 +1,4 @@
-"""Play clips to models in worker processes, through the public interface, and record the events."""
+"""Plays clips to models in worker processes, through the interface that users have, and records traces."""
 
 import hashlib
 import multiprocessing
@@ -23,11 +23,11 @@ from ced.audio.units import SAMPLE_RATE, Samples
 from ced.data.clips import Clip
 from ced.errors import CedError, show_warnings_plainly
 from ced.evaluation.systems import Conditions, System, Weights
-from ced.evaluation.traces import Failure, Outcome, Trace, TraceCache
+from ced.evaluation.traces import Failure, Outcome, SavedRun, Trace, TraceCache
 from ced.settings import SETTINGS
 from ced.text.languages import chinese_script
 
-PIECE_MS = 20  # as a microphone would deliver it
+PIECE_MS = 20  # audio is fed in pieces of this length, as a microphone would deliver it
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,8 @@ class Job:
 
 
 class Recorder:
+    """Loads a job's model, and records the traces of the job's systems. Each worker process has one."""
+
     def __init__(self, job: Job) -> None:
         self.job = job
         self.is_baseline = job.systems[0].is_baseline
@@ -57,7 +59,8 @@ class Recorder:
             speaker_model=speaker_model,
         )
         self._choose_language = self.model.recogniser.tokenizer.choose_language
-        self._choose_language(job.conditions.language)  # fails the run, not each clip
+        # A language or a feature that the model lacks should stop the run here, instead of failing each clip.
+        self._choose_language(job.conditions.language)
         wanted = job.systems[0].arguments
         self.model.stream(**{name: wanted.get(name) for name in ("speakers", "max_speakers", "translate")})
         self.warm = False
@@ -77,7 +80,8 @@ class Recorder:
             samples, rate, duration = self.job.conditions.load(clip, shift_ms)
             named = self.job.conditions.language or clip.language
             language = self._choose_language(named) or "auto"
-            language = named if named and chinese_script(named) else language
+            if named and chinese_script(named):  # the plain code would lose the script of zh-TW
+                language = named
             keyterms = SETTINGS["keyterms"].check(clip.keyterms)
         except CedError as error:
             return [Failure(str(error))] * len(self.job.systems)
@@ -87,11 +91,7 @@ class Recorder:
             arguments = {**system.arguments, "sample_rate": rate, "language": language}
             if not (self.is_baseline or self.job.conditions.withhold_keyterms):
                 arguments["keyterms"] = keyterms
-            identity = {**self.describe_model(), "audio": audio, "settings": self._settings(arguments)}
-            identity |= {"finished": True} if system.is_finished else {}
-            identity["reviser"] = self.model.reviser_fingerprint
-            identity["speaker_model"] = self.model.recogniser.speaker_model.fingerprint
-            del identity["adapter"]  # its content is in the fingerprint, and its name does not matter
+            identity = self._cache_identity(system, arguments, audio)
             outcome: Outcome | None = self.job.cache.get(identity)
             if outcome is None:
                 outcome = self._run(system, samples, duration, arguments)
@@ -99,11 +99,24 @@ class Recorder:
                     self.job.cache.put(identity, outcome)
             if isinstance(outcome, Trace) and system.is_revised:
                 outcome = outcome.second_pass()
-            outcomes.append(outcome.less_shift(shift_ms) if isinstance(outcome, Trace) else outcome)
+            outcomes.append(outcome.without_shift(shift_ms) if isinstance(outcome, Trace) else outcome)
         return outcomes
 
-    def _settings(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        return arguments if self.is_baseline else asdict(self.model.stream(**arguments).settings)
+    def _cache_identity(
+        self, system: System, arguments: dict[str, Any], audio: dict[str, Any]
+    ) -> dict[str, Any]:
+        """Everything that a trace depends on."""
+        identity = self.describe_model()
+        del identity["adapter"]  # its content is in the fingerprint, and its name does not matter
+        identity["audio"] = audio
+        identity["settings"] = (
+            arguments if self.is_baseline else asdict(self.model.stream(**arguments).settings)
+        )
+        if system.is_finished:
+            identity["finished"] = True
+        identity["reviser"] = self.model.reviser_fingerprint
+        identity["speaker_model"] = self.model.recogniser.speaker_model.fingerprint
+        return identity
 
     def _run(self, system: System, samples: Samples, duration: float, arguments: dict[str, Any]) -> Outcome:
         self._warm_up()
@@ -127,7 +140,7 @@ class Recorder:
         )
 
     def _warm_up(self) -> None:
-        """Keep one-off costs out of the first clip's time."""
+        """Keeps one-off costs out of the first clip's time."""
         if self.warm:
             return
         if self.is_baseline:
@@ -141,7 +154,8 @@ class Recorder:
 def play(stream: Any, samples: Samples, sample_rate: int) -> list[dict[str, Any]]:
     """The stream's events, each with the `wall_time` at which it would appear if the audio came live.
 
-    The clock is simulated. Work on a piece starts once it would have arrived and the one before is done.
+    The clock is simulated. Work on a piece starts when it would have arrived, or when the work on the
+    previous piece ends, whichever is later.
     """
     events: list[dict[str, Any]] = []
     piece = sample_rate * PIECE_MS // 1000
@@ -149,9 +163,9 @@ def play(stream: Any, samples: Samples, sample_rate: int) -> list[dict[str, Any]
     for first in [*range(0, len(samples), piece), len(samples)]:
         arrival = min(first + piece, len(samples)) / sample_rate
         start = time.perf_counter()
-        said = stream.feed(samples[first : first + piece]) if first < len(samples) else stream.finish()
+        new = stream.feed(samples[first : first + piece]) if first < len(samples) else stream.finish()
         clock = max(clock, arrival) + time.perf_counter() - start
-        events += [{**event.to_dict(), "wall_time": round(clock, 4)} for event in said]
+        events += [{**event.to_dict(), "wall_time": round(clock, 4)} for event in new]
     return events
 
 
@@ -166,11 +180,18 @@ def _peak_memory_mb() -> float | None:
 
 @dataclass
 class Run:
-    """One system's outcomes for each clip, one for each shift, and a description of the loaded model."""
+    """One system's outcomes on all the clips."""
 
     system: System
-    outcomes: list[list[Outcome]]
-    model: dict[str, Any] = field(default_factory=dict)
+    outcomes: list[list[Outcome]]  # [clip][shift]
+    model: dict[str, Any] = field(default_factory=dict)  # from `Recorder.describe_model`
+
+    @classmethod
+    def from_saved(cls, saved: SavedRun, clips: Sequence[Clip]) -> "Run":
+        header, name = saved.header, saved.header.name or saved.path.stem
+        description = {"events": saved.path.name, "chunk_ms": header.chunk_ms}
+        system = System(name, bool(header.offline), header.model, series=name, description=description)
+        return cls(system, [[outcome] for outcome in saved.outcomes_for(clips)])
 
 
 def plan_jobs(
@@ -180,6 +201,7 @@ def plan_jobs(
     device: str | None,
     threads: int | None,
 ) -> list[Job]:
+    """Groups the systems by their weights, so that each model is loaded once."""
     groups: dict[tuple[Weights, bool], list[System]] = {}
     for system in systems:
         if system.weights:
@@ -188,17 +210,16 @@ def plan_jobs(
 
 
 def run_job(job: Job, clips: Sequence[Clip], workers: int, on_clip: Callable[[], None]) -> list[Run]:
-    """Each job has processes of its own, so that peak memory is that of one model."""
+    """Runs the job in new worker processes, so that their peak memory is that of this model alone."""
     context = multiprocessing.get_context("spawn")
     others = set(multiprocessing.active_children())
-    pool = ProcessPoolExecutor(
-        min(workers, len(clips) * job.conditions.shifts), context, _start_worker, (job,)
-    )
+    workers = min(workers, len(clips) * job.conditions.shifts)
+    pool = ProcessPoolExecutor(workers, context, _start_worker, (job,))
     try:
-        with _ctrl_c_held():
+        with _ctrl_c_blocked():
             described = pool.submit(_describe_model)
         model = described.result()  # one worker goes first, so a download or an error happens only once
-        with _ctrl_c_held():
+        with _ctrl_c_blocked():
             futures = [[pool.submit(_record, clip, ms) for ms in job.conditions.shifts_ms] for clip in clips]
         for future in as_completed(chain(*futures)):
             future.result()
@@ -218,7 +239,7 @@ def run_job(job: Job, clips: Sequence[Clip], workers: int, on_clip: Callable[[],
 
 
 @contextmanager
-def _ctrl_c_held() -> Iterator[None]:
+def _ctrl_c_blocked() -> Iterator[None]:
     """Blocks SIGINT. A worker that starts here inherits that, so Ctrl-C cannot interrupt its imports."""
     if os.name != "posix":
         yield
@@ -238,7 +259,7 @@ def _start_worker(job: Job) -> None:
     global _job
     _job = job
     show_warnings_plainly()
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent hears Ctrl-C, and ends its workers
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent handles Ctrl-C, and ends its workers
     threading.Thread(target=_end_with_parent, daemon=True).start()
 
 

@@ -1,4 +1,4 @@
-"""Score one system's events on one clip: its errors, and when each word was shown and committed."""
+"""Scores one system's events on one clip: its errors, and when each word was shown and committed."""
 
 import re
 from bisect import bisect_left, bisect_right
@@ -34,13 +34,15 @@ _KINDS = {"comma": ",;:、，；：،؛", "stop": ".!…。！।۔", "question"
 _KIND_OF = {mark: kind for kind, marks in _KINDS.items() for mark in marks}
 _TO_NEXT_WORD = re.compile(r"\W*")
 
-# The end of a clip flushes its last words early, which would flatter every system.
+# Words this near the end of a clip have no latency, because the end of the audio commits them early.
 END_MARGIN_SECONDS = 1.5
 SKIPPED_PASSAGE_WORDS = 10
 _HALLUCINATION_FACTOR, _HALLUCINATION_SPARE_WORDS = 1.5, 5
 
 
 class Moment(NamedTuple):
+    """When an event came, in seconds on two clocks."""
+
     audio: float
     wall: float | None  # with compute time, where that is known
 
@@ -62,7 +64,7 @@ class Emission:
 
 
 def replay(events: Events, rules: Rules, equivalences: Equivalences) -> Emission:
-    """Follows the screen of a user who is shown the committed text and the latest partial."""
+    """Replays the events as a user would see them: the committed text, followed by the latest partial."""
     commits = [event for event in events if event["type"] == "commit"]
     text = "".join(commit["text"] for commit in commits)
     tokens = tokenise(text, rules, equivalences)
@@ -72,17 +74,19 @@ def replay(events: Events, rules: Rules, equivalences: Equivalences) -> Emission
     final = [token.text for token in tokens]
     ends = [token.end for token in tokens]
     shown = list(committed)
-    erased = fixed_before = 0
-    loose_before: Sequence[str] = ()
+    erased = stable_before = 0
+    unstable_before: Sequence[str] = ()
     for moment, length, partial in _screens(events):
-        # The screen holds `fixed` final tokens, and then loose ones that may yet change.
-        fixed = bisect_right(ends, length)
-        loose = normalise(text[ends[fixed - 1] if fixed else 0 : length] + partial, rules, equivalences)
-        for index, word in enumerate(loose[: len(final) - fixed], fixed):
+        # The screen starts with `stable` tokens that are wholly committed. The rest may still change.
+        stable = bisect_right(ends, length)
+        rest = text[ends[stable - 1] if stable else 0 : length] + partial
+        unstable = normalise(rest, rules, equivalences)
+        for index, word in enumerate(unstable[: len(final) - stable], stable):
             if word == final[index] and moment.audio < shown[index].audio:
                 shown[index] = moment
-        erased += len(loose_before) - _common_prefix(loose_before, [*final[fixed_before:fixed], *loose])
-        fixed_before, loose_before = fixed, loose
+        kept = _common_prefix(unstable_before, [*final[stable_before:stable], *unstable])
+        erased += len(unstable_before) - kept
+        stable_before, unstable_before = stable, unstable
 
     last_commit = max((index for index, event in enumerate(events) if event["type"] == "commit"), default=0)
     closing = next(event for event in events[last_commit:] if event["type"] in ("segment", "done"))
@@ -90,7 +94,10 @@ def replay(events: Events, rules: Rules, equivalences: Equivalences) -> Emission
 
 
 def _screens(events: Events) -> Iterator[tuple[Moment, int, str]]:
-    """The committed length and the partial text. Events of one audio time are one change of the screen."""
+    """Yields each state of the screen: its moment, the committed text's length, and the partial text.
+
+    Events with the same audio time count as one change.
+    """
     length, partial = 0, ""
     changes = (event for event in events if event["type"] in ("commit", "partial", "done"))
     for _, group in groupby(changes, key=lambda event: event["audio_time"]):
@@ -140,13 +147,15 @@ class WordTiming:
     """A reference word with known times. Its moments are None unless it was recognised."""
 
     spoken: TimedWord
-    counted: bool  # towards latency: it ends far enough from the end of the clip
+    counted: bool  # whether it counts towards latency: see END_MARGIN_SECONDS
     shown: Moment | None
     committed: Moment | None
 
 
 @dataclass(frozen=True)
 class ClipScore:
+    """One trace, aligned with its clip's reference. Each per-clip metric is a method or a property."""
+
     clip: Clip
     trace: Trace
     rules: Rules
@@ -172,20 +181,18 @@ class ClipScore:
 
     @property
     def skipped(self) -> int:
-        """Words that were deleted in long runs, from a text that is not empty."""
+        """The reference words that are missing in long runs. An empty text counts as blank instead."""
         runs = (len(edit.reference) for edit in self.edits if edit.kind == "delete" and self.emission.tokens)
         return sum(length for length in runs if length >= SKIPPED_PASSAGE_WORDS)
 
     @property
     def is_hallucination(self) -> bool:
-        return (
-            len(self.emission.tokens)
-            > _HALLUCINATION_FACTOR * len(self.reference) + _HALLUCINATION_SPARE_WORDS
-        )
+        most_words = _HALLUCINATION_FACTOR * len(self.reference) + _HALLUCINATION_SPARE_WORDS
+        return len(self.emission.tokens) > most_words
 
     @property
     def styles(self) -> list[tuple[Style, Style]]:
-        """The reference's and the system's, for each right word. A split word such as "won't" counts once."""
+        """Each correct word's style in the reference and in the system's text. "won't" counts once."""
         reference, said = self.clip.text or "", self.emission
         wanted = self.tokenise(reference)
         pairs = {
@@ -194,7 +201,10 @@ class ClipScore:
         return [(_style(reference, left), _style(said.text, right)) for left, right in pairs.values()]
 
     def delays(self, of: str, clock: str) -> list[float]:
-        """Seconds from each right word's end to its `shown` or `committed` moment, by `audio` or `wall`."""
+        """Each correct word's latency in seconds.
+
+        `of` is "shown" or "committed", and `clock` is "audio" or "wall".
+        """
         moments = [(getattr(timing, of), timing.spoken.end) for timing in self.timings if timing.counted]
         times = [(getattr(moment, clock), end) for moment, end in moments if moment]
         return [time - end for time, end in times if time is not None]
@@ -208,7 +218,7 @@ class ClipScore:
 
     @property
     def first_text_delay(self) -> float | None:
-        """From the start of the first word until any text is shown."""
+        """Seconds from the start of the first word until any text is shown."""
         shown = (each for each in self.trace.events if each["type"] in ("partial", "commit") and each["text"])
         first = next(shown, None)
         return first["audio_time"] - self.clip.words[0].start if first and self.clip.words else None
@@ -255,16 +265,17 @@ def score_clip(clip: Clip, trace: Trace, equivalences: Equivalences = NO_EQUIVAL
 def _reference_times(
     clip: Clip, reference: tuple[str, ...], rules: Rules, equivalences: Equivalences
 ) -> dict[int, TimedWord]:
-    """Times by position in the reference. The timed words may be spelled otherwise, or leave some out."""
+    """Maps positions in the normalised reference to their times.
+
+    The clip's timed words are aligned with the reference, because they may differ from it or omit words.
+    """
     tokens = tokenise(" ".join(word.text for word in clip.words), rules, equivalences)
     limits = list(accumulate(len(word.text) + 1 for word in clip.words))
     times = {}
     for index, position in matches(align(reference, [token.text for token in tokens])):
         token = tokens[position]
-        first, last = (
-            clip.words[bisect_right(limits, token.start)],
-            clip.words[bisect_left(limits, token.end)],
-        )
+        first = clip.words[bisect_right(limits, token.start)]
+        last = clip.words[bisect_left(limits, token.end)]
         times[index] = TimedWord(token.text, first.start, last.end)
     return times
 
@@ -276,7 +287,7 @@ class TermCounts(NamedTuple):
 
 
 def count_terms(score: ClipScore) -> TermCounts:
-    """A term is found as often as both texts have it, after normalisation. Any more are false alarms."""
+    """Counts key terms after normalisation. Copies beyond those in the reference are false alarms."""
     terms = {normalise(term, score.rules, score.equivalences) for term in score.clip.keyterms} - {()}
     written = tuple(score.hypothesis)
     counts = [(_occurrences(term, score.reference), _occurrences(term, written)) for term in terms]
@@ -289,13 +300,13 @@ def _occurrences(term: tuple[str, ...], words: Sequence[str]) -> int:
 
 
 def translated_text(score: ClipScore) -> str | None:
-    """None unless the system was asked for one."""
+    """The English translation, or None if the system was not asked for one."""
     text = score.trace.events[-1].get("translated_text")
     return text if isinstance(text, str) else None
 
 
 def chrf(scores: Sequence[ClipScore]) -> float | None:
-    """Of the whole corpus, from 0 to 100, against each clip's `translation`."""
+    """The corpus-level chrF of the translations, from 0 to 100, against each clip's `translation`."""
     pairs = [
         (text, str(reference))
         for score in scores
@@ -307,9 +318,14 @@ def chrf(scores: Sequence[ClipScore]) -> float | None:
     return CHRF().corpus_score(texts, [references]).score
 
 
-def seconds_behind(score: ClipScore) -> list[float]:
-    """Each English word's lag behind the source word that lies the same share of the way through."""
+def translation_lags(score: ClipScore) -> list[float]:
+    """Each translated word's lag behind its source word.
+
+    Words are paired by relative position, so the middle word of one text goes with that of the other.
+    """
     events = score.trace.events
     times = [each["audio_time"] for each in events if each["type"] == "translation" for _ in each["words"]]
-    ends = [word["end"] for each in events if times and each["type"] == "commit" for word in each["words"]]
+    if not times:
+        return []
+    ends = [word["end"] for each in events if each["type"] == "commit" for word in each["words"]]
     return [time - ends[at * len(ends) // len(times)] for at, time in enumerate(times)] if ends else []

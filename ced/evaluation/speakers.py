@@ -15,23 +15,23 @@ from ced.events import Commit
 from ced.text.formats import RTTM_PAUSE_SECONDS
 from ced.text.prose import speaker_runs
 
-COLLAR_SECONDS = 0.25  # on each side of a reference boundary, which is not scored
+COLLAR_SECONDS = 0.25  # this much on each side of a reference boundary is not scored
 _TICKS_PER_SECOND = 100
 _COMMITS = TypeAdapter(list[Commit])
 
-Span = tuple[Hashable, float, float]
+Span = tuple[Hashable, float, float]  # a speaker, a start and an end
 
 
 class SpeakerCounts(NamedTuple):
-    words: int  # that were rightly recognised
-    wrong_words: int
+    words: int  # the correctly recognised words
+    wrong_words: int  # those of them that were given to the wrong speaker
     speech_seconds: float
     wrong_seconds: float
     is_count_right: bool
 
 
 def count_speakers(score: ClipScore) -> SpeakerCounts | None:
-    """None unless both the reference and the system say who spoke, or the system says nothing."""
+    """Returns None if the reference has no speakers, or if the system wrote words without speakers."""
     try:
         commits = _COMMITS.validate_python([each for each in score.trace.events if each["type"] == "commit"])
     except ValidationError:  # another system's events need have no words
@@ -40,27 +40,29 @@ def count_speakers(score: ClipScore) -> SpeakerCounts | None:
     if any(run.speaker is None for run in runs):
         return None
     turns, timed, duration = spoken_turns(score.clip), timed_turns(score.clip), score.trace.duration
-    if not (
-        names := {turn.speaker for turn in turns}
-        or {name for name, start, end in timed if end > 0 and start < duration}
-    ):
+    names = {turn.speaker for turn in turns}
+    names = names or {name for name, start, end in timed if end > 0 and start < duration}
+    if not names:
         return None
     said = [(token.text, turn.speaker) for turn in turns for token in score.tokenise(turn.text)]
     heard = [(token.text, run.speaker) for run in runs for token in score.tokenise(run.text)]
     edits = align([text for text, _ in said], [text for text, _ in heard]) if said else []
     pairs = Counter((said[at][1], heard[other][1]) for at, other in matches(edits))
-    table = np.array([[pairs[name, number] for number in {run.speaker for run in runs}] for name in names])
+    numbers = {run.speaker for run in runs}
+    confusion = np.array([[pairs[name, number] for number in numbers] for name in names])
     spans = [(run.speaker, run.start, run.end) for run in runs]
     seconds = diarisation_errors(timed, spans, duration)
-    return SpeakerCounts(
-        pairs.total(), pairs.total() - _best_total(table), *seconds, len(names) == len(table[0])
-    )
+    wrong_words = pairs.total() - _best_total(confusion)
+    return SpeakerCounts(pairs.total(), wrong_words, *seconds, len(names) == len(numbers))
 
 
 def diarisation_errors(
     reference: Sequence[Span], found: Sequence[Span], duration: float
 ) -> tuple[float, float]:
-    """Seconds of reference speech, and of misses, false alarms and confusions. Overlap is scored."""
+    """Returns the seconds of reference speech, and the seconds of misses, false alarms and confusions.
+
+    Overlapping speech is scored.
+    """
     if not reference:
         return 0.0, 0.0
     collars = [(0, at - COLLAR_SECONDS, at + COLLAR_SECONDS) for _, *bounds in reference for at in bounds]
@@ -71,7 +73,7 @@ def diarisation_errors(
 
 
 def _activity(spans: Sequence[Span], duration: float) -> NDArray[np.bool_]:
-    """[speakers, ticks]"""
+    """[speakers, ticks]: whether each speaker talks in each tick."""
     names = list(dict.fromkeys(name for name, _, _ in spans))
     active = np.zeros((len(names), round(duration * _TICKS_PER_SECOND)), bool)
     for name, *bounds in spans:
@@ -80,24 +82,30 @@ def _activity(spans: Sequence[Span], duration: float) -> NDArray[np.bool_]:
 
 
 def _best_total(table: NDArray[np.int64]) -> int:
-    """The largest sum of cells that share no row or column: the Hungarian method. SciPy would add 140 MB."""
+    """The largest sum of cells of which no two share a row or a column.
+
+    This is the Hungarian method, in the form that adds one row at a time along a shortest augmenting path.
+    SciPy has it too, but would add 140 MB to an install.
+    """
     gains = table if len(table) <= table.shape[1] else table.T
     rows, columns = gains.shape
-    # The last column is a spare one, where the search for each new row's place starts.
-    owners, row_prices, prices = np.full(columns + 1, -1), np.zeros(rows), np.zeros(columns + 1)
+    spare = columns  # an added column, from which each search starts
+    owners = np.full(columns + 1, -1)  # the row that is assigned to each column
+    row_prices, prices = np.zeros(rows), np.zeros(columns + 1)  # the dual variables
     for row in range(rows):
-        owners[column := columns] = row
+        owners[spare], column = row, spare
         slack = np.full(columns + 1, np.inf)
         before, seen = np.zeros(columns + 1, int), np.zeros(columns + 1, bool)
-        while (owner := owners[column]) >= 0:
+        while (owner := owners[column]) >= 0:  # until the path reaches a free column
             seen[column] = True
             costs = np.append(-gains[owner], np.inf) - row_prices[owner] - prices
             is_nearer = ~seen & (costs < slack)
             slack[is_nearer], before[is_nearer] = costs[is_nearer], column
-            step = slack[column := int(np.where(seen, np.inf, slack).argmin())]
+            column = int(np.where(seen, np.inf, slack).argmin())
+            step = slack[column]
             row_prices[owners[seen]] += step
             prices[seen] -= step
             slack[~seen] -= step
-        while column != columns:
+        while column != spare:  # each row on the path moves to the next column
             owners[column], column = owners[before[column]], before[column]
     return sum(int(gains[owner, column]) for column, owner in enumerate(owners[:-1]) if owner >= 0)

@@ -1,4 +1,7 @@
-"""What an evaluation runs: each point of a sweep, the baselines, and how the clips are played."""
+"""What an evaluation compares, and the conditions under which the clips are played.
+
+A system is one model with one choice of settings. A sweep makes a system of each combination of its values.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,20 +15,20 @@ import soxr
 from ced.audio.units import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE, Samples
 from ced.data.clips import Clip
 from ced.errors import SettingsError
-from ced.evaluation.traces import SavedRun
 from ced.settings import SETTINGS, StreamSettings, needs_stream
 
 MAX_SYSTEMS = 500
 PRECISIONS = ("int8", "fp16", "fp32")
-PER_CLIP = ("sample_rate", "language", "keyterms", "channels", "multichannel")
-_OFFLINE_TOO = ("speakers", "max_speakers", "translate")
-DEFAULT = "default"  # in a sweep of adapters or precisions, what `ced.load` would choose
+PER_CLIP = ("sample_rate", "language", "keyterms", "channels", "multichannel")  # not part of a system
+_BASELINE_SETTINGS = ("speakers", "max_speakers", "translate")  # the baseline takes these, and the prompt
+DEFAULT = "default"  # in a list of adapters or precisions, it stands for the choice of `ced.load`
+_LATENCY, _CHUNK, _LOOK_AHEAD = 3, 4, 5  # their places among the axes of a sweep
 
 GAIN_DB_RANGE = (-100, 60)
 PAD_MS_RANGE = (0, 60_000)
 SHIFTS_RANGE = (1, 10)
-# Multiples of this fall at well-spread places in each preset's chunk. It is the same for any number of
-# shifts, so a run with more shifts finds the earlier ones in the cache.
+# Multiples of this step are spread well over the chunk of each preset. The step does not depend on the number
+# of shifts, so a run with more shifts finds the earlier ones in the cache.
 SHIFT_STEP_MS = 142
 
 
@@ -44,8 +47,8 @@ class System:
     name: str
     offline: bool
     model: str | None
-    series: str  # systems that share one are joined by a line in the plot
-    point: str = ""  # what sets it apart within its series
+    series: str  # systems of the same series are joined by a line in the plot
+    point: str = ""  # the label of its point on that line
     weights: Weights | None = None  # None for a saved run
     arguments: dict[str, Any] = field(default_factory=dict)  # for `Model.stream` or `Model.events`
     description: dict[str, Any] = field(default_factory=dict)  # for results.json
@@ -57,14 +60,8 @@ class System:
 
     @property
     def is_revised(self) -> bool:
-        """Whether it is scored by its second pass."""
+        """Whether the revisions of its second pass are scored, instead of its commits."""
         return bool(self.arguments.get("revise"))
-
-    @classmethod
-    def from_saved(cls, run: SavedRun) -> "System":
-        name = run.header.name or run.path.stem
-        description = {"events": run.path.name, "chunk_ms": run.header.chunk_ms}
-        return cls(name, bool(run.header.offline), run.header.model, name, description=description)
 
 
 @dataclass(frozen=True)
@@ -82,20 +79,28 @@ class Sweep:
     speaker_model: str | None = None
 
     def _axes(self) -> list[list[Any]]:
+        """The distinct values of each list. An empty list becomes [None]."""
         for precision in self.precisions:
             if precision not in (*PRECISIONS, DEFAULT):
                 raise SettingsError(f"unknown precision {precision!r}: choose {', '.join(PRECISIONS)}")
-        given: list[Sequence[Any]] = [self.models, self.adapters, self.precisions, self.latencies]
-        axes = [list(dict.fromkeys(axis)) or [None] for axis in [*given, self.chunks_ms, self.look_aheads_ms]]
+        given = (
+            self.models,
+            self.adapters,
+            self.precisions,
+            self.latencies,
+            self.chunks_ms,
+            self.look_aheads_ms,
+        )
+        axes: list[list[Any]] = [list(dict.fromkeys(axis)) or [None] for axis in given]
         if (count := prod(map(len, axes))) > MAX_SYSTEMS:
             raise SettingsError(f"this sweep has {count} combinations: the limit is {MAX_SYSTEMS}")
         return axes
 
     def streaming_systems(self) -> list[System]:
         axes = self._axes()
-        # A curve runs along the last of preset, chunk and look-ahead that takes several values.
-        along = max((index for index in (3, 4, 5) if len(axes[index]) > 1), default=None)
-        # The commits get a run without the second pass, so that they are not charged for it.
+        # The plot draws a line along the last of these axes that has several values.
+        along = max((axis for axis in (_LATENCY, _CHUNK, _LOOK_AHEAD) if len(axes[axis]) > 1), default=None)
+        # The commits are scored in a separate run, so that their cost does not include the second pass.
         passes = (False, True) if self.fixed.get("revise") else (False,)
         return [self._system(values, along, revise) for revise in passes for values in product(*axes)]
 
@@ -106,19 +111,19 @@ class Sweep:
         for model in dict.fromkeys(self.models):
             name = f"{model} offline" + (f", beam {beam_size}" if beam_size > 1 else "")
             arguments = {"beam_size": beam_size, "prompt": self.fixed.get("prompt")}
-            arguments |= {name: self.fixed[name] for name in _OFFLINE_TOO if self.fixed.get(name)}
+            arguments |= {name: self.fixed[name] for name in _BASELINE_SETTINGS if self.fixed.get(name)}
             weights = Weights(model, "none", precision, speaker_model=self.speaker_model)
-            systems.append(System(name, True, model, name, "", weights, arguments, {"beam_size": beam_size}))
+            systems.append(_offline_system(name, weights, arguments, description={"beam_size": beam_size}))
         return systems
 
     def finished_systems(self) -> list[System]:
-        """One for each set of weights in the sweep."""
+        """A system for each set of weights in the sweep, which transcribes clips as finished recordings."""
         arguments = {name: value for name, value in self.fixed.items() if not needs_stream({name: value})}
         systems = []
-        for model, adapter, precision in product(*self._axes()[:3]):
+        for model, adapter, precision in product(*self._axes()[:_LATENCY]):
             name = _join([*_weights_names(model, adapter, precision), "finished"])
             weights = self._weights(model, adapter, precision, self.reviser)
-            systems.append(System(name, True, model, name, "", weights, arguments, is_finished=True))
+            systems.append(_offline_system(name, weights, arguments, is_finished=True))
         return systems
 
     def _weights(
@@ -139,8 +144,8 @@ class Sweep:
             None if look_ahead_ms is None else f"look-ahead {look_ahead_ms}",
         ]
         series = _join([part for index, part in enumerate(parts) if index != along])
-        if along in (4, 5):
-            series += ", by chunk (ms)" if along == 4 else ", by look-ahead (ms)"
+        if along in (_CHUNK, _LOOK_AHEAD):
+            series += ", by chunk (ms)" if along == _CHUNK else ", by look-ahead (ms)"
         reviser = self.reviser if revise else None
         suffix = f", revised by {reviser}" if reviser else ", revised" if revise else ""
         return System(
@@ -153,6 +158,12 @@ class Sweep:
             arguments=arguments,
             description=_describe(settings),
         )
+
+
+def _offline_system(name: str, weights: Weights, arguments: dict[str, Any], **rest: Any) -> System:
+    return System(
+        name, offline=True, model=weights.model, series=name, weights=weights, arguments=arguments, **rest
+    )
 
 
 def _weights_names(model: str, adapter: str | None, precision: str | None) -> list[str | None]:
@@ -177,6 +188,8 @@ def _join(parts: Sequence[str | None]) -> str:
 
 @dataclass(frozen=True)
 class Conditions:
+    """How the clips are played, which is the same for every system."""
+
     language: str | None = None  # None for each clip's own, and "auto" to detect
     gain_db: float = 0.0
     resample: int | None = None
@@ -198,7 +211,7 @@ class Conditions:
 
     @property
     def shifts_ms(self) -> range:
-        """The silence before each playing of a clip."""
+        """The length of the silence before a clip, for each time that it is played."""
         return range(0, self.shifts * SHIFT_STEP_MS, SHIFT_STEP_MS)
 
     def load(self, clip: Clip, shift_ms: int = 0) -> tuple[Samples, int, float]:

@@ -15,7 +15,7 @@ from rich.text import Text
 
 from ced.evaluation.figures import Figures
 
-Column = tuple[str, Callable[[Figures], str]]
+Column = tuple[str, Callable[[Figures], str]]  # a heading, and a function that gives the cell's text
 
 GAP = 2
 UNLIMITED_WIDTH = 1000  # for a file or a pipe
@@ -29,10 +29,12 @@ class Table:
     title: str
     header: list[str]
     rows: list[list[str]]
-    labels: int  # the first columns, which hold names rather than figures
+    labels: int  # how many of the first columns hold names instead of figures
 
 
 def _cell(*fields: str, form: str = ".0f", scale: float = 1, interval: str = "") -> Callable[[Figures], str]:
+    """Shows the fields as "1 / 2", followed by the field named `interval` in brackets."""
+
     def show(figures: Figures) -> str:
         if figures.get(fields[0]) is None:
             return ""
@@ -45,12 +47,12 @@ def _cell(*fields: str, form: str = ".0f", scale: float = 1, interval: str = "")
     return show
 
 
-def _ranks(name: str, *ranks: int) -> Callable[[Figures], str]:
+def _percentiles(name: str, *ranks: int) -> Callable[[Figures], str]:
     return _cell(*(f"{name}_p{rank}_ms" for rank in ranks))
 
 
 def _counts(*fields: str) -> Callable[[Figures], str]:
-    """A mean over shifts may have a fraction."""
+    """Shows counts, with a decimal only where a mean over shifts is not whole."""
     return lambda figures: " / ".join(
         f"{figures[name]:.1f}".removesuffix(".0") for name in fields if name in figures
     )
@@ -68,7 +70,7 @@ def _cer_of_a_mixture(figures: Figures) -> str:
 _DIFFERENCE = _cell("wer_difference", form="+.2f", scale=100, interval="wer_difference_ci95")
 WER: Column = ("WER %", _cell("wer", form=".2f", scale=100, interval="wer_ci95"))
 RATIO: Column = ("Ratio to offline", _cell("wer_ratio", form=".2f", interval="wer_ratio_ci95"))
-COMMIT: Column = ("Commit p50 / p90, ms", _ranks("latency", 50, 90))
+COMMIT: Column = ("Commit p50 / p90, ms", _percentiles("latency", 50, 90))
 INSERTED: Column = ("Words on non-speech", _counts("inserted_words"))
 LANGUAGE: Column = ("Language right %", _cell("language_accuracy", form=".1f", scale=100))
 FAILED: Column = ("Failed clips", lambda figures: str(figures["failed"] or ""))
@@ -107,23 +109,23 @@ SPEAKERS: list[Column] = [
 TRANSLATION: list[Column] = [
     ("chrF", _cell("chrf", form=".1f")),
     ("Ratio to offline", _cell("chrf_ratio", form=".2f")),
-    ("Behind p50 / p90, ms", _ranks("translation_lag", 50, 90)),
+    ("Behind p50 / p90, ms", _percentiles("translation_lag", 50, 90)),
 ]
 PAIRED: list[Column] = [("Points above it", _DIFFERENCE), ("Ratio", RATIO[1])]
 LATENCY: list[Column] = [
-    ("Commit p50 / p90 / p99", _ranks("latency", 50, 90, 99)),
-    ("First display p50 / p90 / p99", _ranks("first_display", 50, 90, 99)),
-    ("First text p50 / p90", _ranks("first_text", 50, 90)),
-    ("Last word p50 / p90", _ranks("last_word", 50, 90)),
-    ("Finalise p50 / p90", _ranks("finalise", 50, 90)),
+    ("Commit p50 / p90 / p99", _percentiles("latency", 50, 90, 99)),
+    ("First display p50 / p90 / p99", _percentiles("first_display", 50, 90, 99)),
+    ("First text p50 / p90", _percentiles("first_text", 50, 90)),
+    ("Last word p50 / p90", _percentiles("last_word", 50, 90)),
+    ("Finalise p50 / p90", _percentiles("finalise", 50, 90)),
     ("LAAL", _cell("laal_ms")),
     ("Matched %", _cell("matched_share", form=".1f", scale=100)),
     ("Flicker", _cell("flicker", form=".2f")),
 ]
 COMPUTE: list[Column] = [
-    ("Commit p50 / p90 / p99", _ranks("latency_with_compute", 50, 90, 99)),
-    ("First display p50 / p90", _ranks("first_display_with_compute", 50, 90)),
-    ("Finalise p50", _ranks("finalise_with_compute", 50)),
+    ("Commit p50 / p90 / p99", _percentiles("latency_with_compute", 50, 90, 99)),
+    ("First display p50 / p90", _percentiles("first_display_with_compute", 50, 90)),
+    ("Finalise p50", _percentiles("finalise_with_compute", 50)),
     ("Real-time factor", _cell("real_time_factor", form=".2f")),
     ("CPU s per s", _cell("cpu_per_audio_second", form=".2f")),
     ("Peak MB", _cell("peak_memory_mb")),
@@ -134,10 +136,10 @@ def build_tables(results: Figures) -> list[Table]:
     systems = results["systems"]
     pooled = [([system["name"]], system) for system in systems]
     pairs = [([pair["system"], pair["against"]], pair) for pair in results["comparisons"]]
-    spoken = [([s["name"]], s["without_baseline_blanks"]) for s in systems if "without_baseline_blanks" in s]
+    without_blanks = [(names, system.get("without_baseline_blanks", {})) for names, system in pooled]
     tables = [
         _table("Accuracy and latency, with 95% intervals", ["System"], pooled, SUMMARY),
-        _table("Without the clips that offline left blank", ["System"], spoken, WITHOUT_BLANKS),
+        _table("Without the clips that offline left blank", ["System"], without_blanks, WITHOUT_BLANKS),
         _table("Errors", ["System"], pooled, ERRORS),
         _table("Key terms", ["System"], pooled, TERMS),
         _table("Speakers", ["System"], pooled, SPEAKERS),
@@ -165,8 +167,8 @@ def _unit(figures: Figures) -> str:
 def _table(
     title: str, labels: list[str], rows: Sequence[tuple[list[str], Figures]], columns: Sequence[Column]
 ) -> Table:
-    """Without the columns and rows that are empty."""
-    columns = [column for column in columns if any(column[1](figures) for _, figures in rows)]
+    """Builds a table, leaving out the columns and rows that are empty."""
+    columns = [(name, show) for name, show in columns if any(show(figures) for _, figures in rows)]
     cells = [(names, [show(figures) for _, show in columns]) for names, figures in rows]
     rate = error_rate_name([figures for _, figures in rows])
     header = labels + [name.replace("WER", rate) for name, _ in columns]
@@ -188,9 +190,9 @@ def _escape(name: str) -> str:
 
 
 def print_tables(tables: Sequence[Table], width: int | None = None, summary: Sequence[str] = ()) -> None:
-    """A table that is too wide continues below, so that no figure is broken over lines."""
+    """A table that is too wide is split into several, so that no figure is broken over lines."""
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # names may be beyond the terminal's encoding
+        sys.stdout.reconfigure(errors="replace")  # the terminal's encoding may lack a name's characters
     console = Console(width=width or (None if sys.stdout.isatty() else UNLIMITED_WIDTH))
     if summary:
         console.print(Text("Verdict", style="bold cyan"))
@@ -200,7 +202,7 @@ def print_tables(tables: Sequence[Table], width: int | None = None, summary: Seq
     for table in tables:
         console.print(Text(table.title, style="bold cyan"))
         widths = [_width(table, column, console.width) for column in range(len(table.header))]
-        for columns in _parts(widths, table.labels, console.width):
+        for columns in _column_groups(widths, table.labels, console.width):
             shown = RichTable(
                 box=box.SIMPLE_HEAD, padding=(0, GAP - 1, 0, 0), pad_edge=False, show_edge=False
             )
@@ -213,19 +215,17 @@ def print_tables(tables: Sequence[Table], width: int | None = None, summary: Seq
 
 
 def _width(table: Table, column: int, available: int) -> int:
-    """The widest cell decides. Headings wrap, and so do names that would take over half of the line."""
+    """The width of the column's widest cell. Headings wrap, and so do names wider than half the line."""
     width = max(map(cell_len, [*table.header[column].split(), *(row[column] for row in table.rows)]))
     return min(width, available // 2) if column < table.labels else width
 
 
-def _parts(widths: Sequence[int], labels: int, available: int) -> Iterator[list[int]]:
-    """Groups of columns that fit the line, each with the labels."""
+def _column_groups(widths: Sequence[int], labels: int, available: int) -> Iterator[list[int]]:
+    """Splits the columns into groups that fit the line. Each group repeats the label columns."""
     columns = list(range(labels))
     for column in range(labels, len(widths)):
-        if (
-            len(columns) > labels
-            and sum(widths[shown] + GAP for shown in columns) + widths[column] > available
-        ):
+        needed = sum(widths[shown] + GAP for shown in columns) + widths[column]
+        if len(columns) > labels and needed > available:
             yield columns
             columns = list(range(labels))
         columns.append(column)
@@ -233,7 +233,7 @@ def _parts(widths: Sequence[int], labels: int, available: int) -> Iterator[list[
 
 
 def legible(value: Any) -> Any:
-    """Text, or JSON that holds text, with U+FFFD for each character that a report cannot carry."""
+    """Replaces each character that a report cannot hold by U+FFFD, in a text or throughout a JSON value."""
     if isinstance(value, dict):
         return {name: legible(item) for name, item in value.items()}
     if isinstance(value, list):

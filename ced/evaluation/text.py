@@ -24,11 +24,11 @@ from ced.text.scripts import is_unspaced
 MAX_FILE_BYTES = 1 << 20
 MAX_FORM_CHARACTERS = 100
 
-Rules = Literal["english", "words", "characters"]
+Rules = Literal["english", "words", "characters"]  # which normaliser applies, and which unit is counted
 Words = tuple[str, ...]
 
 UNSPACED_LANGUAGES = frozenset({"bo", "ja", "km", "lo", "my", "th", "yue", "zh"})
-ASIDES = re.compile(r"[<\[][^>\]]*[>\]]|\([^)]+\)")  # bracketed text, which Whisper's normalisers would drop
+BRACKETED = re.compile(r"[<\[][^>\]]*[>\]]|\([^)]+\)")  # Whisper's normalisers would drop such text
 _BRACKETS = str.maketrans("()[]<>", " " * 6)
 _SPELLINGS = {
     r"\bok\b|(?<!\w\.)\bo\.k\b(?!\.\w)": "okay",
@@ -43,13 +43,13 @@ _DIGITS = re.compile(r"\d+|\d+(\.\d+){2,}")
 
 @dataclass(frozen=True, eq=False)  # hashed by identity, since it keys the cache of each normalised word
 class Equivalences:
-    """Spellings to score as the same, in groups. A form that is alone in its group is dropped."""
+    """Groups of spellings that score as the same. A group of one form removes that form from both texts."""
 
     groups: tuple[tuple[str, ...], ...] = ()
 
     @classmethod
     def read(cls, path: Path) -> "Equivalences":
-        """Lines such as `wifi = wi-fi`, and `[noise] =` for a form to leave out."""
+        """Reads lines such as `wifi = wi-fi`, and `[noise] =` for a form to leave out."""
         groups = []
         for number, line in enumerate(read_text(path, MAX_FILE_BYTES).split("\n"), 1):
             if (line := line.strip()) and not line.startswith("#"):
@@ -81,7 +81,7 @@ def _group(line: str) -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class Token:
-    """A normalised word or character. `start:end` is its source in the raw text, less end punctuation."""
+    """A normalised word or character. `start:end` is its span in the raw text, without final punctuation."""
 
     text: str
     start: int
@@ -95,7 +95,7 @@ class Edit(NamedTuple):
 
 
 def choose_rules(language: str | None, reference: str) -> Rules:
-    """The language decides, or else the reference's letters. A system's own text never does."""
+    """Chooses by the language, or else by the reference's letters, so every system gets the same rules."""
     if code := language_code(language):
         return "english" if code == "en" else "characters" if code in UNSPACED_LANGUAGES else "words"
     letters = [character for character in reference if character.isalpha()]
@@ -107,7 +107,7 @@ def choose_rules(language: str | None, reference: str) -> Rules:
 @lru_cache(maxsize=20_000)
 def normalise(text: str, rules: Rules, equivalences: Equivalences = NO_EQUIVALENCES) -> Words:
     if equivalences.groups:
-        words = normalise(_without_marks(text, equivalences), rules)
+        words = normalise(_without_tags(text, equivalences), rules)
         return tuple(_replace(words, *_replacements(equivalences, rules)))
     text = text.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'").translate(_BRACKETS)
     if rules == "english":
@@ -115,13 +115,16 @@ def normalise(text: str, rules: Rules, equivalences: Equivalences = NO_EQUIVALEN
             text = re.sub(pattern, spelling, text, flags=re.IGNORECASE)
         text = _LEADING_ZEROS.sub(lambda zeros: " zero " * len(zeros[0]), _DIGIT_COMMAS.sub("", text))
         return tuple(_join_digits(_english_normaliser()(text).split(), one="one"))
-    # Whisper's own would break words at vowel signs, as in Hindi and Thai.
+    # Without `preserve_marks`, it would break words at the vowel signs of scripts such as Hindi and Thai.
     spaced = BasicTextNormalizer(preserve_marks=True)(text).split()
     return tuple("".join(spaced) if rules == "characters" else _join_digits(spaced))
 
 
 def _join_digits(words: Sequence[str], one: str = "1") -> Iterator[str]:
-    """Groups of digits in a row are one word, as spoken digits are. `one` is how the rules write a lone 1."""
+    """Joins neighbouring groups of digits into one word, as the English normaliser does with spoken digits.
+
+    `one` is how the normaliser writes a lone 1.
+    """
     for is_number, run in groupby(words, lambda word: word == one or bool(_DIGITS.fullmatch(word))):
         group = list(run)
         if is_number and group != [one]:
@@ -130,24 +133,31 @@ def _join_digits(words: Sequence[str], one: str = "1") -> Iterator[str]:
             yield from group
 
 
-def _is_mark(group: Words) -> bool:
-    """A form such as [noise] is left out with its brackets, so that the word "noise" still counts."""
-    return len(group) == 1 and bool(ASIDES.fullmatch(group[0]))
+def _is_tag(group: Words) -> bool:
+    """Whether the group removes a bracketed tag such as [noise].
+
+    Tags are removed before normalisation drops their brackets, so that the word "noise" still counts.
+    """
+    return len(group) == 1 and bool(BRACKETED.fullmatch(group[0]))
 
 
 @lru_cache(maxsize=8)
-def _marks(equivalences: Equivalences) -> frozenset[str]:
-    return frozenset(group[0].lower() for group in equivalences.groups if _is_mark(group))
+def _tags(equivalences: Equivalences) -> frozenset[str]:
+    return frozenset(group[0].lower() for group in equivalences.groups if _is_tag(group))
 
 
-def _without_marks(text: str, equivalences: Equivalences) -> str:
-    marks = _marks(equivalences)
-    return ASIDES.sub(lambda aside: " " * len(aside[0]) if aside[0].lower() in marks else aside[0], text)
+def _without_tags(text: str, equivalences: Equivalences) -> str:
+    """Replaces the listed tags by spaces, so that the other words keep their places."""
+    tags = _tags(equivalences)
+    return BRACKETED.sub(lambda found: " " * len(found[0]) if found[0].lower() in tags else found[0], text)
 
 
 @lru_cache(maxsize=8)
 def _replacements(equivalences: Equivalences, rules: Rules) -> tuple[dict[Words, Words], int]:
-    """What each normalised form becomes, and the most words in a form. Groups that share a form are one."""
+    """Returns the replacement for each normalised form, and the number of words in the longest form.
+
+    Groups that share a form are merged by union-find. A group that holds the empty form is removed.
+    """
     parents: dict[Words, Words] = {}
 
     def root(form: Words) -> Words:
@@ -157,7 +167,7 @@ def _replacements(equivalences: Equivalences, rules: Rules) -> tuple[dict[Words,
         return form
 
     for group in equivalences.groups:
-        if not _is_mark(group):
+        if not _is_tag(group):
             forms = [normalise(form, rules) for form in group]
             roots = list(map(root, forms if len(forms) > 1 else [*forms, ()]))
             parents.update(dict.fromkeys(roots, roots[0] if all(roots) else ()))
@@ -165,6 +175,7 @@ def _replacements(equivalences: Equivalences, rules: Rules) -> tuple[dict[Words,
 
 
 def _replace(words: Words, replacements: dict[Words, Words], longest: int) -> Iterator[str]:
+    """Replaces forms from left to right. The longest match wins."""
     at = 0
     while at < len(words):
         candidates = (words[at : at + length] for length in range(longest, 0, -1))
@@ -184,11 +195,12 @@ def _english_normaliser() -> EnglishTextNormalizer:
 def tokenise(text: str, rules: Rules, equivalences: Equivalences = NO_EQUIVALENCES) -> list[Token]:
     """The words of `normalise`, each with its span in `text`.
 
-    Normalisation looks across words, as in "twenty five", so the whole text is normalised first. That result
-    is then aligned with the result for each word alone. Split words share a span, and merged words join them.
+    Normalisation can join words, as in "twenty five", so the text must be normalised whole, which loses the
+    spans. To recover them, each word is also normalised alone, and the two results are aligned. The parts of
+    a split word share its span, and a merged word covers the spans of its parts.
     """
     whole = normalise(text, rules, equivalences)
-    visible = _without_marks(text, equivalences).translate(_BRACKETS)
+    visible = _without_tags(text, equivalences).translate(_BRACKETS)
     pieces = [
         Token(piece, source.start(), source.start() + _spoken_length(source[0]))
         for source in re.finditer(r"\S" if rules == "characters" else r"\S+", visible)
@@ -199,14 +211,14 @@ def tokenise(text: str, rules: Rules, equivalences: Equivalences = NO_EQUIVALENC
         if same:
             tokens += pieces[old.start : old.stop]
         else:
-            # A word that only appears in context takes the place of its neighbour.
+            # A word with no counterpart among the pieces borrows the span of a neighbour.
             sources = pieces[old.start : old.stop] or tokens[-1:] or pieces[:1] or [Token("", 0, len(text))]
-            tokens += _trace_rewrite(visible, sources, whole[new.start : new.stop], rules, equivalences)
+            tokens += _locate_rewritten(visible, sources, whole[new.start : new.stop], rules, equivalences)
     return tokens
 
 
 def align(reference: Sequence[str], hypothesis: Sequence[str]) -> list[Edit]:
-    """The fewest edits from one to the other."""
+    """The fewest edits that turn the reference into the hypothesis."""
     chunks = jiwer.process_words(" ".join(reference), " ".join(hypothesis)).alignments[0]
     return [
         Edit(
@@ -221,7 +233,8 @@ def align(reference: Sequence[str], hypothesis: Sequence[str]) -> list[Edit]:
 def characters(words: Sequence[str]) -> str:
     """Normalised words without spaces, so that "A B one" and "AB1" are the same.
 
-    The English rules keep a lone "one" as a word, and take a lone letter O for a zero.
+    The English normaliser keeps a lone "one" as a word, and reads a lone letter O as a zero. Both are
+    therefore written as digits here.
     """
     joined = "".join("1" if word == "one" else word for word in words)
     return "".join(filter(str.isalnum, joined)).replace("o", "0")
@@ -240,12 +253,13 @@ def matches(edits: Sequence[Edit]) -> Iterator[tuple[int, int]]:
 
 
 def _spoken_length(word: str) -> int:
+    """The word's length without its final punctuation."""
     spoken = [index for index, character in enumerate(word) if unicodedata.category(character)[0] != "P"]
     return spoken[-1] + 1 if spoken else len(word)
 
 
 def _runs(edits: Sequence[Edit]) -> list[tuple[bool, range, range]]:
-    """Edits with neighbouring changes joined."""
+    """Joins neighbouring edits into runs: whether the two sides are equal, and the range on each side."""
     runs: list[tuple[bool, range, range]] = []
     for kind, old, new in edits:
         if kind != "equal" and runs and not runs[-1][0]:
@@ -255,10 +269,13 @@ def _runs(edits: Sequence[Edit]) -> list[tuple[bool, range, range]]:
     return runs
 
 
-def _trace_rewrite(
+def _locate_rewritten(
     text: str, sources: list[Token], words: Words, rules: Rules, equivalences: Equivalences
 ) -> Iterator[Token]:
-    """Spans for rewritten words. Each ends at the shortest prefix of `sources` that normalises to it."""
+    """Finds the span of each of `words`, which normalisation made from `sources`.
+
+    A word ends with the shortest prefix of `sources` whose normalisation gives all the words up to that one.
+    """
     first = 0
     for count, word in enumerate(words, 1):
         last = len(sources) - 1

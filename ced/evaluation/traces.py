@@ -1,4 +1,7 @@
-"""What a system said on one clip: the record, its cache, and the events that other systems saved."""
+"""Traces. A trace is the events that one system gave for one clip, with what they cost to compute.
+
+Traces come from the runner, from its cache, or from a file of events that another recogniser saved.
+"""
 
 import hashlib
 import json
@@ -11,7 +14,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, StrictBool
 
 from ced.data.clips import Clip, CorpusError
-from ced.data.textfiles import Record, errors_at, read_json_lines
+from ced.data.textfiles import Record, errors_at, parse_json_lines, read_text
 from ced.support.storage import write_atomically
 
 SCORED_TYPES = ("partial", "commit", "segment", "done")
@@ -30,12 +33,12 @@ class Trace:
     compute_seconds: float | None = None
     cpu_seconds: float | None = None
     peak_memory_mb: float | None = None
-    language_detected: bool = False  # rather than given
+    language_detected: bool = False  # whether the system had to detect the language
     cached: bool = False
-    shift_ms: int = 0  # of silence that was played first, and has been taken off the events' times
+    shift_ms: int = 0  # silence that was played before the clip. The events' times do not include it
 
-    def less_shift(self, shift_ms: int) -> "Trace":
-        """With the leading silence taken off every time, so that they match the reference's times."""
+    def without_shift(self, shift_ms: int) -> "Trace":
+        """Subtracts the leading silence from every time, so that the times match the reference's."""
 
         def earlier(record: dict[str, Any]) -> dict[str, Any]:
             times = (name for name in _TIME_FIELDS if record.get(name) is not None)
@@ -45,11 +48,11 @@ class Trace:
         return replace(self, events=list(map(earlier, self.events)), shift_ms=shift_ms) if shift_ms else self
 
     def second_pass(self) -> "Trace":
-        """With the revisions in place of the commits, so that each word counts when its revision came."""
+        """Replaces the commits by the revisions, so that a word's latency runs until its revision."""
         *events, done = self.events
         revisions = [event for event in events if event["type"] == "revision"]
-        told = [event | {"type": kind} for event in revisions for kind in ("commit", "segment")]
-        return replace(self, events=[*told, done | {"text": done["revised_text"]}])
+        commits = [event | {"type": kind} for event in revisions for kind in ("commit", "segment")]
+        return replace(self, events=[*commits, done | {"text": done["revised_text"]}])
 
 
 @dataclass(frozen=True)
@@ -82,12 +85,12 @@ class _Event(Record, strict=True):
 
 @dataclass(frozen=True)
 class SavedRun:
-    """A file of events, by the audio file that each names."""
+    """A file of events from `--events`. `outcomes` is keyed by the audio file that the events name."""
 
     path: Path
     header: Header
     outcomes: dict[str, Outcome]
-    unscored: dict[str, int]  # the first line of each other type of event that carries text
+    unscored: dict[str, int]  # each unknown type of event that carries text, with its first line
 
     @classmethod
     def read(cls, path: Path) -> "SavedRun":
@@ -95,7 +98,7 @@ class SavedRun:
         unfinished: dict[str, list[dict[str, Any]]] = {}
         outcomes: dict[str, Outcome] = {}
         unscored: dict[str, int] = {}
-        for line, record in read_json_lines(path):
+        for line, record in parse_json_lines(path, read_text(path)):
             kind = record["type"] = str(record.get("type")).strip().lower()
             file = record.get("file")
             with errors_at(path, line):
@@ -116,22 +119,25 @@ class SavedRun:
         return cls(path, header, cut_off | outcomes, unscored)
 
     def outcomes_for(self, clips: Sequence[Clip]) -> list[Outcome]:
-        """Match by the corpus's name for a clip, else by path, else by a file name that is unambiguous."""
+        """Finds each clip's events by its name in the corpus, by its path, or by a unique file name."""
         by_path: dict[Path, str] = {}
         by_name: dict[str, list[str]] = {}
         for file in self.outcomes:
             if "\0" not in file:
                 by_path |= {(self.path.parent / file).resolve(): file, Path(file).resolve(): file}
             by_name.setdefault(PurePosixPath(file.replace("\\", "/")).name, []).append(file)
-        clip_names = [clip.audio.name for clip in clips]
-        repeated = {name for name, count in Counter(clip_names).items() if count > 1}
-        files = []
-        for clip in clips:
-            namesakes = [] if clip.audio.name in repeated else by_name.get(clip.audio.name, [])
-            found = clip.id if clip.id in self.outcomes else None
-            if found is None and not clip.offset:
-                found = by_path.get(clip.audio.resolve(), namesakes[0] if len(namesakes) == 1 else None)
-            files.append(found)
+        clips_by_name = Counter(clip.audio.name for clip in clips)
+
+        def find(clip: Clip) -> str | None:
+            if clip.id in self.outcomes:
+                return clip.id
+            if clip.offset:  # the path would name the whole file, and the clip is only a part of it
+                return None
+            namesakes = by_name.get(clip.audio.name, [])
+            is_unique = len(namesakes) == clips_by_name[clip.audio.name] == 1
+            return by_path.get(clip.audio.resolve(), namesakes[0] if is_unique else None)
+
+        files = list(map(find, clips))
         if not any(files):
             first = next(iter(self.outcomes))
             raise CorpusError(f"{self.path}: its files, such as {first}, are not among the chosen clips")
@@ -139,7 +145,7 @@ class SavedRun:
 
 
 def _add(events: list[dict[str, Any]], record: dict[str, Any]) -> Outcome | None:
-    """Check one event and append it. Gives the file's outcome if this ends it."""
+    """Checks one event and appends it. Returns the file's outcome if this is its last event."""
     if record["type"] == "error":
         return Failure(str(record.get("message", "the system reported an error")))
     if record["type"] in ("partial", "commit") and "text" not in record:
@@ -151,7 +157,7 @@ def _add(events: list[dict[str, Any]], record: dict[str, Any]) -> Outcome | None
         events.append(record)
         return None
     if record.get("text") and not any(event["type"] == "commit" for event in events):
-        events.append({**record, "type": "commit"})  # a system that says everything at the end
+        events.append({**record, "type": "commit"})  # an offline system may give text only in `done`
     costs: dict[str, Any] = {field: record.get(field) for field in COST_FIELDS}
     return Trace([*events, record], record["audio_time"], **costs)
 
@@ -169,7 +175,7 @@ class TraceCache:
         try:
             return replace(Trace(**json.loads(self._path(identity).read_bytes())["trace"]), cached=True)
         except (OSError, ValueError, KeyError, TypeError):
-            return None  # absent or damaged, so it is computed again
+            return None  # the file is absent or damaged, so the clip runs again
 
     def put(self, identity: Mapping[str, Any], trace: Trace) -> None:
         record = {"version": CACHE_VERSION, "identity": identity, "trace": asdict(trace)}

@@ -1,4 +1,4 @@
-"""Which live system to pick for each latency, as far as the sample can tell, and that in sentences."""
+"""The verdict: which live system to pick for each latency, as far as the sample can tell."""
 
 from collections.abc import Callable, Iterator, Sequence
 from math import ceil
@@ -7,20 +7,20 @@ from ced.evaluation.figures import Figures
 from ced.evaluation.scoring import SKIPPED_PASSAGE_WORDS
 from ced.evaluation.tables import error_rate_name, legible
 
-MIN_CLIPS = 6  # with fewer, chance alone has one system win on every clip more than one time in twenty
+MIN_CLIPS = 6  # with fewer clips, one system wins on all of them by chance more than 5% of the time
 
 MAX_NAMED = 5
 FEW_CLIPS = 30  # with fewer, resampling gives intervals that are noticeably too narrow
-MAX_SAMPLE_FACTOR = 100
+MAX_SAMPLE_FACTOR = 100  # the verdict never suggests more than this many times as many clips
 
 
 def latency_field(systems: Sequence[Figures]) -> str:
-    """Commit latency, unless no clip has word times."""
+    """The figure that systems are ranked by: median commit latency, or LAAL if no clip has word times."""
     return "latency_p50_ms" if any("latency_p50_ms" in system for system in systems) else "laal_ms"
 
 
 def judge(systems: Sequence[Figures], compare: Callable[[str, str], Figures]) -> list[Figures]:
-    """From the quickest system up. A slower one is picked only if it clearly beats the pick before it.
+    """Goes through the live systems from the quickest up, and picks each that clearly beats the last pick.
 
     `compare` gives the paired figures of two systems, by their names.
     """
@@ -43,10 +43,13 @@ def _outcome(paired: Figures) -> str:
     if paired.get("paired_clips", 0) < MIN_CLIPS or "wer_difference_ci95" not in paired:
         return "unclear"
     low, high = paired["wer_difference_ci95"]
-    return "better" if high < 0 else "no better" if low >= 0 < high else "unclear"
+    if high < 0:
+        return "better"
+    return "no better" if low >= 0 and high > 0 else "unclear"
 
 
 def summarise(results: Figures) -> list[str]:
+    """The verdict in sentences, with its caveats."""
     systems = {system["name"]: system for system in results["systems"]}
     choices = results["verdict"]
     unclear = [choice for choice in choices if choice["outcome"] == "unclear"]
@@ -65,7 +68,7 @@ def summarise(results: Figures) -> list[str]:
 
 
 def _pick(choice: Figures, system: Figures, in_doubt: bool) -> str:
-    """`in_doubt` means that a slower system may be better, though the sample cannot show it."""
+    """The sentence for one pick. `in_doubt` means that a slower system may yet be better."""
     field = latency_field([choice])
     latency = "median commit latency" if field == "latency_p50_ms" else "LAAL"
     line = f"For a {latency} of {choice[field]} ms{'' if in_doubt else ' or more'}, pick {system['name']}: "

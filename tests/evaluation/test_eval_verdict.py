@@ -2,11 +2,12 @@
 
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from ced.data.clips import Clip, TimedWord
-from ced.evaluation import workspace
+from ced.evaluation.evaluate import clip_progress
 from ced.evaluation.results import Entry, ScoredRun, build_results, clip_records
 from ced.evaluation.runner import Run
 from ced.evaluation.systems import Sweep, System
@@ -27,7 +28,7 @@ def trace(errors, latency, shift_ms):
         {"type": "commit", "text": text, "audio_time": 1 + latency + shift},
         {"type": "done", "text": text, "audio_time": 10 + shift},
     ]
-    return Trace(events, 10, cpu_seconds=10 + shift).less_shift(shift_ms)
+    return Trace(events, 10, cpu_seconds=10 + shift).without_shift(shift_ms)
 
 
 def evaluate(**systems):
@@ -114,8 +115,8 @@ def test_what_the_baseline_leaves_blank_or_skips_is_reported():
 
 def test_a_log_gets_progress_now_and_then(monkeypatch, capsys):
     now = 0
-    monkeypatch.setattr(workspace.time, "monotonic", lambda: now)
-    with workspace.clip_progress([("base", 6), ("tiny", 1)]) as counters:
+    monkeypatch.setattr("ced.evaluation.evaluate.time", SimpleNamespace(monotonic=lambda: now))
+    with clip_progress([("base", 6), ("tiny", 1)]) as counters:
         for count, advance in zip((6, 1), counters, strict=True):
             for _ in range(count):
                 now += 6

@@ -19,7 +19,9 @@ if TYPE_CHECKING:
 
 
 def command(
-    data: Annotated[str, typer.Argument(help="A manifest, table, folder or archive, or librispeech:SET.")],
+    data: Annotated[
+        str, typer.Argument(help="The corpus: a manifest, table, folder or archive, or librispeech:SET.")
+    ],
     out: Annotated[Path, typer.Option(help="The manifest to write, as JSON lines.", metavar="FILE")],
     model: Annotated[
         str | None,
@@ -29,19 +31,18 @@ def command(
     ] = None,
     overwrite: Annotated[
         bool,
-        typer.Option("--overwrite", help="Also align clips that have times, and say how the two differ."),
+        typer.Option("--overwrite", help="Also align clips that already have times, and report the change."),
     ] = False,
     limit: Annotated[
-        int | None, typer.Option(help="Take this many clips, at even steps.", metavar="N", min=1)
+        int | None, typer.Option(help="Use only this many evenly spaced clips.", metavar="N", min=1)
     ] = None,
     device: options.Device = None,
     threads: options.Threads = None,
 ) -> None:
     """Add word times to a corpus, so that `ced eval` can measure latency on it."""
-    from ced.cli.destinations import open_target
+    from ced.cli.destinations import check_writable, open_target
     from ced.data.corpora import load_corpus
     from ced.data.manifests import manifest_text, write_manifest
-    from ced.evaluation.workspace import check_writable
 
     corpus = load_corpus(data)
     given = corpus.sample(limit).clips
@@ -55,14 +56,15 @@ def command(
 
     clips = list(given)
     wanted = [index for index, clip in enumerate(clips) if clip.text != "" and (overwrite or not clip.words)]
-    # An interrupted run must not replace another manifest, which may have times that this one lacks.
-    spares_out = out.exists() and out.resolve() != Path(data).resolve()
-    with open_target(out) if spares_out else nullcontext() as file:
+    # An existing --out that is not the input may hold times that this run lacks. It is therefore written
+    # through a .partial file, and is replaced only if the run finishes.
+    keeps_old_out = out.exists() and out.resolve() != Path(data).resolve()
+    with open_target(out) if keeps_old_out else nullcontext() as file:
         try:
             if wanted:
                 _align(clips, wanted, model, device, threads)
         finally:
-            # After an interruption too, so that a run on the output carries on from here.
+            # An interrupted run is saved too, so that a later run on its output can resume.
             changed = [(old, new) for old, new in zip(given, clips, strict=True) if new is not old]
             if changed or not wanted:
                 if file:
@@ -73,7 +75,7 @@ def command(
             raise CedError("no clip could be aligned")
     kept, failed = len(clips) - len(wanted), len(wanted) - len(changed)
     print(printable(f"Wrote {out}: {len(changed)} clips aligned, {kept} left as they were, {failed} failed"))
-    _compare(changed)
+    _print_differences(changed)
 
 
 def _align(
@@ -83,7 +85,7 @@ def _align(
     import torch
 
     from ced.data.alignment import ENGLISH_MODEL, Aligner
-    from ced.evaluation.workspace import progress_bars
+    from ced.evaluation.evaluate import progress_bars
 
     if threads:
         torch.set_num_threads(threads)
@@ -96,7 +98,8 @@ def _align(
                 print(printable(f"Failed: {clips[index].id}: {error}"), file=sys.stderr)
 
 
-def _compare(changed: list[tuple["Clip", "Clip"]]) -> None:
+def _print_differences(changed: list[tuple["Clip", "Clip"]]) -> None:
+    """Reports how far the new word ends are from the old ones, for clips that had times."""
     from ced.evaluation.text import align, matches
 
     def spellings(clip: "Clip") -> list[str]:

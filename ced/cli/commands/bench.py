@@ -8,42 +8,37 @@ from typing import Annotated
 import typer
 
 from ced.cli import options
-from ced.cli.options import plain
+from ced.cli.options import option
 from ced.errors import ModelError, SettingsError
 from ced.settings import StreamSettings
 
 Parts = Annotated[
     list[str] | None,
     typer.Argument(
-        help="Any of startup, memory, flush, paced, capacity, overload, cost, matrix and gpu."
-        " Default: all but gpu.",
+        help="What to measure: startup, memory, flush (the time to answer a flush), paced (commit delay in"
+        " real time), capacity (the most real-time streams), overload, cost (CPU time), matrix (speed against"
+        " the machine's limits) or gpu. Default: all but gpu.",
         metavar="PART",
     ),
 ]
 Audio = Annotated[
-    list[Path] | None, plain("A recording to play. Repeatable. Default: a synthetic sample.", "FILE")
+    list[Path] | None, option("A recording to play. Repeatable. Default: a synthetic sample.", "FILE")
 ]
 Seconds = Annotated[
-    float | None, plain("Audio for each stream of each part. Default: up to 30.", "S", min=1, max=86_400)
+    float | None,
+    option("The length of each stream. Default: 30, or 10 for matrix and gpu.", "SECONDS", min=1, max=86_400),
 ]
-_STREAMS_HELP = "Streams for paced and memory; where capacity starts; the capacity that overload triples."
-Streams = Annotated[int | None, plain(_STREAMS_HELP, "N", min=1, max=512)]
-Json = Annotated[Path | None, plain("Also write the results here.", "FILE", "--json")]
+_STREAMS_HELP = (
+    "The number of streams for paced, memory and gpu. The search for capacity starts here. Without that"
+    " search, overload opens three times as many."
+)
+Streams = Annotated[int | None, option(_STREAMS_HELP, "N", min=1, max=512)]
+Json = Annotated[Path | None, option("Also write the results to this JSON file.", "FILE", "--json")]
+_NO_FLAG = ("prompt", "endpoint_ms", "vad", "vad_threshold", "turn_wait_ms", "turn_threshold", "multichannel")
 
 
 @options.with_flags(
-    loading=options.model_flags(threads=1),
-    settings=options.recognition_flags(
-        leave_out=(
-            "prompt",
-            "endpoint_ms",
-            "vad",
-            "vad_threshold",
-            "turn_wait_ms",
-            "turn_threshold",
-            "multichannel",
-        )
-    ),
+    loading=options.model_flags(threads=1), settings=options.recognition_flags(leave_out=_NO_FLAG)
 )
 def command(
     *,
@@ -56,7 +51,7 @@ def command(
     workers: options.Workers = None,
     settings: options.Values,
 ) -> None:
-    """Measure CPU, memory and delay, partly against a server that this starts on loopback."""
+    """Measure CPU time, memory and delay on this machine. Most parts start a local server to test."""
     from ced.benchmark.speech import Speech
     from ced.benchmark.suite import PARTS, USUAL_PARTS, Suite, describe_part, describe_trial
     from ced.cli.destinations import open_report

@@ -16,15 +16,15 @@ from ced.settings import SETTINGS
 MAX_WORKERS = 256
 MAX_FAILURES_PRINTED = 10
 
-SWEEP = "Sweep (each takes a list, such as 0,160,320)"
-SYSTEMS, CLIPS, RUNNING = "Systems", "Clips", "Running"
+SWEEP = "Sweep: each flag takes a list, such as 0,160,320, and every combination is run"
+SYSTEMS, CLIPS, RUNNING = "What to score", "Clips", "Running"
 
 
 def _option(flag: str, text: str, panel: str, metavar: str | None = None, **extra: Any) -> Any:
     return typer.Option(flag, help=text, metavar=metavar, rich_help_panel=panel, show_default=False, **extra)
 
 
-Values = list[str] | None
+Lists = list[str] | None  # the flag may be repeated, and each value may be a list with commas
 
 
 @options.with_flags(
@@ -37,61 +37,67 @@ def command(
     data: Annotated[
         list[str],
         typer.Argument(
-            help="Manifests, tables, folders or archives, or librispeech:SET. Several are pooled."
+            help="Corpora: manifests, tables, folders or archives, or librispeech:SET. Several are pooled."
         ),
     ],
     out: Annotated[Path, typer.Option(help="The folder for the results and the report.", metavar="DIR")],
     model: Annotated[
-        Values, _option("--model", "Sizes, hub ids or folders. Default: base.", SWEEP, "NAMES")
+        Lists, _option("--model", "Sizes such as tiny, hub ids or folders. Default: base.", SWEEP, "NAMES")
     ] = None,
     adapter: Annotated[
-        Values, _option("--adapter", "Adapter files, none or default.", SWEEP, "PATHS")
+        Lists, _option("--adapter", "Adapter files, none, or default for the shipped one.", SWEEP, "PATHS")
     ] = None,
-    precision: Annotated[Values, _option("--precision", "int8, fp16 or fp32.", SWEEP, "TYPES")] = None,
-    latency: Annotated[Values, _option("--latency", "low, balanced or accurate.", SWEEP, "PRESETS")] = None,
-    chunk_ms: Annotated[Values, _option("--chunk-ms", "160 to 1280.", SWEEP, "MS")] = None,
-    look_ahead_ms: Annotated[Values, _option("--look-ahead-ms", "0 to 1280.", SWEEP, "MS")] = None,
+    precision: Annotated[Lists, _option("--precision", "int8, fp16 or fp32.", SWEEP, "TYPES")] = None,
+    latency: Annotated[Lists, _option("--latency", "low, balanced or accurate.", SWEEP, "PRESETS")] = None,
+    chunk_ms: Annotated[Lists, _option("--chunk-ms", "Chunk sizes, from 160 to 1280.", SWEEP, "MS")] = None,
+    look_ahead_ms: Annotated[
+        Lists, _option("--look-ahead-ms", "Look-aheads, from 0 to 1280.", SWEEP, "MS")
+    ] = None,
     events: Annotated[
         list[Path] | None,
-        _option("--events", "Also score a system's saved events. Repeatable.", SYSTEMS, "FILE"),
+        _option("--events", "Also score another recogniser's saved events. Repeatable.", SYSTEMS, "FILE"),
     ] = None,
-    streaming: Annotated[bool, _option("--streaming/--no-streaming", "Run the sweep.", SYSTEMS)] = True,
-    offline: Annotated[bool, _option("--offline/--no-offline", "Run each model's baseline.", SYSTEMS)] = True,
+    streaming: Annotated[
+        bool, _option("--streaming/--no-streaming", "Score the live streams of the sweep.", SYSTEMS)
+    ] = True,
+    offline: Annotated[
+        bool, _option("--offline/--no-offline", "Score offline Whisper as a baseline.", SYSTEMS)
+    ] = True,
     finished: Annotated[
-        bool, _option("--finished", "Also hear each clip as a finished recording.", SYSTEMS)
+        bool, _option("--finished", "Also score the text that ced transcribe gives for a file.", SYSTEMS)
     ] = False,
     beam_size: Annotated[
-        int, _option("--beam-size", "The baseline's. Default: 1.", SYSTEMS, "N", min=1, max=16)
+        int, _option("--beam-size", "The baseline's beam size. Default: 1.", SYSTEMS, "N", min=1, max=16)
     ] = 1,
     limit: Annotated[
         int | None,
-        _option("--limit", "Take this many clips of each corpus, at even steps.", CLIPS, "N", min=1),
+        _option("--limit", "Use only this many evenly spaced clips of each corpus.", CLIPS, "N", min=1),
     ] = None,
     language: Annotated[
         str | None,
         _option(
             "--language",
-            "One for all clips, or auto or de,fr to test detection. Default: each clip's.",
+            "The language of all clips, or auto or de,fr to test detection. Default: each clip's own.",
             CLIPS,
             "CODE",
         ),
     ] = None,
-    gain_db: Annotated[float, _option("--gain-db", "Change the level, such as by -30.", CLIPS, "DB")] = 0.0,
+    gain_db: Annotated[
+        float, _option("--gain-db", "Add this gain to the audio, such as -30.", CLIPS, "DB")
+    ] = 0.0,
     resample: Annotated[
-        int | None, _option("--resample", "Bring audio to this rate first.", CLIPS, "HZ")
+        int | None, _option("--resample", "Resample the audio to this rate first.", CLIPS, "HZ")
     ] = None,
     pad_ms: Annotated[int, _option("--pad-ms", "Add silence after each clip.", CLIPS, "MS")] = 0,
     shifts: Annotated[
-        int, _option("--shifts", "Average over this many offsets of the audio, 1 to 10.", CLIPS, "N")
+        int, _option("--shifts", "Average over 1 to 10 runs with different leading silences.", CLIPS, "N")
     ] = 1,
     withhold_keyterms: Annotated[
         bool, _option("--withhold-keyterms", "Score key terms without giving them to ced.", CLIPS)
     ] = False,
     equivalences: Annotated[
         Path | None,
-        _option(
-            "--equivalences", "Spellings that score as the same: lines such as wifi = wi-fi.", CLIPS, "FILE"
-        ),
+        _option("--equivalences", "A file of spellings to treat as equal, like wifi = wi-fi.", CLIPS, "FILE"),
     ] = None,
     fixed: options.Values,
     reviser: options.Reviser = None,
@@ -101,23 +107,34 @@ def command(
     workers: Annotated[
         int,
         _option(
-            "--workers", "Processes, each with a model. Default: 1.", RUNNING, "N", min=1, max=MAX_WORKERS
+            "--workers",
+            "Worker processes, each with its own model. Default: 1.",
+            RUNNING,
+            "N",
+            min=1,
+            max=MAX_WORKERS,
         ),
     ] = 1,
     cache: Annotated[
         Path | None,
-        _option("--cache", "Events by clip, which runs can share. Default: OUT/cache.", RUNNING, "DIR"),
+        _option(
+            "--cache",
+            "A cache of each clip's events, which runs can share. Default: OUT/cache.",
+            RUNNING,
+            "DIR",
+        ),
     ] = None,
     refresh: Annotated[
-        bool, _option("--refresh", "Run cached clips again: for new code, or new timings.", RUNNING)
+        bool, _option("--refresh", "Ignore the cache, as after a change to the code.", RUNNING)
     ] = False,
 ) -> None:
     """Measure word error rate against latency on a corpus."""
+    from ced.cli.destinations import check_writable
     from ced.data.corpora import load_corpus
     from ced.data.manifests import timed_turns
     from ced.evaluation.evaluate import evaluate
     from ced.evaluation.results import list_entries
-    from ced.evaluation.runner import plan_jobs
+    from ced.evaluation.runner import Run, plan_jobs
     from ced.evaluation.systems import Conditions, Sweep
     from ced.evaluation.tables import build_tables, print_tables
     from ced.evaluation.text import NO_EQUIVALENCES, Equivalences
@@ -149,16 +166,22 @@ def command(
     saved = [SavedRun.read(path) for path in events or ()]
     for run in saved:
         for kind, line in list(run.unscored.items())[:MAX_FAILURES_PRINTED]:
-            remark = (
-                f"{run.path}, line {line}: events of type {kind!r} are not scored: final text is a 'commit'"
-            )
-            print(printable(remark), file=sys.stderr)
+            remark = f"events of type {kind!r} are not scored: final text is a 'commit'"
+            print(printable(f"{run.path}, line {line}: {remark}"), file=sys.stderr)
     entries = list_entries([load_corpus(source) for source in data], limit, language, keyterms)
-    for entry in entries if fixed["speakers"] or fixed["max_speakers"] else ():
-        timed_turns(entry.clip)  # so that a malformed reference fails before the long run
+
+    # These steps can fail, so they come before the long run.
+    clips = [entry.clip for entry in entries]
+    if fixed["speakers"] or fixed["max_speakers"]:
+        for clip in clips:
+            timed_turns(clip)
+    saved_runs = [Run.from_saved(run, clips) for run in saved]
+    for folder in {out, *(job.cache.folder for job in jobs)}:
+        check_writable(folder)
+
     settings = {**asdict(conditions), "limit": limit, "workers": workers, "threads": threads}
     settings["keyterms"] = keyterms
-    results = evaluate(entries, jobs, saved, out, workers, spellings, settings)
+    results = evaluate(entries, jobs, saved_runs, out, workers, spellings, settings)
 
     print_tables(build_tables(results), summary=summarise(results))
     _print_remarks(results, out)
@@ -166,13 +189,13 @@ def command(
         raise CedError(f"no clip could be scored for {empty[0]['name']}: {empty[0]['failures'][0]['reason']}")
 
 
-def _split(flag: str, values: Values) -> list[str]:
-    """A flag may be repeated, and each value may be a list. Its CED_* variable is the fallback."""
+def _split(flag: str, values: Lists) -> list[str]:
+    """All the items of a sweep's flag. If the flag was not given, they come from its CED_* variable."""
     values = values or [os.environ.get("CED_" + flag.upper().replace("-", "_"), "")]
     return [part.strip() for value in values for part in value.split(",") if part.strip()]
 
 
-def _numbers(flag: str, values: Values) -> list[int]:
+def _numbers(flag: str, values: Lists) -> list[int]:
     try:
         return [int(part) for part in _split(flag, values)]
     except ValueError:

@@ -9,7 +9,7 @@ import typer
 
 from ced.cli import options
 from ced.cli.messages import print_note
-from ced.cli.options import option, plain
+from ced.cli.options import env_option, option
 from ced.serving.config import DEFAULT_HOST, DEFAULT_PORT
 
 if TYPE_CHECKING:
@@ -17,11 +17,13 @@ if TYPE_CHECKING:
     from ced.cli.output import Output
 
 File = Annotated[str, typer.Argument(help="An audio or video file, or - for standard input.", metavar="FILE")]
-Url = Annotated[str, option("--url", "The server.", None, "URL")]
+Url = Annotated[str, env_option("--url", "The server's address.", None, "URL")]
 Fast = Annotated[
-    bool, plain("Send as fast as the server takes it, or at the pace of speech.", None, "--fast/--realtime")
+    bool, option("Send as fast as the server allows, or at the pace of speech.", None, "--fast/--realtime")
 ]
-Reconnect = Annotated[float, plain("How long to retry a lost connection.", "S", min=0)]
+Reconnect = Annotated[
+    float, option("How long to keep retrying after the connection is lost.", "SECONDS", min=0)
+]
 
 
 @options.with_flags(settings=options.recognition_flags(remote=True), raw=options.raw_input_flags())
@@ -54,7 +56,8 @@ def command(
     names = options.speaker_names(speaker_names)
     options.imply_speakers(settings, chosen_format, named=bool(names))
     view = View.of(chosen_format, settings, paragraphs, timestamps, names)
-    header, live = RawInput(**raw).header([file]), not fast or is_streamed(file)
+    header = RawInput(**raw).header([file])
+    live = not fast or is_streamed(file)
     with ExitStack() as resources:
         reader = resources.enter_context(
             open_input(file, bool(settings["multichannel"]), header, audio_track)

@@ -1,6 +1,7 @@
 """`ced serve`: the websocket server and its page."""
 
 import logging
+import math
 import os
 from dataclasses import Field, fields
 from functools import partial
@@ -10,7 +11,7 @@ from typing import Annotated, Any
 
 import ced
 from ced.cli import options
-from ced.cli.options import option, plain
+from ced.cli.options import env_option, option
 from ced.errors import SettingsError
 from ced.serving.config import DEFAULT_HOST, DEFAULT_PORT, ServerConfig, read_api_keys, split_list
 from ced.serving.limits import Limits
@@ -21,48 +22,65 @@ log = logging.getLogger("ced.serving")
 
 _PORTS = {"min": 0, "max": 65535}
 
-Host = Annotated[str, option("--host", "0.0.0.0 lets other machines in.", "Access", "ADDRESS")]
-Port = Annotated[int, option("--port", "0 takes any free port.", "Access", "N", **_PORTS)]
+Host = Annotated[
+    str,
+    env_option("--host", "The address to listen on. 0.0.0.0 lets other machines in.", "Access", "ADDRESS"),
+]
+Port = Annotated[
+    int, env_option("--port", "The port to listen on. 0 takes any free port.", "Access", "N", **_PORTS)
+]
 # `read_api_keys` reads CED_API_KEY itself, because Typer would split it into one key for each word.
 Keys = Annotated[
-    list[str] | None, plain("A key that clients must give. Repeatable.", "KEY", rich_help_panel="Access")
+    list[str] | None, option("A key that clients must give. Repeatable.", "KEY", rich_help_panel="Access")
 ]
-KeyFile = Annotated[Path | None, option("--api-key-file", "A file with one key a line.", "Access", "PATH")]
+KeyFile = Annotated[
+    Path | None, env_option("--api-key-file", "A file with one key on each line.", "Access", "PATH")
+]
 RequireKey = Annotated[
     bool | None,
-    option(
+    env_option(
         "--require-key/--no-require-key",
-        "Do not start without a key, unless on loopback. Default: on only in the Docker image.",
+        "Refuse to serve other machines without an API key. Default: on only in the Docker image.",
         "Access",
     ),
 ]
 Origins = Annotated[
     list[str] | None,
-    option("--allow-origin", "A site whose pages may connect, or *. Repeatable.", "Access", "URL"),
+    env_option(
+        "--allow-origin", "A site whose pages may connect, or * for any. Repeatable.", "Access", "URL"
+    ),
 ]
 TlsCert = Annotated[
-    Path | None, option("--tls-cert", "A PEM certificate chain, for https and wss.", "Access", "PATH")
+    Path | None, env_option("--tls-cert", "A PEM certificate chain, for https and wss.", "Access", "PATH")
 ]
-TlsKey = Annotated[Path | None, option("--tls-key", "The certificate's private key.", "Access", "PATH")]
+TlsKey = Annotated[Path | None, env_option("--tls-key", "The certificate's private key.", "Access", "PATH")]
 WyomingPort = Annotated[
     int | None,
-    option(
-        "--wyoming-port", "Serve Home Assistant here, with no key. Default: off.", "Access", "N", **_PORTS
+    env_option(
+        "--wyoming-port",
+        "Also serve Home Assistant's Wyoming protocol on this port. It asks for no key.",
+        "Access",
+        "N",
+        **_PORTS,
     ),
 ]
 WyomingHost = Annotated[
     str | None,
-    option("--wyoming-host", "Default: loopback if there are keys, else --host.", "Access", "ADDRESS"),
+    env_option(
+        "--wyoming-host",
+        "The address for Wyoming. Default: --host, or loopback if there are API keys.",
+        "Access",
+        "ADDRESS",
+    ),
 ]
 
 # A released version had this flag, so it is still accepted. Uploads always get the better text.
-Revise = Annotated[bool, option("--revise/--no-revise", "", None, hidden=True)]
+Revise = Annotated[bool, env_option("--revise/--no-revise", "", None, hidden=True)]
 
 
 def _limit_flag(limit: Field) -> Any:
-    return option(
-        options.flag_of(limit.name), limit.metadata["help"], "Limits", "S" if "seconds" in limit.name else "N"
-    )
+    metavar = "SECONDS" if "seconds" in limit.name else "N"
+    return env_option(options.flag_of(limit.name), limit.metadata["help"], "Limits", metavar)
 
 
 @options.with_flags(
@@ -90,7 +108,8 @@ def command(
 ) -> None:
     """Serve live recognition on a websocket, with a page for the browser.
 
-    The recognition flags are defaults, which each client may override. CED_PORT sets --port, and so on.
+    The recognition flags are defaults, which each client may override.
+    Environment variables can replace flags, such as CED_PORT for --port.
     """
     from ced.serving.connections import bind
 
@@ -113,7 +132,7 @@ def command(
     listeners = [] if wyoming_port is None else [_wyoming_listener(wyoming_host, wyoming_port)]
 
     loaded = ced.load(loading.pop("model"), **loading)
-    # Importing these after the model saves memory: they reuse what parsing the vocabulary freed.
+    # Imported after the model has loaded, these reuse the memory that parsing its vocabulary freed.
     from ced.serving.app import serve
     from ced.serving.service import Service
 
@@ -153,7 +172,7 @@ def _wyoming_listener(host: str, port: int) -> Any:
 
 def _default_workers(device: str, threads: int) -> int:
     # A fifth of a stream's work holds the GIL, so beyond two workers it is better to add processes.
-    return max(1, min(2, -(-usable_cores() // (2 * threads)))) if device == "cpu" else 1
+    return min(2, math.ceil(usable_cores() / (2 * threads))) if device == "cpu" else 1
 
 
 def _start_logging() -> None:

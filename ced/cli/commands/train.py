@@ -10,23 +10,27 @@ from typing import Annotated
 import typer
 
 from ced.cli import options
-from ced.cli.options import plain
+from ced.cli.options import option
 from ced.support.environment import require_torch
 from ced.training.config import TrainingConfig
 
 _LOG_SECONDS = 30
 
 _SCHEDULE = {
-    "minutes": plain("The time budget.", "N", min=0.01),
-    "steps": plain("A budget in steps, in place of --minutes.", "N", min=1),
-    "batch_seconds": plain(
-        "Audio for each step and process. Default: 28, or 240 on CUDA.", "S", min=1, max=3600
+    "minutes": option("How long to train.", "N", min=0.01),
+    "steps": option("Train for this many steps instead of --minutes.", "N", min=1),
+    "batch_seconds": option(
+        "The audio in each process's batch. Default: 28, or 240 on CUDA.", "SECONDS", min=1, max=3600
     ),
-    "rank": plain("The encoder's LoRA rank. The decoder gets a quarter.", "N", min=1, max=256),
-    "learning_rate": plain("The peak learning rate.", "RATE", min=0, max=1),
-    "seed": plain("For the weights and the examples.", "N", min=0, max=2**32),
-    "save_minutes": plain("How often to validate and save.", "N", min=0),
-    "calibration_minutes": plain("Audio to fit the commit head on, after training. 0 fits none.", "N", min=0),
+    "rank": option("The encoder's LoRA rank. The decoder's is a quarter of it.", "N", min=1, max=256),
+    "learning_rate": option("The peak learning rate.", "RATE", min=0, max=1),
+    "seed": option("The random seed for the initial weights and the examples.", "N", min=0, max=2**32),
+    "save_minutes": option("How often to validate and save.", "N", min=0),
+    "calibration_minutes": option(
+        "Audio for fitting the commit head, which decides when a word is final. 0 keeps the general one.",
+        "N",
+        min=0,
+    ),
 }
 
 
@@ -36,15 +40,15 @@ def command(
     data: Annotated[
         list[str], typer.Argument(help="Manifests or folders of audio. They need no transcripts.")
     ],
-    out: Annotated[Path, plain("The run's folder. The same command resumes it.", "DIR")],
+    out: Annotated[Path, option("The folder for the adapter. Repeat the command to resume a run.", "DIR")],
     model: options.Model = options.DEFAULT_MODEL,
-    init: Annotated[Path | None, plain("An adapter to start from.", "PATH")] = None,
-    dev: Annotated[list[str] | None, plain("Audio to validate on. Repeatable.", "DATA")] = None,
-    noise: Annotated[list[str] | None, plain("Noise and music to mix in. Repeatable.", "DATA")] = None,
+    init: Annotated[Path | None, option("An adapter to start from.", "PATH")] = None,
+    dev: Annotated[list[str] | None, option("Audio to validate on. Repeatable.", "DATA")] = None,
+    noise: Annotated[list[str] | None, option("Noise and music to mix in. Repeatable.", "DATA")] = None,
     audio_cache: Annotated[
-        Path | None, plain("Keep decoded audio here, so that a GPU need not wait. 115 MB an hour.", "DIR")
+        Path | None, option("Cache decoded audio here, at 115 MB an hour, to keep a GPU busy.", "DIR")
     ] = None,
-    # Released commands may pass --no-transcripts. Training now never reads any.
+    # A released version had this flag, so it is still accepted. Training never reads transcripts.
     transcripts: Annotated[bool, typer.Option(hidden=True)] = True,
     schedule: options.Values,
     device: options.Device = None,
@@ -75,7 +79,7 @@ def command(
 
 @contextmanager
 def _progress() -> Iterator[Callable[[str, float, str], None]]:
-    """A terminal gets a bar for each phase, and a log gets a line now and then."""
+    """Yields a function that shows progress: a bar for each phase on a terminal, or lines in a log."""
     from rich.console import Console
     from rich.progress import Progress, TaskID, TextColumn
 

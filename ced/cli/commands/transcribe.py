@@ -7,7 +7,7 @@ import typer
 
 import ced
 from ced.cli import options
-from ced.cli.options import plain
+from ced.cli.options import option
 from ced.errors import SettingsError
 from ced.settings import BEAM_SIZE, StreamSettings, check_mode, needs_stream
 
@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from ced.model import Model
 
 _OUTPUT_DIR_HELP = "Write a file for each recording into this folder. --format may then be repeated."
-_LIVE_HELP = "Give the text of a live stream, and not the better one of a finished recording."
-_SKIP_HELP = "Keep the finished files in --output-dir, and write only the rest."
+_LIVE_HELP = "Transcribe a file as a live stream would, which makes more errors."
+_SKIP_HELP = "Keep the complete transcripts in --output-dir, and write only the rest."
 
 
 @options.with_flags(
@@ -26,18 +26,22 @@ def command(
     *,
     files: Annotated[
         list[str],
-        typer.Argument(metavar="FILE...", help="Audio, video, or a folder of them. - is standard input."),
+        typer.Argument(metavar="FILE...", help="Audio or video files, folders, or - for standard input."),
     ],
     format: options.Format = None,
     output: options.OutputFile = None,
-    output_dir: Annotated[Path | None, plain(_OUTPUT_DIR_HELP, "DIR")] = None,
-    skip_existing: Annotated[bool, plain(_SKIP_HELP, None, "--skip-existing")] = False,
+    output_dir: Annotated[Path | None, option(_OUTPUT_DIR_HELP, "DIR")] = None,
+    skip_existing: Annotated[bool, option(_SKIP_HELP, None, "--skip-existing")] = False,
     audio_track: options.AudioTrack = None,
-    live: Annotated[bool, plain(_LIVE_HELP, None, "--live")] = False,
-    realtime: Annotated[bool, plain("Read at the pace of speech.", None, "--realtime")] = False,
-    offline: Annotated[bool, plain("Use stock Whisper on 30 s windows.", None, "--offline")] = False,
-    beam_size: Annotated[int, plain(BEAM_SIZE.help, "N", min=1, max=BEAM_SIZE.limits[1])] = 1,
-    quiet: Annotated[bool, plain("Show no progress and no summary.", None, "--quiet", "-q")] = False,
+    live: Annotated[bool, option(_LIVE_HELP, None, "--live")] = False,
+    realtime: Annotated[
+        bool, option("Like --live, but read the file at the pace of speech.", None, "--realtime")
+    ] = False,
+    offline: Annotated[
+        bool, option("Use stock Whisper on 30 s windows, as a baseline.", None, "--offline")
+    ] = False,
+    beam_size: Annotated[int, option(BEAM_SIZE.help, "N", min=1, max=BEAM_SIZE.limits[1])] = 1,
+    quiet: Annotated[bool, option("Show no progress and no summary.", None, "--quiet", "-q")] = False,
     paragraphs: options.Paragraphs = False,
     timestamps: options.Timestamps = False,
     speaker_names: options.SpeakerNames = None,
@@ -72,7 +76,7 @@ def command(
     if settings["revise"] is False:  # otherwise the reviser would still transcribe finished recordings
         loading["reviser"] = None
     elif loading["reviser"] and not offline and (live or any(map(is_streamed, files))):
-        settings["revise"] = live = True
+        settings["revise"] = live = True  # a stream uses the reviser only in its second pass
 
     found = find_recordings(files, output_dir)
     files = [file for file, _ in found.recordings]
@@ -80,8 +84,8 @@ def command(
         mirrored = destinations.plan_mirror(found.recordings, formats, output_dir)
         jobs = list(map(Job, files, mirrored))
     else:
-        only, targets = destinations.plan(files, formats, output)
-        jobs = [Job(file, {only: target}) for file, target in zip(files, targets, strict=True)]
+        only_format, targets = destinations.plan(files, formats, output)
+        jobs = [Job(file, {only_format: target}) for file, target in zip(files, targets, strict=True)]
 
     def load_model() -> "Model":
         loaded = ced.load(loading.pop("model"), **loading)
