@@ -1,5 +1,10 @@
-"""What one stream costs in this process, and how near each stage comes to the machine's limits."""
+"""The parts `cost` and `matrix`, which run one stream in this process.
 
+`cost` is its CPU time. `matrix` is a roofline analysis: it compares each stage's rate of arithmetic and of
+reading weights with what this machine can do.
+"""
+
+import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -25,12 +30,12 @@ _ATTENTION = {"aten::scaled_dot_product_attention", "aten::baddbmm", "aten::bmm"
 ROW_COUNTS = (1, 8, 32, 256)
 _SECONDS_FOR_EACH_RATE = 0.3
 _UNCACHED_WEIGHTS = 64_000_000  # more than a processor's cache holds
-_BLOCKS_A_TURN = 50
+_BLOCKS_PER_TURN = 50  # the two streams of `measure_matrix` take turns of this many blocks
 _WEIGHT_BYTES = {"int8": 1, "fp16": 2, "fp32": 4}
 
 
 class _StagedRun:
-    """One stream on this thread, a chunk at a time as if live, with a clock for each stage."""
+    """Runs one stream on this thread, a chunk at a time as if it were live, and times each stage."""
 
     def __init__(self, stream: StreamState) -> None:
         self._stream = stream
@@ -83,7 +88,7 @@ class _Profiled:
         self._engine = engine
         self.matmuls: dict[str, float] = defaultdict(float)
         self.attention: dict[str, float] = defaultdict(float)
-        self.overhead: dict[str, float] = defaultdict(float)  # the profiler's own
+        self.overhead: dict[str, float] = defaultdict(float)  # the time that the profiler itself takes
 
     def __getattr__(self, name: str) -> Any:
         method = getattr(self._engine, name)
@@ -129,17 +134,18 @@ class _Counted:
 
     def encode(self, requests: Sequence[ChunkRequest]) -> list[Any]:
         encoder = self.dimensions.encoder
-        # The last layer has nothing more to do for the look-ahead once it has its keys and values.
-        late = encoder.width * (encoder.width + 2 * encoder.hidden)
+        # In the last layer, look-ahead rows need only their keys and values, so they skip these weights.
+        last_outputs = encoder.width * (encoder.width + 2 * encoder.hidden)
+        convolution = 3 * encoder.width**2
         rows = sum(each.stop - each.start for each in requests)
-        self._count("encode", rows, _block_weights(encoder, 4) - late + 3 * encoder.width**2)
+        self._count("encode", rows, _block_weights(encoder, 4) - last_outputs + convolution)
         committed = sum(each.commit - each.start for each in requests)
-        self._count("encode", committed, late)
+        self._count("encode", committed, last_outputs)
         return self._engine.encode(requests)
 
     def commit(self, states: Any, audio: Any, start: int) -> None:
         decoder = self.dimensions.decoder
-        # The native engine makes the keys and values of cross-attention here, and the others as they encode.
+        # The native engine computes the cross-attention keys and values now. The others did so in `encode`.
         stage = "decode" if isinstance(self._engine, NativeEngine) else "encode"
         self._count(stage, len(states.hidden), 2 * decoder.layers * decoder.width**2)
         self._engine.commit(states, audio, start)
@@ -160,12 +166,13 @@ class _Counted:
 def measure_matrix(
     model: Model, speech: Speech, settings: Mapping[str, Any], seconds: float, threads: int
 ) -> dict[str, Any]:
-    """A plain stream gives the rates, and a profiled one the shares of time."""
+    """Runs two streams. One gives the rates, and the profiled one the time shares."""
     counted, profile = _Counted(model.recogniser.engine), _Profiled(model.recogniser.engine)
-    resolved, blocks = replace(model.stream(**settings).settings, revise=False), speech.blocks(seconds)
+    resolved = replace(model.stream(**settings).settings, revise=False)
+    blocks = speech.blocks(seconds)
     engines: list[Any] = [counted, profile]
     runs = [_StagedRun(StreamState(replace(model.recogniser, engine=each), resolved)) for each in engines]
-    while turn := list(islice(blocks, _BLOCKS_A_TURN)):
+    while turn := list(islice(blocks, _BLOCKS_PER_TURN)):
         for run in runs:
             run.play(turn)
     audio_seconds, _ = (run.finish() for run in runs)
@@ -191,15 +198,16 @@ def measure_matrix(
     }
 
 
-def _block_weights(stack: TransformerConfig, squares: int) -> int:
-    """The weights of all blocks, each with an MLP and `squares` attention projections."""
-    return stack.layers * stack.width * (squares * stack.width + 2 * stack.hidden)
+def _block_weights(stack: TransformerConfig, projections: int) -> int:
+    """The weights of all blocks, each with an MLP and this many square attention projections."""
+    return stack.layers * stack.width * (projections * stack.width + 2 * stack.hidden)
 
 
 def _matmul_rates(model: Model, threads: int) -> dict[int, float]:
     """GFLOP/s of bare matrix multiplications like the model's, with weights that do not stay in cache."""
     stack = model.recogniser.engine.dimensions.encoder
-    random, count = np.random.default_rng(0), -(-_UNCACHED_WEIGHTS // (stack.hidden * stack.width))
+    random = np.random.default_rng(0)
+    count = math.ceil(_UNCACHED_WEIGHTS / (stack.hidden * stack.width))
     weight = random.standard_normal((stack.hidden, stack.width), np.float32)
     layers: list[Callable[[Any], Any]]
     if model.precision == "int8":

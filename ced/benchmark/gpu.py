@@ -29,7 +29,7 @@ from ced.whisper.checkpoint import Checkpoint
 MAX_PROBABILITY_ERROR = 0.05
 MIN_SAME_WORDS = 0.9
 _CHECKED_FRAMES, _CHUNK = 200, 20
-_CHECKED_STREAMS = 3  # no power of two, so that the batch is padded
+_CHECKED_STREAMS = 3  # not a power of two, so that the batch needs padding
 
 
 def check_gpu(
@@ -38,9 +38,9 @@ def check_gpu(
     speech: Speech,
     settings: Mapping[str, Any],
     seconds: float,
-    most: int,
+    most_streams: int,
 ) -> dict[str, Any]:
-    """With the device "cpu" this is a rehearsal, in float32 and without CUDA graphs."""
+    """With the device "cpu", the same checks run without a GPU, in float32 and without CUDA graphs."""
     device = options["device"] or "cuda"
     precision = options["precision"] or ("fp32" if device == "cpu" else None)
     hardware = Hardware.choose(device, precision, options["threads"])
@@ -51,9 +51,8 @@ def check_gpu(
     texts, _ = _play(reference.recogniser, resolved, speech, seconds, _CHECKED_STREAMS)
     text = max(texts, key=len)
     tokenizer = reference.recogniser.tokenizer
-    tokens = (
-        tokenizer.prefix(resolved.language or tokenizer.languages[0], []) + tokenizer.encode(" " + text)[:8]
-    )
+    language = resolved.language or tokenizer.languages[0]
+    tokens = tokenizer.prefix(language, []) + tokenizer.encode(" " + text)[:8]
     expected = _probabilities(reference.recogniser.engine, speech, tokens)
     results = {}
     for kind, engine in _engines(Checkpoint.open(name), options["adapter"], hardware):
@@ -61,8 +60,8 @@ def check_gpu(
         try:
             error = float(np.abs(_probabilities(engine, speech, tokens) - expected).max())
             same = _same_words(texts, _play(recogniser, resolved, speech, seconds, _CHECKED_STREAMS)[0])
-            for streams in sorted({1, min(4, most), most}):
-                _play(recogniser, resolved, speech, seconds, streams)  # for each shape's one-off costs
+            for streams in sorted({1, min(4, most_streams), most_streams}):
+                _play(recogniser, resolved, speech, seconds, streams)  # a warm-up for this batch size
                 _, wall_seconds = _play(recogniser, resolved, speech, seconds, streams)
                 speeds[str(streams)] = round(streams * seconds / wall_seconds, 1)
         except RuntimeError as failure:  # the other engines' figures are still worth having
@@ -74,9 +73,8 @@ def check_gpu(
             "same_words": round(same, 3),
             "audio_seconds_per_second_by_streams": speeds,
         }
-    card = (
-        torch.cuda.get_device_name(hardware.device) if hardware.device.startswith("cuda") else hardware.device
-    )
+    is_cuda = hardware.device.startswith("cuda")
+    card = torch.cuda.get_device_name(hardware.device) if is_cuda else hardware.device
     passed = all(result["passed"] for result in results.values())
     return {"device": card, "precision": hardware.precision, "passed": passed, "engines": results}
 
@@ -93,7 +91,7 @@ def _engines(checkpoint: Checkpoint, adapter: str | None, hardware: Hardware) ->
 def _play(
     recogniser: Recogniser, settings: StreamSettings, speech: Speech, seconds: float, count: int
 ) -> tuple[list[str], float]:
-    """The streams' texts, as they end, and the wall time. Each hears another part of the speech."""
+    """Runs `count` streams together, each from a different start. Returns their texts, and the wall time."""
     streams = [StreamState(recogniser, settings) for _ in range(count)]
     for index, stream in enumerate(streams):
         stream.put_audio(np.concatenate(list(speech.blocks(seconds, index / count))))
@@ -104,13 +102,17 @@ def _play(
 
 
 def _same_words(expected: Sequence[str], found: Sequence[str]) -> float:
-    """The worst stream's share of matching words. Streams end in any order, so each takes its nearest."""
+    """The worst stream's share of matching words.
+
+    Streams can end in any order, so each expected text is compared with the most similar of those found.
+    """
     return min(
         max(SequenceMatcher(None, text.split(), own.split()).ratio() for own in found) for text in expected
     )
 
 
 def _probabilities(engine: Engine, speech: Speech, tokens: list[int]) -> np.ndarray:
+    """Encodes a few seconds chunk by chunk, and returns the decoder's probabilities after each token."""
     samples = np.concatenate(list(speech.blocks(5)))[: (_CHECKED_FRAMES + 2 * _CHUNK) * FRAME_SAMPLES]
     mel = segment_mel(samples, engine.dimensions.mels)
     cache, audio = engine.encoder_cache(_CHECKED_FRAMES + _CHUNK), engine.audio_cache(_CHECKED_FRAMES)

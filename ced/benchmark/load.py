@@ -29,12 +29,12 @@ from ced.serving.client.dialing import dial, error_from_dict
 
 STOP_SECONDS = 30
 
-_DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+_DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))  # ignores any configured proxy
 
-HELD_P95_MS = 500
+HELD_P95_MS = 500  # a server holds its streams if 95% of their commits come within this time
 OVERLOAD_FACTOR = 3
 OVERLOAD_P95_MS = 1000
-HOPELESS_LAG_SECONDS = 5.0  # a trial stops here, since its queue can only grow
+HOPELESS_LAG_SECONDS = 5.0  # a trial stops once a stream is this far behind
 FLUSH_EVERY_SECONDS = 2.6
 TIMELINE_ROWS = 10
 
@@ -45,7 +45,7 @@ class ChildServer:
     ready_seconds: float
 
     def metrics(self) -> dict[str, float]:
-        """Each sample by its name and its label values. Memory and CPU time are there only on Linux."""
+        """The server's metrics, keyed by name and label values. Only Linux has memory and CPU time."""
         with _DIRECT.open(f"{self.url}/metrics") as response:
             families = text_string_to_metric_families(response.read().decode())
         return {
@@ -60,7 +60,11 @@ def resident_mb(metrics: Mapping[str, float]) -> float | None:
 
 @contextmanager
 def child_server(flags: Mapping[str, Any]) -> Iterator[ChildServer]:
-    """`flags` are keywords of `ced serve`. Of the caller's CED_* variables, only the engine's reach it."""
+    """Runs `ced serve` with `flags`.
+
+    The caller's CED_* variables are removed, so that they cannot change the server's settings. Only those for
+    the engine's cache and instruction set are passed on.
+    """
     command = [sys.executable, "-m", "ced", "serve", "--host=127.0.0.1", "--port=0"]
     command += [f"--{name.replace('_', '-')}={value}" for name, value in flags.items() if value is not None]
     variables = {name: value for name, value in os.environ.items() if not name.startswith("CED_")}
@@ -120,7 +124,7 @@ class Load:
     settings: Mapping[str, Any]
 
     async def memory(self, further_streams: int, seconds: float) -> dict[str, Any]:
-        """Streams are opened in turn and left open. Each needs a full window of audio to fill its caches."""
+        """Opens streams one by one and leaves them open. Each needs a window of audio to fill its caches."""
         sizes = [resident_mb(self.server.metrics())]
         async with AsyncExitStack() as streams:
             for index in range(1 + further_streams):
@@ -128,7 +132,7 @@ class Load:
                 stream = await streams.enter_async_context(opening)
                 for block in self.speech.blocks(seconds, index / (1 + further_streams)):
                     await stream.send(block)
-                await stream.configure()  # answered once the audio before it is dealt with
+                await stream.configure()  # the server answers after it has decoded all the earlier audio
                 async for event in stream:
                     if isinstance(event, Configured):
                         break
@@ -143,42 +147,39 @@ class Load:
         }
 
     async def flush(self, seconds: float) -> dict[str, Any]:
-        """From sending a flush in the middle of real-time speech to its `flushed`."""
+        """The time from sending a flush, in the middle of real-time speech, until `flushed` arrives."""
         sent_at: deque[float] = deque()
         events = self._speak(seconds, 0.0, sent_at)
         waits = [time.monotonic() - sent_at.popleft() async for e, _ in events if e["type"] == "flushed"]
         return percentiles_ms(waits)
 
     async def paced(self, streams: int, seconds: float) -> dict[str, Any]:
-        """Streams that send their audio in real time, and all start within one second."""
-        # Real speakers are not in step, and would make larger batches if they were.
+        """Runs streams that send their audio in real time."""
+        # The starts are spread over one second. Streams in step would form larger batches than real ones do.
         trial = await self._offer([(index / streams, seconds) for index in range(streams)], HELD_P95_MS)
         return {**trial, "seconds": seconds, "held": trial["held"] and not trial["refused"]}
 
     async def overload(self, capacity: int, seconds: float) -> dict[str, Any]:
-        """One new stream a second. All speak on until `seconds` after the last has been offered."""
+        """Opens one new stream a second. All of them go on until `seconds` after the last has started."""
         offered = OVERLOAD_FACTOR * capacity
-        starts = [index + index % capacity / capacity / 2 for index in range(offered)]  # not in step
+        # The offsets of up to half a second keep the streams out of step.
+        starts = [index + index % capacity / capacity / 2 for index in range(offered)]
         trial = await self._offer([(at, starts[-1] - at + seconds) for at in starts], OVERLOAD_P95_MS)
         return {**trial, "seconds": seconds, "capacity": capacity, "p95_limit_ms": OVERLOAD_P95_MS}
 
     async def _offer(self, plan: Sequence[tuple[float, float]], p95_limit_ms: int) -> dict[str, Any]:
-        """`plan` has each stream's start and length, in seconds.
+        """Runs one trial. `plan` has each stream's start and length, in seconds.
 
         A commit's delay runs from when its `audio_time` was spoken, so it includes the wait for a block.
         """
-        while self.server.metrics()["ced_streams_open"]:
+        while self.server.metrics()["ced_streams_open"]:  # those of the previous trial
             await asyncio.sleep(0.1)
-        delays: list[tuple[float, float]] = []  # when, and how late
+        delays: list[tuple[float, float]] = []  # each commit's arrival time and delay
         refused: list[ServingError] = []
         start = time.monotonic()
         samples = [(start, self.server.metrics())]
-        clients = asyncio.gather(
-            *(
-                self._time_commits(*span, index / len(plan), delays, refused)
-                for index, span in enumerate(plan)
-            )
-        )
+        streams = [self._time_commits(*span, at / len(plan), delays, refused) for at, span in enumerate(plan)]
+        clients = asyncio.gather(*streams)
         try:
             while not clients.done() and samples[-1][1]["ced_worst_lag_seconds"] < HOPELESS_LAG_SECONDS:
                 await asyncio.wait([clients], timeout=1.0)
@@ -203,13 +204,13 @@ class Load:
         self,
         wait_seconds: float,
         seconds: float,
-        share: float,
+        start_share: float,
         delays: list[tuple[float, float]],
         refused: list[ServingError],
     ) -> None:
         await asyncio.sleep(wait_seconds)
         try:
-            async for event, late_seconds in self._speak(seconds, share):
+            async for event, late_seconds in self._speak(seconds, start_share):
                 if event["type"] == "commit":
                     delays.append((time.monotonic(), late_seconds))
         except ServingError as error:
@@ -218,14 +219,17 @@ class Load:
             refused.append(error)
 
     async def _speak(
-        self, seconds: float, share: float, flushes: deque[float] | None = None
+        self, seconds: float, start_share: float, flushes: deque[float] | None = None
     ) -> AsyncIterator[tuple[dict[str, Any], float]]:
-        """Each event and its delay. A bare socket takes less CPU from the server than the client would."""
+        """Streams audio in real time, and yields each event with its delay.
+
+        It uses a bare socket, because ced's full client would take more CPU from the server on this machine.
+        """
         connection, _ = await dial(self.server.url, self.settings, None, None)
         start = time.monotonic()
 
         async def send() -> None:
-            for count, block in enumerate(self.speech.messages(seconds, share), 1):
+            for count, block in enumerate(self.speech.messages(seconds, start_share), 1):
                 await asyncio.sleep(start + count * BLOCK_SECONDS - time.monotonic())
                 await connection.send(block)
                 if flushes is not None and count % round(FLUSH_EVERY_SECONDS / BLOCK_SECONDS) == 0:
@@ -261,6 +265,7 @@ def _server_work(before: Mapping[str, float], after: Mapping[str, float]) -> dic
 
 
 def _timeline(samples: list[tuple[float, dict[str, float]]], delays: list[tuple[float, float]]) -> list[dict]:
+    """Delay, lag and memory in up to `TIMELINE_ROWS` equal parts of a trial."""
     rows = []
     start = since = samples[0][0]
     for indices in np.array_split(np.arange(1, len(samples)), min(TIMELINE_ROWS, len(samples) - 1)):

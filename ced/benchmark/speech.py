@@ -21,16 +21,17 @@ class Speech:
         self._samples = np.concatenate([read_audio(file) for file in self.files])
         if not len(self._samples):
             raise AudioError("the recordings hold no audio")
-        self._length, self.seconds = len(self._samples), len(self._samples) / SAMPLE_RATE
+        self._length = len(self._samples)
+        self.seconds = self._length / SAMPLE_RATE
         self._samples = np.resize(self._samples, self._length + BLOCK_SAMPLES)  # so a block can wrap around
         self._pcm = to_s16le(self._samples)
 
     def blocks(self, seconds: float, start_share: float = 0.0) -> Iterator[Samples]:
-        """`seconds` of audio in a microphone's blocks, from `start_share` of the way through."""
+        """Yields `seconds` of audio in 20 ms blocks. `start_share`, from 0 to 1, is where they start."""
         return (self._samples[start : start + BLOCK_SAMPLES] for start in self._starts(seconds, start_share))
 
     def messages(self, seconds: float, start_share: float) -> Iterator[bytes]:
-        """`blocks`, as they go over a socket."""
+        """The same blocks as 16-bit PCM, for a socket."""
         return (self._pcm[2 * at : 2 * (at + BLOCK_SAMPLES)] for at in self._starts(seconds, start_share))
 
     def _starts(self, seconds: float, start_share: float) -> Iterator[int]:

@@ -1,4 +1,4 @@
-"""The parts of `ced bench`, run in an order in which none disturbs another, and their results as text."""
+"""Runs the parts of `ced bench` one at a time, in a fixed order, and describes their results as text."""
 
 import asyncio
 import platform
@@ -20,7 +20,7 @@ from ced.support.environment import require_torch, usable_cores
 
 JSON_VERSION = 1
 MAX_STREAMS = 512
-NO_LOAD_LIMIT = 1e6  # so that a trial finds what the server can hold, and not what it admits
+NO_LOAD_LIMIT = 1e6  # as --max-load, it turns admission control off, so a trial finds the true capacity
 DEFAULT_SECONDS, SHORT_SECONDS = 30.0, 10.0
 SERVER_PARTS = ("startup", "memory", "flush", "paced", "capacity", "overload")
 USUAL_PARTS = (*SERVER_PARTS, "cost", "matrix")
@@ -61,7 +61,7 @@ class Suite:
         if "overload" in parts:
             yield "overload", self._overload(results.get("capacity"))
         if "cost" in parts or "matrix" in parts:
-            yield from self._run_here(parts)
+            yield from self._run_in_process(parts)
         if "gpu" in parts:
             require_torch("ced bench gpu")
             from ced.benchmark.gpu import check_gpu
@@ -72,7 +72,7 @@ class Suite:
     @contextmanager
     def _serving(self, max_load: float | None = None) -> Iterator[Load]:
         flags = {"model": self.model, **self.model_options, "workers": self.workers, "max_load": max_load}
-        # Streams that are held open for their memory sit idle while the others are filled.
+        # The part `memory` leaves streams idle while it fills the others, and they must not time out.
         with child_server({**flags, "max_streams": MAX_STREAMS + 1, "idle_seconds": 3600}) as server:
             yield Load(server, self.speech, self.settings)
 
@@ -85,7 +85,7 @@ class Suite:
         with self._serving() as load:
             return asyncio.run(load.overload(streams or 1, self._seconds("overload")))
 
-    def _run_here(self, parts: Sequence[str]) -> Iterator[tuple[str, dict[str, Any]]]:
+    def _run_in_process(self, parts: Sequence[str]) -> Iterator[tuple[str, dict[str, Any]]]:
         model = ced.load(self.model, **self.model_options)
         model.warm_up()
         about = {"device": str(model.device), "precision": model.precision}
@@ -147,12 +147,12 @@ def describe_part(part: str, result: dict[str, Any]) -> list[str]:
         case "flush":
             return [_delays(result, "flushes")]
         case "paced":
-            return [describe_trial(result), *map(_moment, result["timeline"])]
+            return [describe_trial(result), *map(_timeline_row, result["timeline"])]
         case "capacity":
             return [f"{result['streams_held']} held, with 95% of commits within {result['p95_limit_ms']} ms"]
         case "overload":
             counts = f"{result['streams'] - result['refused']} of {result['streams']} admitted"
-            return [f"{counts}, {_outcome(result)}", *map(_moment, result["timeline"])]
+            return [f"{counts}, {_outcome(result)}", *map(_timeline_row, result["timeline"])]
         case "cost":
             stages = ", ".join(f"{stage} {cost:.3f}" for stage, cost in result["cpu_by_stage"].items())
             wall = f"{result['wall_per_audio_second']:.3f} s of wall time"
@@ -163,14 +163,16 @@ def describe_part(part: str, result: dict[str, Any]) -> list[str]:
                 *starmap(_engine, result["engines"].items()),
             ]
     rates = ", ".join(f"{rate:.0f} at {rows}" for rows, rate in result["gflops_by_rows"].items())
-    return [
-        f"{result['precision']} GFLOP/s by rows: {rates}; memory {result['memory_gb_per_second']} GB/s"
-    ] + [
+    limits = f"{result['precision']} GFLOP/s by rows: {rates}; memory {result['memory_gb_per_second']} GB/s"
+    return [limits, *starmap(_stage, result["stages"].items())]
+
+
+def _stage(name: str, stage: dict[str, Any]) -> str:
+    return (
         f"{name}: {stage['gflops']} GFLOP/s, {stage['share_of_best_rate']:.0%} of the best rate; "
         f"{stage['weights_gb_per_second']} GB/s of weights; {stage['share_of_time_in_products']:.0%} of "
         f"its time is in matrix multiplications and {stage['share_of_time_in_attention']:.0%} in attention"
-        for name, stage in result["stages"].items()
-    ]
+    )
 
 
 def _engine(name: str, check: dict[str, Any]) -> str:
@@ -201,7 +203,7 @@ def _delays(delays: dict[str, Any], what: str) -> str:
     return f"p50 {delays['p50_ms']} ms, p95 {delays['p95_ms']} ms over {delays['count']} {what}"
 
 
-def _moment(row: dict[str, Any]) -> str:
+def _timeline_row(row: dict[str, Any]) -> str:
     p50, p95, memory = (
         "-" if row[name] is None else round(row[name]) for name in ("p50_ms", "p95_ms", "resident_mb")
     )

@@ -14,10 +14,10 @@ _GATE_HOLD_FRAMES = 6
 
 
 def at_speed(samples: Samples, speed: float) -> Samples:
-    """Pitch and formants move too, so it sounds like another speaker."""
-    return (
-        samples if speed == 1 else soxr.resample(samples, round(SAMPLE_RATE * speed, -2), SAMPLE_RATE, "MQ")
-    )
+    """Changes the speed by resampling. Pitch and formants move too, so it sounds like another speaker."""
+    if speed == 1:
+        return samples
+    return soxr.resample(samples, round(SAMPLE_RATE * speed, -2), SAMPLE_RATE, "MQ")
 
 
 def frame_levels(samples: Samples) -> Samples:
@@ -27,7 +27,7 @@ def frame_levels(samples: Samples) -> Samples:
 
 
 def through_microphone(samples: Samples, random: np.random.Generator) -> Samples:
-    """A random, smooth frequency response."""
+    """Filters the audio with a random, smooth frequency response."""
     gains_db = random.normal(0, _RESPONSE_SPREAD_DB, len(_RESPONSE_HERTZ))
     hertz = np.fft.rfftfreq(_RESPONSE_TAPS, 1 / SAMPLE_RATE)
     taps = np.fft.fftshift(np.fft.irfft(10 ** (np.interp(hertz, _RESPONSE_HERTZ, gains_db) / 20)))
@@ -35,7 +35,7 @@ def through_microphone(samples: Samples, random: np.random.Generator) -> Samples
 
 
 def through_gate(samples: Samples, below_db: float) -> Samples:
-    """A call's noise gate: digital silence wherever the level stays this far below the loudest."""
+    """A call's noise gate: digital silence wherever the level stays `below_db` under the loudest frame."""
     levels = frame_levels(samples)
     is_loud = levels >= levels.max() * 10 ** (-below_db / 20)
     is_open = np.convolve(is_loud, np.ones(_GATE_HOLD_FRAMES))[: len(levels)] > 0
@@ -54,6 +54,7 @@ def in_room(samples: Samples, random: np.random.Generator) -> Samples:
 
 
 def with_noise(samples: Samples, noise: Samples, below_db: float) -> Samples:
+    """Adds the noise, looped if it is short, at a signal-to-noise ratio of `below_db`."""
     noise = np.resize(noise, len(samples))
     return samples + samples.std() / (noise.std() + 1e-6) * 10 ** (-below_db / 20) * noise
 

@@ -18,7 +18,7 @@ class TrainingConfig:
     dev: tuple[str, ...] = ()
     noise: tuple[str, ...] = ()
     minutes: float = 60.0
-    steps: int | None = None  # in place of `minutes`, for a run that does not depend on the machine's speed
+    steps: int | None = None  # replaces `minutes`, so that the run does not depend on the machine's speed
     batch_seconds: float | None = None  # of audio, for each process
     rank: int = 32
     learning_rate: float = 5e-4

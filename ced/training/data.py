@@ -1,21 +1,76 @@
 """A run's recordings, split by speaker into those to learn from and those to validate on."""
 
+import hashlib
+import io
 import warnings
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
+
 from ced.audio.files import AudioReader
+from ced.audio.units import SAMPLE_RATE, Samples
 from ced.data.clips import Clip
 from ced.data.corpora import load_corpus
 from ced.errors import AudioError, SettingsError
+from ced.support.storage import write_atomically
 from ced.text.languages import resolve_language
 from ced.training.config import TrainingConfig, TrainingError
-from ced.training.examples import Recording
 
+MAX_READ_SECONDS = 30.0
 _HELD_OUT_PERCENT = 4
+
+
+@dataclass(frozen=True)
+class Recording:
+    path: Path
+    seconds: float
+    language: str | None = None
+    speaker: str | None = None
+    offset: float = 0.0
+    word_ends: tuple[float, ...] = ()  # in seconds
+    cache: Path | None = None  # a folder for decoded audio
+
+    def read(self, random: np.random.Generator) -> Samples:
+        """The recording, or a random stretch of a long one. A broken file gives a warning and silence."""
+        start = random.uniform(0, max(self.seconds - MAX_READ_SECONDS, 0))
+        try:
+            if self.cache and (whole := self._cached(self.cache)) is not None:
+                samples = whole[int(start * SAMPLE_RATE) :][: int(MAX_READ_SECONDS * SAMPLE_RATE)].astype(
+                    np.float32
+                )
+            else:
+                samples = self._decode(start, min(self.seconds, MAX_READ_SECONDS))
+        except AudioError as error:
+            warnings.warn(f"skipped: {error}", stacklevel=2)
+            samples = np.zeros(0, np.float32)
+        return np.pad(samples, (0, max(SAMPLE_RATE // 2 - len(samples), 0)))
+
+    def _decode(self, start: float, seconds: float) -> Samples:
+        return Clip("", self.path, offset=self.offset + start, duration=seconds).read(SAMPLE_RATE)[0]
+
+    def _cached(self, cache: Path) -> NDArray[np.float16] | None:
+        """The whole recording, which is added to the cache if it is not there yet.
+
+        Returns None for a damaged file, so that the caller can still decode its good parts.
+        """
+        modified = self.path.exists() and self.path.stat().st_mtime_ns
+        identity = repr((str(self.path.absolute()), modified, self.offset, self.seconds))
+        path = cache / f"{hashlib.sha256(identity.encode()).hexdigest()}.npy"
+        with suppress(FileNotFoundError, ValueError, EOFError):
+            return np.load(path, mmap_mode="r")
+        try:
+            samples = self._decode(0, self.seconds).astype(np.float16)
+        except AudioError:
+            return None
+        np.save(content := io.BytesIO(), samples)
+        write_atomically({path: content.getvalue()})
+        return samples
 
 
 @dataclass(frozen=True)
@@ -46,6 +101,7 @@ def load_data(config: TrainingConfig, languages: Sequence[str]) -> Data:
 
 
 def is_held_out(speaker: str | None, path: Path) -> bool:
+    """Whether a speaker is kept for validation. A hash decides, so every run makes the same choice."""
     return zlib.crc32((speaker or path.name).encode()) % 100 < _HELD_OUT_PERCENT
 
 
@@ -58,7 +114,8 @@ def _recordings(sources: Iterable[str], languages: Sequence[str], cache: Path | 
             except (AudioError, SettingsError) as error:
                 left_out[str(error)].append(clip.audio)
                 continue
-            language = None if language and "," in language else language  # the teacher detects it
+            if language and "," in language:  # a list means that it is unknown, so the teacher detects it
+                language = None
             offset, ends = clip.offset or 0.0, tuple(word.end for word in clip.words)
             recordings.append(Recording(clip.audio, seconds, language, clip.speaker, offset, ends, cache))
     for cause, (first, *others) in left_out.items():

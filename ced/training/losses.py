@@ -12,12 +12,15 @@ from ced.training.prefixes import plan_rows
 from ced.training.student import Student
 from ced.training.teacher import NO_LANGUAGE, Targets, logits_of
 
-# A batch has few tokens, so their gradients are mostly noise. With more weight they drown the states' loss.
+# A batch has few tokens, so the gradients of the token losses are mostly noise. With larger weights, they
+# pull the encoder's states away from the teacher's.
 _TEXT_WEIGHT = 0.2
 _EDGE_WEIGHT = 0.08
 _START_WEIGHT = 0.007
-_LANGUAGE_LOG_ODDS = 4  # added to the manifest's language, where the teacher prefers another
-_LEAST_GAIN = 0.3  # a share of the median gain of the last layer norm, some of whose gains are almost zero
+_LANGUAGE_LOG_ODDS = 4  # added to the logit of the manifest's language, if the teacher prefers another
+# The decoder's errors are divided by the gains of its last layer norm. Some gains are almost zero, so they
+# are clamped to this share of the median.
+_LEAST_GAIN = 0.3
 _SMOOTHING = 1e-3  # keeps the square root's gradient finite near zero
 
 
@@ -26,9 +29,11 @@ class Losses:
     states: Tensor  # mean squared error of the encoder's states
     hidden: Tensor  # root mean squared error of the decoder's last states, for words that were heard whole
     text: Tensor  # KL divergence of the same tokens' probabilities
-    edge: Tensor  # the same at a chunk's edge, where part of it cannot be avoided
-    start: Tensor  # the same for language and no-speech
-    changed: Tensor  # the share of tokens where the student would choose otherwise
+    edge: Tensor  # KL divergence at a chunk's edge. It cannot reach zero, since the student lacks audio
+    start: Tensor  # KL divergence for the language and no-speech tokens
+    changed: (
+        Tensor  # the share of tokens where the student's best differs from the teacher's. It is only logged
+    )
 
     @property
     def total(self) -> Tensor:
@@ -43,15 +48,14 @@ class Losses:
 def distil(student: Student, targets: Targets, tokenizer: Tokenizer, random: np.random.Generator) -> Losses:
     network, silence, windows = student.network, student.silence, targets.windows
     device = network.device
-    states = encode_masked(
-        network, silence.encoder, *zip(*((each.mel, each.steps) for each in windows), strict=True)
-    )
+    mels, steps = [window.mel for window in windows], [window.steps for window in windows]
+    states = encode_masked(network, silence.encoder, mels, steps)
     is_real = padded([np.ones(window.frames, np.float32) for window in windows], device)
     plans = [plan_rows(*pair, tokenizer, random) for pair in zip(windows, targets.labels, strict=True)]
     rows = padded([plan.rows for plan in plans], device)
     hidden = decode_masked(network, silence.decoder, states, rows)
 
-    # A plan numbers the rows within its own window, and these are numbered across the batch.
+    # A plan's row indices count within its own window. These offsets make them count across the batch.
     strides = np.array([[rows.shape[2]], [targets.hidden.shape[1]]])
     groups = [
         np.hstack([getattr(plan, name) + at * strides for at, plan in enumerate(plans)])
@@ -62,7 +66,8 @@ def distil(student: Student, targets: Targets, tokenizer: Tokenizer, random: np.
     hidden, wanted = hidden[student_rows].float(), targets.hidden.flatten(0, 1)[teacher_rows].float()
     text, edge, start = logits_of(network, hidden).split(sizes)
     text_targets, edge_targets, start_targets = logits_of(network, wanted).split(sizes)
-    languages = targets.languages[teacher_rows[sizes[0] + sizes[1] :] // targets.hidden.shape[1]]
+    window_of_start_row = teacher_rows[sizes[0] + sizes[1] :] // targets.hidden.shape[1]
+    languages = targets.languages[window_of_start_row]
     waits = padded([np.concatenate([plan.waits for plan in plans])], device)[0]
     gains = network.decoder.norm.weight.abs()
     return Losses(
@@ -82,7 +87,10 @@ def _with_language(logits: Tensor, languages: Tensor) -> Tensor:
 
 
 def _distance(errors: Tensor) -> Tensor:
-    """A few tokens cannot be matched without future audio. The root keeps them from dominating the loss."""
+    """The mean of each row's root mean squared error.
+
+    A few tokens cannot be matched without future audio, and the root keeps them from dominating the loss.
+    """
     return (errors.square().mean(1) + _SMOOTHING).sqrt().sum() / max(len(errors), 1)
 
 
@@ -94,6 +102,7 @@ def _with_waiting(logits: Tensor, waits: Tensor, end_of_text: int) -> Tensor:
 
 
 def _divergence(logits: Tensor, target_logits: Tensor) -> Tensor:
+    """The mean KL divergence of the rows."""
     target = target_logits.log_softmax(1)
     # The clamp keeps denormal numbers, which are very slow on a CPU, out of the backward pass.
     return (target.clamp(min=-50).exp() * (target - logits.log_softmax(1))).sum() / max(len(logits), 1)

@@ -1,4 +1,8 @@
-"""The streaming network as one masked pass over a batch of windows, which is how it is trained."""
+"""The streaming network as one masked pass over a batch of windows.
+
+A live stream runs step by step, with caches. Training gets the same states all at once, from attention masks
+that show each row only what it would have seen live.
+"""
 
 from collections.abc import Sequence
 
@@ -12,6 +16,7 @@ from ced.whisper.masks import chunk_rows, cross_mask, encoder_mask
 from ced.whisper.network import Network
 from ced.whisper.silence import Memory
 
+TRUNK = 1  # the branch number of the trunk, in the tree of decoder rows. Padding has 0
 _CPU_BLOCK_ROWS = 160
 
 
@@ -43,15 +48,16 @@ def decode_masked(network: Network, memory: Memory, states: Tensor, rows: Tensor
 
 def tree_mask(rows: Tensor) -> Tensor:
     """A decoder row sees the earlier rows of its own branch, and those of the trunk before its fork."""
-    _, position, _, branch, fork = rows[..., None].unbind(-3)
-    return ((branch == branch.mT) & (position >= position.mT)) | ((branch.mT == 1) & (fork > position.mT))
+    _, position, _, branch, fork = rows[..., None].unbind(-3)  # each is [..., rows, 1]
+    own_branch = (branch == branch.mT) & (position >= position.mT)
+    trunk = (branch.mT == TRUNK) & (fork > position.mT)
+    return own_branch | trunk
 
 
 def padded(arrays: Sequence[np.ndarray], device: torch.device) -> Tensor:
-    """One tensor, with zeros at the end of each array's last axis."""
-    batch = np.zeros(
-        (len(arrays), *arrays[0].shape[:-1], max(array.shape[-1] for array in arrays)), arrays[0].dtype
-    )
+    """Stacks the arrays into one tensor, padding their last axis with zeros."""
+    longest = max(array.shape[-1] for array in arrays)
+    batch = np.zeros((len(arrays), *arrays[0].shape[:-1], longest), arrays[0].dtype)
     for row, array in zip(batch, arrays, strict=True):
         row[..., : array.shape[-1]] = array
     return torch.from_numpy(batch).to(device, non_blocking=device.type == "cuda")
@@ -83,9 +89,8 @@ class MaskedAttention:
         self._blocks = []
         for allowed in mask.split(self._block_rows, 1):
             columns = allowed.flatten(0, 1).any(0).nonzero()[:, 0] if kind == "cpu" else slice(None)
-            self._blocks.append(
-                (columns, torch.where(allowed[:, None, :, columns], bias[columns], -torch.inf))
-            )
+            block_bias = torch.where(allowed[:, None, :, columns], bias[columns], -torch.inf)
+            self._blocks.append((columns, block_bias))
 
     def __call__(self, layer: int, queries: Tensor, keys_values: Tensor) -> Tensor:
         slots = by_window(keys_values, self._windows)
@@ -95,7 +100,7 @@ class MaskedAttention:
         keys, values = slots
         blocks = by_window(queries, self._windows).split(self._block_rows, 2)
         outputs = [
-            scaled_dot_product_attention(block, keys[:, :, columns], values[:, :, columns], scores)
-            for block, (columns, scores) in zip(blocks, self._blocks, strict=True)
+            scaled_dot_product_attention(block, keys[:, :, columns], values[:, :, columns], bias)
+            for block, (columns, bias) in zip(blocks, self._blocks, strict=True)
         ]
         return as_rows(torch.cat(outputs, dim=2))

@@ -1,10 +1,13 @@
 """A whole training run: distil the adapter, fit its commit head, and score it on `--dev`."""
 
 import hashlib
+import math
 import os
+import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from itertools import count
 from pathlib import Path
@@ -40,7 +43,7 @@ Report = Callable[[str, float, str], None]  # phase, share done, detail
 
 _BATCH_SECONDS = {"cpu": 28.0, "mps": 30.0, "cuda": 240.0}
 _MAX_LOADER_WORKERS = 6
-_BATCHES_AHEAD = 4  # for each of those workers
+_BATCHES_AHEAD = 4  # batches that each loader worker prepares in advance
 # The memory that the teacher's cross-attention keys and values may take: in bytes, or as a share of a GPU's.
 _TEACHER_CACHE_BYTES = 2**28
 _TEACHER_CACHE_SHARE = 1 / 24
@@ -49,12 +52,25 @@ _VALIDATION_STEP = (20, 20)  # chunk and look-ahead, in frames
 _MAX_SCORED_CLIPS = 100
 
 
-def train(config: TrainingConfig, report: Report) -> Path | None:
-    """Gives the adapter's path, or None in all but the main process. It skips a phase that is finished."""
-    if config.threads:
-        torch.set_num_threads(config.threads)
+@contextmanager
+def _fast_floats() -> Iterator[None]:
+    """Trades a little precision for speed. PyTorch's switches are global, so they are restored afterwards."""
+    did_flush = sys.float_info.min / 2 == 0  # PyTorch has no getter for this
+    did_allow_tf32 = torch.backends.cuda.matmul.allow_tf32
     torch.set_flush_denormal(True)
     torch.backends.cuda.matmul.allow_tf32 = True  # for the output layer
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(did_flush)
+        torch.backends.cuda.matmul.allow_tf32 = did_allow_tf32
+
+
+@_fast_floats()
+def train(config: TrainingConfig, report: Report) -> Path | None:
+    """Runs the phases that are not finished yet. Returns the adapter's path, but only in the main process."""
+    if config.threads:
+        torch.set_num_threads(config.threads)
     device = torch.device(choose_device(config.device))
     data = load_data(config, load_tokenizer(Checkpoint.open(config.model)).languages)
     with join_processes(device) as group:
@@ -70,7 +86,7 @@ def train(config: TrainingConfig, report: Report) -> Path | None:
 def _distil(
     config: TrainingConfig, trainer: Trainer, data: Data, group: ProcessGroup, report: Report
 ) -> None:
-    """Train until the budget is spent, resuming from the run folder's checkpoint if there is one."""
+    """Trains until the budget is spent, resuming from the run folder's checkpoint if there is one."""
     folder = RunFolder(config.out)
     identity = {"checkpoint": trainer.fingerprint, "rank": config.rank, "seed": config.seed}
     if config.init:
@@ -149,7 +165,7 @@ class _Batches(Dataset[list[Window]]):
 def _training_batches(
     dataset: _Batches, first_step: int, trainer: Trainer, device: torch.device, threads: int | None
 ) -> Iterator[Targets]:
-    """Each batch with its targets. When a GPU trains, worker processes read and splice the audio."""
+    """Yields each batch's targets. When a GPU trains, worker processes read and splice the audio."""
     cores = threads or usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
     workers = 0 if device.type == "cpu" else max(min(cores - 1, _MAX_LOADER_WORKERS), 0)
     loader = DataLoader(
@@ -169,6 +185,7 @@ def _training_batches(
 
 def _teacher_batch_size(dimensions: Dimensions, device: torch.device) -> float:
     """How many windows the teacher decodes together."""
+    # The number of cross-attention keys and values for one window. They are float32, or bfloat16 on CUDA.
     values = 2 * dimensions.decoder.layers * dimensions.encoder.positions * dimensions.decoder.width
     if device.type != "cuda":
         return min(_TEACHER_CACHE_BYTES / (4 * values), 8)
@@ -213,9 +230,11 @@ def _add_commit_head(
 def before_and_after(config: TrainingConfig, adapter: Path, report: Report) -> list[str]:
     """Two lines with the WER and commit latency on `--dev`, or none if it has no transcripts."""
     clips = [clip for source in config.dev for clip in load_corpus(source).clips if clip.text]
-    clips = clips[:: max(-(-len(clips) // _MAX_SCORED_CLIPS), 1)]
+    if not clips:
+        return []
+    clips = clips[:: math.ceil(len(clips) / _MAX_SCORED_CLIPS)]
     lines = []
-    for name, weights in {"Before": config.init or "none", "After": adapter}.items() if clips else ():
+    for name, weights in (("Before", config.init or "none"), ("After", adapter)):
         model = load(config.model, adapter=weights, device=config.device, threads=config.threads)
         scores = []
         for score in _score(model, clips):

@@ -1,4 +1,4 @@
-"""What a run keeps on disk. Every file is replaced atomically, so a kill loses minutes at most."""
+"""What a run keeps on disk. Files are replaced atomically, so a kill loses only the work since a save."""
 
 import io
 import json
@@ -86,9 +86,9 @@ def _plot_losses(history: list[dict[str, Any]]) -> bytes:
     for axes, (loss, title) in zip(figure.subplots(1, len(_PANELS)), _PANELS.items(), strict=True):
         for split in dict.fromkeys(row["split"] for row in history):
             rows = [row for row in history if row["split"] == split]
-            # A run that an earlier release began lacks some losses.
+            # The history of a run that an earlier release began lacks some of the losses.
             points = np.array([(row["audio_seconds"] / 3600, row.get(loss, np.nan)) for row in rows])
-            if split == "train":
+            if split == "train":  # single steps are noisy, so they are averaged into at most 50 points
                 points = np.array([part.mean(0) for part in np.array_split(points, min(len(points), 50))])
             axes.plot(*points.T, marker="" if split == "train" else "o", markersize=3, label=split)
         axes.set(title=title, xlabel="Hours of audio", ylim=(0, None))

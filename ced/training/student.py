@@ -16,7 +16,7 @@ from ced.whisper.weights import Floats, Weights
 # How many frames each slot of the silence memory stands for.
 ENCODER_STRIDE = 24
 DECODER_STRIDE = 12
-_DECODER_RANK_DIVISOR = 4  # its rank is small, since a decoder can learn a few hours of text by heart
+_DECODER_RANK_DIVISOR = 4  # the decoder gets a lower rank, since it can memorise a few hours of text
 
 
 class _Int8Matmul(torch.autograd.Function):
@@ -46,7 +46,10 @@ class FrozenInt8(nn.Module):
 
 
 def frozen_network(stock: Weights, device: torch.device) -> Network:
-    """Its linear layers, but for the output layer, are in int8 on a CPU and in bfloat16 on CUDA."""
+    """The stock network, with its linear layers in int8 on a CPU and in bfloat16 on CUDA.
+
+    The output layer stays in float32.
+    """
     network = stock.network().to(device)
     caller = Caller(torch.get_num_threads()) if device.type == "cpu" else None
     for name, layer in list(network.named_modules()):
@@ -72,10 +75,11 @@ class LoraLinear(nn.Module):
 
 class Student(nn.Module):
     def __init__(self, stock: Network, silence: Silence, rank: int) -> None:
-        """It shares the weights of `stock`, and leaves that network as it is."""
+        """The student shares the frozen weights of `stock`, and does not change that network."""
         super().__init__()
         layers = [layer for layer in stock.modules() if isinstance(layer, nn.Linear | FrozenInt8)]
-        self.network = network = deepcopy(stock, {id(each): each for each in (*layers, *stock.parameters())})
+        shared = {id(each): each for each in (*layers, *stock.parameters())}  # `deepcopy` does not copy these
+        self.network = network = deepcopy(stock, shared)
         decoder_rank = max(rank // _DECODER_RANK_DIVISOR, 1)
         for side, side_rank in ((network.encoder, rank), (network.decoder, decoder_rank)):
             for name, layer in list(side.blocks.named_modules()):
@@ -105,7 +109,7 @@ class Student(nn.Module):
             mine.copy_(torch.from_numpy(given))
 
     def set_strength(self, strength: float) -> None:
-        """Scale the encoder's LoRA. The decoder's is left alone, since it is what makes the decoder wait."""
+        """Scales the encoder's LoRA. The decoder's stays whole, since it makes the decoder wait for audio."""
         for layer in self.network.encoder.modules():
             if isinstance(layer, LoraLinear):
                 layer.strength = strength

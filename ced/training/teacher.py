@@ -23,7 +23,7 @@ from ced.whisper.network import Network
 # A text with more tokens than these allow is taken for a hallucination.
 _SPARE_TOKENS = 6
 _MAX_TOKENS_PER_SECOND = 20
-_CHECKED_STEPS = 8  # between checks that all the texts have ended, since each check makes a GPU wait
+_CHECKED_STEPS = 8  # steps between checks of whether every text has ended. Each check makes a GPU wait
 _NO_SPANS = np.zeros((0, 2), np.int64)
 NO_LANGUAGE = -1
 
@@ -33,7 +33,7 @@ class PseudoLabel:
     """What the teacher wrote for one window."""
 
     language: str
-    prefix: list[int]  # with the prompt
+    prefix: list[int]  # the tokens before the text, including the prompt
     tokens: list[int]  # empty for noise, or where the teacher hallucinated
     spans: NDArray[np.int64]  # [len(tokens), 2]: each token's first and last frame
 
@@ -42,8 +42,8 @@ class PseudoLabel:
 class Targets:
     """What the student should reproduce for a batch.
 
-    A window's decoder row 0 is the start token's, which predicts the language. The other rows predict each
-    token of its text, and then end-of-text.
+    In `hidden`, row 0 belongs to the start token, and predicts the language. Row 1 + n predicts token n of
+    the text, and the row after those predicts end-of-text.
     """
 
     windows: Sequence[Window]
@@ -54,7 +54,7 @@ class Targets:
 
 
 def logits_of(network: Network, hidden: Tensor) -> Tensor:
-    """In float32, since bfloat16 would round logits to eighths."""
+    """The logits in float32, since bfloat16 would round them to eighths."""
     with torch.autocast(hidden.device.type, enabled=False):
         return network.decoder.logits(hidden.float())
 
@@ -67,13 +67,13 @@ class Teacher:
 
     @torch.no_grad()
     def teach(self, batches: Sequence[Sequence[Window]]) -> list[Targets]:
-        """The batches are decoded together, since a step costs a GPU about the same for many windows."""
+        """Returns each batch's targets. They are decoded together, since a larger step costs a GPU little."""
         states = [self._encode(batch) for batch in batches]
         audio, bounds = self._project(states), np.cumsum([0, *map(len, batches)])
         start, labels = self._transcribe([window for batch in batches for window in batch], audio)
         return [
-            self._targets(batch, labels[first:stop], own, audio[:, :, first:stop], start[first:stop])
-            for batch, own, first, stop in zip(batches, states, bounds, bounds[1:], strict=False)
+            self._targets(batch, labels[first:stop], encoded, audio[:, :, first:stop], start[first:stop])
+            for batch, encoded, first, stop in zip(batches, states, bounds, bounds[1:], strict=False)
         ]
 
     def _encode(self, windows: Sequence[Window]) -> Tensor:
@@ -89,20 +89,24 @@ class Teacher:
         return encoder(x.flatten(0, 1), attend).view_as(x)
 
     def _project(self, states: Sequence[Tensor]) -> Tensor:
-        """[layers, 2, windows, heads, frames, size], filled a batch at a time since it is large."""
+        """The keys and values for cross-attention: [layers, 2, windows, heads, frames, size].
+
+        The tensor is large, so it is filled a batch at a time instead of being concatenated.
+        """
         audio, first = torch.zeros(0), 0
-        for own in states:
-            part = by_window(self.network.decoder.project_audio(own.flatten(0, 1)), len(own))
+        for batch in states:
+            part = by_window(self.network.decoder.project_audio(batch.flatten(0, 1)), len(batch))
             if not first:
                 audio = part.new_empty(*part.shape[:2], sum(map(len, states)), *part.shape[3:])
-            audio[:, :, first : (first := first + len(own))] = part
+            audio[:, :, first : first + len(batch)] = part
+            first += len(batch)
         return audio
 
     def _transcribe(self, windows: Sequence[Window], audio: Tensor) -> tuple[Tensor, list[PseudoLabel]]:
-        """The start token's hidden states, and the greedy texts with no prompt."""
+        """Decodes greedily, with no prompt. Returns the start token's hidden states, and the texts."""
         tokenizer, device, end = self.tokenizer, self.network.device, self.tokenizer.end_of_text
         limits = np.array([self._most_tokens(window) for window in windows])
-        text = audio.new_empty(*audio.shape[:4], limits.max() + 5, audio.shape[5])
+        text = audio.new_empty(*audio.shape[:4], limits.max() + 5, audio.shape[5])  # self-attention cache
         tokens = torch.full((len(windows), 1), tokenizer.start_of_transcript, device=device)
         start = self._step(tokens[:, 0], 0, text, audio)
         languages = self._languages(windows, start)
@@ -119,9 +123,9 @@ class Teacher:
                     break
         labels = []
         for language, prefix, row, limit in zip(languages, prefixes, tokens.tolist(), limits, strict=True):
-            own = row[first : first + limit]
-            own = own[: own.index(end)] if end in own else []
-            labels.append(PseudoLabel(language, prefix, own, _NO_SPANS))
+            written = row[first : first + limit]
+            written = written[: written.index(end)] if end in written else []  # no end means a hallucination
+            labels.append(PseudoLabel(language, prefix, written, _NO_SPANS))
         return start, labels
 
     def _most_tokens(self, window: Window) -> int:
@@ -164,12 +168,13 @@ class Teacher:
         audio: Tensor,
         start: Tensor,
     ) -> Targets:
+        """Reads the texts again with their prompts, to get the hidden states and each token's frames."""
         labels = [self._prompted(at, labels, window.prompt_tokens) for at, window in enumerate(windows)]
         frames, device = max(window.frames for window in windows), states.device
         hidden, attention = self._force(labels, audio, frames)
         for at, (window, label) in enumerate(zip(windows, labels, strict=True)):
-            own = attention[at, : len(label.tokens) + 1, : window.frames]
-            labels[at] = replace(label, spans=token_spans(own)[:-1])
+            unpadded = attention[at, : len(label.tokens) + 1, : window.frames]
+            labels[at] = replace(label, spans=token_spans(unpadded)[:-1])
         hidden = torch.cat([start[:, None], hidden], dim=1)
         languages = [self.tokenizer.language_tokens.get(each.language or "", NO_LANGUAGE) for each in windows]
         return Targets(
@@ -177,7 +182,7 @@ class Teacher:
         )
 
     def _prompted(self, at: int, labels: Sequence[PseudoLabel], most_tokens: int) -> PseudoLabel:
-        """The batch's other texts in its language stand in for what was said before the window."""
+        """Gives label `at` a prompt. The batch's other texts in the same language act as earlier text."""
         own, others = labels[at], [*labels[at + 1 :], *labels[:at]]
         earlier = [token for other in others if other.language == own.language for token in other.tokens]
         count = min(most_tokens, self.network.dimensions.decoder.positions // 2 - 1, len(earlier))
@@ -186,7 +191,7 @@ class Teacher:
     def _force(
         self, labels: Sequence[PseudoLabel], audio: Tensor, frames: int
     ) -> tuple[Tensor, NDArray[np.float32]]:
-        """Teacher forcing. Gives each predicting row's hidden state and its attention over `frames`."""
+        """Teacher forcing. Returns each predicting row's hidden state, and its attention over `frames`."""
         device, count = self.network.device, len(labels)
         tokens = padded([np.array(label.prefix + label.tokens) for label in labels], device)
         rows = padded([np.arange(-1, len(each.tokens)) + len(each.prefix) for each in labels], device)

@@ -27,10 +27,10 @@ T = TypeVar("T")
 
 _SILENCE_LEARNING_RATE = 5e-3
 _WARM_UP_STEPS = 10
-_STRENGTHS = (1.0, 0.85, 0.7, 0.55)
-# cuDNN is left out, since it plans anew for each shape and no two batches have the same one.
+_DECAY_SHARE = 0.8  # the learning rate falls to zero over this last share of the run
+_STRENGTHS = (1.0, 0.85, 0.7, 0.55)  # see `choose_strength`
+# cuDNN's kernel is left out, since it makes a new plan for each shape, and every batch has a different shape.
 _ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
-_DECAY_SHARE = 0.8  # of the run, over which the learning rate falls to zero
 
 _MOMENTUM = 0.9
 # Each Newton-Schulz iteration applies this odd polynomial to the singular values, which end near 1.
@@ -50,7 +50,7 @@ class ProcessGroup:
         return self.rank == 0
 
     def broadcast(self, value: T) -> T:
-        """The main process's `value`. Only its clock and its disk decide what a run does."""
+        """Returns the main process's `value`, so that only its clock and its files steer the run."""
         box = [value]
         if self.size > 1:
             distributed.broadcast_object_list(box, src=0)
@@ -117,6 +117,7 @@ class Trainer:
             return self._teacher.teach(batches)
 
     def learn(self, batch: Targets, step: int, progress: float, random: np.random.Generator) -> Losses:
+        """Takes one optimiser step. `progress` is the share of the run's budget that is spent."""
         losses = self._losses(batch, random)
         losses.total.backward()
         parameters = list(self._parameters.values())
@@ -137,7 +138,10 @@ class Trainer:
         return {name: float(np.mean([row[name] for row in rows])) for name in rows[0]}
 
     def choose_strength(self, batches: Sequence[Targets]) -> float:
-        """Small batches leave noise in the weights, so a scaled-down encoder LoRA may validate better."""
+        """Scales the encoder's LoRA down for as long as that lowers the loss, and returns the scale.
+
+        Small batches leave noise in the weights, so a weaker LoRA may be the better one.
+        """
         best, lowest = 1.0, np.inf
         for strength in _STRENGTHS:
             self.student.set_strength(strength)
@@ -173,9 +177,10 @@ class Trainer:
 
 
 class Muon(torch.optim.Optimizer):
-    """Momentum with its singular values set to one, so that rare directions learn as fast as common ones.
+    """The Muon optimiser: Nesterov momentum, with the singular values of each update set to about one.
 
-    PyTorch's own takes one matrix at a time, in bfloat16, which is slow on a GPU and on most CPUs.
+    Rare directions then learn as fast as common ones. PyTorch's own Muon handles one matrix at a time, in
+    bfloat16, which is slow on a GPU and on most CPUs. This one batches the matrices of each shape.
     """
 
     def __init__(self, parameters: Iterable[Tensor], learning_rate: float) -> None:
@@ -193,10 +198,9 @@ class Muon(torch.optim.Optimizer):
             gradients = [parameter.grad for parameter in parameters]
             torch._foreach_lerp_(momenta, gradients, 1 - _MOMENTUM)
             updates = _orthogonalise(torch.stack(gradients).lerp(torch.stack(momenta), _MOMENTUM))
-            # The size of a typical Adam update, so that learning rates mean the same.
-            torch._foreach_sub_(
-                parameters, updates.contiguous().unbind(), alpha=group["lr"] * 0.2 * max(shape) ** 0.5
-            )
+            # This scale gives the size of a typical Adam update, so learning rates mean the same in both.
+            scale = group["lr"] * 0.2 * max(shape) ** 0.5
+            torch._foreach_sub_(parameters, updates.contiguous().unbind(), alpha=scale)
 
 
 def _orthogonalise(matrices: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """Training windows: an example as a live stream would hold it.
 
-A stream drops long silences, so a window is the example's segments of speech end to end. It comes with the
-chunks and look-aheads in which the stream would encode it.
+A stream drops long silences, so a window is the example's segments of speech, joined end to end. It also
+lists the steps, each a chunk and its look-ahead, in which a stream would encode that audio.
 """
 
 from collections.abc import Sequence
@@ -20,20 +20,23 @@ from ced.streaming.segmenter import (
     QUIET_SAMPLES,
     opening_frames,
 )
-from ced.training.examples import Example, ExampleSource, Voiced, runs
+from ced.training.examples import Example, ExampleSource, Voiced, pick, runs
 
 Steps = list[tuple[int, int]]  # where each step's chunk and look-ahead end
 
-# Each length maps to its share of the batches. A batch has one length, so that little of it is padding.
+# Each of these dicts maps a value to the probability of drawing it.
+# All the windows of a batch have one length, so that little of the batch is padding.
 _WINDOW_SECONDS = {3: 0.06, 7: 0.14, 12: 0.25, 17: 0.35, 27: 0.2}
-_COUNTED_SECONDS = 8  # a shorter window counts as this long, since it costs the teacher as much
-_PRESET_SHARE = 0.65  # of batches use a preset. The others draw from these sizes, in frames, by their shares
+_ENDPOINT_FRAMES = {15: 0.1, 30: 0.75, 100: 0.15}
+# Sizes in frames, for the batches that do not use a preset.
 _CHUNKS = {8: 0.15, 12: 0.15, 16: 0.2, 20: 0.15, 24: 0.15, 32: 0.1, 64: 0.1}
 _LOOK_AHEADS = {0: 0.1, 4: 0.08, 8: 0.15, 12: 0.15, 16: 0.15, 20: 0.1, 24: 0.12, 36: 0.1, 64: 0.05}
-_MAX_LOOK_AHEAD_CHUNKS = 1.25  # beyond this, the copies of the look-ahead cost more than they teach
-_ENDPOINT_FRAMES = {15: 0.1, 30: 0.75, 100: 0.15}
-_WHOLE_SHARE = 0.08  # of windows are encoded in one step, as the second pass does
-_ROLLOVER_SHARE = 0.25  # of windows start as after a rollover, with one long first step
+
+_PRESET_SHARE = 0.65  # the share of batches that use a preset's chunk and look-ahead
+_MAX_LOOK_AHEAD_CHUNKS = 1.25  # in chunks. A longer look-ahead adds many repeated rows to the masked pass
+_COUNTED_SECONDS = 8  # a shorter window counts as this long, since the teacher pads every window to 30 s
+_WHOLE_SHARE = 0.08  # the share of windows that are encoded in one step, as in the second pass
+_ROLLOVER_SHARE = 0.25  # the share of windows that start with one long step, as after a rollover
 _PROMPT_SHARE, _MAX_PROMPT_TOKENS = 0.55, 100
 _HANGOVER_FRAMES = 3  # the voice detector stays on for this long after the level has fallen
 _TEMPO_COLUMNS = 60  # the speaking rate changes over about this many log-mel columns
@@ -55,10 +58,10 @@ class Window:
 def step_sizes(random: np.random.Generator) -> tuple[int, int]:
     """A chunk and its look-ahead, in frames."""
     if random.random() < _PRESET_SHARE:
-        preset = list(PRESETS.values())[random.integers(len(PRESETS))]
+        preset = pick(list(PRESETS.values()), random)
         return preset.chunk_ms // FRAME_MS, preset.look_ahead_ms // FRAME_MS
-    chunk = _pick(_CHUNKS, random)
-    return chunk, min(_pick(_LOOK_AHEADS, random), int(_MAX_LOOK_AHEAD_CHUNKS * chunk))
+    chunk = _draw(_CHUNKS, random)
+    return chunk, min(_draw(_LOOK_AHEADS, random), int(_MAX_LOOK_AHEAD_CHUNKS * chunk))
 
 
 def draw_batch(
@@ -69,10 +72,10 @@ def draw_batch(
     sizes: tuple[int, int] | None = None,
 ) -> list[Window]:
     """About `seconds` of audio, and at least one window."""
-    length, sizes = _pick(_WINDOW_SECONDS, random), sizes or step_sizes(random)
+    length, sizes = _draw(_WINDOW_SECONDS, random), sizes or step_sizes(random)
     batch: list[Window] = []
     counted = 0.0
-    while not batch or counted + counted / len(batch) / 2 < seconds:
+    while not batch or counted + counted / len(batch) / 2 < seconds:  # while half of another window fits
         tempo = random.uniform(0.9, 1.35) if random.random() < 0.5 else None
         example = source.draw(random, 1.1 * length * (tempo or 1))
         batch.append(as_window(example, mels, length * FRAMES_PER_SECOND, sizes, tempo, random))
@@ -88,26 +91,27 @@ def as_window(
     tempo: float | None,
     random: np.random.Generator,
 ) -> Window:
+    """`sizes` are the chunk and the look-ahead, in frames. A `tempo` above 1 makes the speech faster."""
     voiced = np.convolve(example.voiced, np.ones(_HANGOVER_FRAMES + 1))[: len(example.voiced)] > 0
-    spans = segments(voiced, _pick(_ENDPOINT_FRAMES, random))
-    carried = (
-        int(random.integers(NEAREST_FRAMES, FURTHEST_FRAMES)) if random.random() < _ROLLOVER_SHARE else 0
-    )
+    spans = segments(voiced, _draw(_ENDPOINT_FRAMES, random))
+    is_after_rollover = random.random() < _ROLLOVER_SHARE
+    carried = int(random.integers(NEAREST_FRAMES, FURTHEST_FRAMES)) if is_after_rollover else 0
     parts: list[tuple[Mel, Voiced]] = []
     steps: Steps = []
     for start, stop in spans:
         first = steps[-1][1] if steps else 0
         columns = _time_warp(stop - start, tempo, random)
         if len(columns) // 2 > most_frames - first and first > 0.7 * most_frames:
-            break
+            break  # this segment does not fit, and the window is nearly full
         columns = columns[: 2 * (most_frames - first) + 1]  # may cut mid-speech, as a flush does
         mel = _mel_of(example.samples, start, stop, mels)[:, columns]
-        parts.append((mel, own := voiced[start + columns[:-1:2] // 2]))
-        steps += [(first + commit, first + end) for commit, end in live_steps(own, *sizes, carried)]
+        warped_voiced = voiced[start + columns[:-1:2] // 2]
+        parts.append((mel, warped_voiced))
+        steps += [(first + commit, first + end) for commit, end in live_steps(warped_voiced, *sizes, carried)]
         carried = 0
     return Window(
         _joined([mel for mel, _ in parts]),
-        np.concatenate([own for _, own in parts]),
+        np.concatenate([flags for _, flags in parts]),
         steps[-1:] if random.random() < _WHOLE_SHARE else steps,
         example.language,
         int(random.integers(1, _MAX_PROMPT_TOKENS)) if random.random() < _PROMPT_SHARE else 0,
@@ -115,13 +119,16 @@ def as_window(
 
 
 def segments(voiced: Voiced, endpoint_frames: int) -> list[tuple[int, int]]:
-    """The frames that a stream keeps. Pure noise is kept whole, as if the voice detector had been fooled."""
+    """The start and stop of each segment that a stream would keep.
+
+    Pure noise is kept whole, as if the voice detector had taken it for speech.
+    """
     spans: list[tuple[int, int]] = []
     speech_end = -endpoint_frames
     for onset, end in runs(voiced):
         if onset - speech_end >= endpoint_frames:
             start = max(onset - LEAD_IN_FRAMES, spans[-1][1] if spans else 0)
-        else:
+        else:  # the pause is too short to close the segment
             start, _ = spans.pop()
         speech_end = end
         spans.append((start, min(end + LEAD_OUT_FRAMES, len(voiced))))
@@ -135,7 +142,7 @@ def live_steps(voiced: Voiced, chunk: int, look_ahead: int, carried: int = 0) ->
     steps: Steps = []
     commit = (carried or opening_frames(int(voiced.argmax()), chunk)) + chunk
     while pauses or commit + look_ahead < end:
-        if pauses and pauses[0] < commit + look_ahead:  # a pause commits all that has come
+        if pauses and pauses[0] < commit + look_ahead:  # at a pause, the audio is committed early
             pause = pauses.pop(0)
             if pause <= carried or (steps and pause - ONSET_FRAMES <= steps[-1][0]):
                 continue
@@ -147,7 +154,10 @@ def live_steps(voiced: Voiced, chunk: int, look_ahead: int, carried: int = 0) ->
 
 
 def _time_warp(frames: int, tempo: float | None, random: np.random.Generator) -> np.ndarray:
-    """The log-mel columns that play the frames at `tempo`. Talk is faster than reading, and less even."""
+    """The indices of the log-mel columns that play the frames at about `tempo`.
+
+    The rate also varies along the segment, because conversation is faster and less even than read speech.
+    """
     if tempo is None:
         return np.arange(2 * frames + 1)
     knots = np.arange(0, 4 * frames + _TEMPO_COLUMNS, _TEMPO_COLUMNS)
@@ -158,14 +168,15 @@ def _time_warp(frames: int, tempo: float | None, random: np.random.Generator) ->
 
 
 def _joined(mels: Sequence[Mel]) -> Mel:
-    """Each log-mel has one column past its last frame, which only the last keeps."""
+    """Joins log-mels. Each has one extra column after its last frame, and only the final one is kept."""
     return np.hstack([*(mel[:, :-1] for mel in mels), mels[-1][:, -1:]])
 
 
 def _mel_of(samples: Samples, start: int, stop: int, mels: int) -> Mel:
-    own = samples[start * FRAME_SAMPLES : stop * FRAME_SAMPLES + CONTEXT_SAMPLES]
-    return segment_mel(np.pad(own, (0, (stop - start) * FRAME_SAMPLES + CONTEXT_SAMPLES - len(own))), mels)
+    length = (stop - start) * FRAME_SAMPLES + CONTEXT_SAMPLES
+    segment = samples[start * FRAME_SAMPLES :][:length]
+    return segment_mel(np.pad(segment, (0, length - len(segment))), mels)
 
 
-def _pick(shares: dict[int, float], random: np.random.Generator) -> int:
+def _draw(shares: dict[int, float], random: np.random.Generator) -> int:
     return int(random.choice(list(shares), p=list(shares.values())))
