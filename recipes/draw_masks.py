@@ -1,9 +1,6 @@
-"""Draw the three attention masks, streaming and offline, from the plan that the encoder is trained with.
+"""Draws the three attention masks, streaming and offline, from the code that training uses."""
 
-python recipes/draw_masks.py [docs/images/attention-masks.svg]
-"""
-
-import sys
+import argparse
 from pathlib import Path
 
 import matplotlib
@@ -29,7 +26,7 @@ LEGEND = {
 
 
 def encoder_mask() -> np.ndarray:
-    """[frames, frames]: what each committed frame finds at each position of the window."""
+    """[frames, frames]: for each committed frame, the kind of key that it sees at each position."""
     steps = [(end, min(end + LOOK_AHEAD, FRAMES)) for end in range(CHUNK, FRAMES + 1, CHUNK)]
     frames, _, commits, _ = rows = masks.chunk_rows(steps)
     sees = masks.encoder_mask(torch.from_numpy(rows), Memory(torch.zeros(1, 2, 1, FRAMES, 1))).numpy()
@@ -90,6 +87,12 @@ def draw(path: Path) -> None:
         figure.savefig(path, metadata={"Date": None})
 
 
-if __name__ == "__main__":
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
     default = Path(__file__).resolve().parents[1] / "docs" / "images" / "attention-masks.svg"
-    draw(Path(sys.argv[1]) if len(sys.argv) > 1 else default)
+    parser.add_argument("out", type=Path, nargs="?", default=default, help="default: the picture in the docs")
+    draw(parser.parse_args().out)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,11 +1,9 @@
-"""Stream one sentence through `base`, and draw what happens for the architecture page and the README.
-
-python recipes/draw_sentence.py [docs/images]
+"""Streams one sentence through `base`, and draws what happens for the architecture page and the README.
 
 It also prints each step, with the commit head's risk for every word that the step proposed.
 """
 
-import sys
+import argparse
 from dataclasses import dataclass, field, replace
 from html import escape
 from itertools import pairwise
@@ -52,7 +50,10 @@ class Step:
 
 
 def run(model: ced.Model, samples: np.ndarray) -> tuple[list[Step], list[ced.Word]]:
-    """Watch the engine and the commit head in a real stream. Its one segment must start with the audio."""
+    """Records what the engine and the commit head do in a real stream.
+
+    The audio must be one segment that starts at once, so that the window and the audio have the same times.
+    """
     recogniser, requests, risks = model.recogniser, [], []
     engine, head = recogniser.engine, recogniser.policy
     encode, settle = engine.encode, head.settle
@@ -89,7 +90,7 @@ def run(model: ced.Model, samples: np.ndarray) -> tuple[list[Step], list[ced.Wor
 
 
 def write(axes: Axes, place: tuple[float, float], texts: tuple[str, str, str], **font) -> None:
-    """The three kinds of text in one line, beside the axes."""
+    """Writes the earlier, the newly committed and the partial text in one line, beside the axes."""
     styles = {"color": INK}, {"color": CHUNK, "weight": "bold"}, {"color": FAINT, "style": "italic"}
     anchor = ("axes fraction", "data")
     for text, style in zip(texts, styles, strict=True):
@@ -146,7 +147,7 @@ def draw_timeline(path: Path, samples: np.ndarray, steps: list[Step], words: lis
 
 
 def write_animation(path: Path, steps: list[Step]) -> None:
-    """Each step's text, from its `audio_time` on. A viewer that does not animate shows the last."""
+    """Shows each step's text from its `audio_time` on. A viewer without animation shows the last step."""
     seconds = steps[-1].audio_time + 2
     lines = [
         '<svg xmlns="http://www.w3.org/2000/svg" width="760" height="84" font-family="monospace"',
@@ -164,8 +165,11 @@ def write_animation(path: Path, steps: list[Step]) -> None:
     path.write_text("\n".join([*lines, "</svg>\n"]))
 
 
-def main(folder: Path) -> None:
-    samples = np.pad(read_audio(ROOT / SAMPLE), (0, SAMPLE_RATE))  # then a pause
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("out", type=Path, nargs="?", default=ROOT / "docs" / "images", help="a folder")
+    folder = parser.parse_args().out
+    samples = np.pad(read_audio(ROOT / SAMPLE), (0, SAMPLE_RATE))  # the silence closes the segment
     steps, words = run(ced.load("base"), samples)
     for step in steps:
         risks = ", ".join(f"{text} {risk:.1%}" for text, risk in step.risks)
@@ -178,4 +182,4 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]) if len(sys.argv) > 1 else ROOT / "docs" / "images")
+    main()

@@ -1,4 +1,7 @@
-"""The commit head for checkpoints that have none of their own, fitted on several that have no adapter."""
+"""Fits the general commit head, which serves checkpoints that have no head of their own.
+
+It learns from the guesses of several checkpoints, each run without an adapter.
+"""
 
 import argparse
 from pathlib import Path
@@ -12,7 +15,7 @@ from ced.training.config import TrainingConfig
 from ced.training.data import load_data
 from ced.training.examples import ExampleSource
 
-# Of audio for each checkpoint. small.en is left out, to test the head on.
+# The minutes of audio for each checkpoint. small.en is left out, so that the head can be tested on it.
 MINUTES = {"tiny": 8, "base": 12, "base.en": 8, "small": 8, "turbo": 4}
 
 
@@ -20,7 +23,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("speech", nargs="+", help="training manifests")
     parser.add_argument("--noise", required=True, help="a manifest of noise and music")
-    parser.add_argument("--work", type=Path, required=True, help="keeps each checkpoint's guesses, to resume")
+    parser.add_argument("--work", type=Path, required=True, help="a folder for progress, so a run can resume")
     args = parser.parse_args()
     args.work.mkdir(parents=True, exist_ok=True)
     config = TrainingConfig(tuple(args.speech), args.work, noise=(args.noise,))
@@ -29,12 +32,10 @@ def main() -> None:
             model = ced.load(name, adapter="none", threads=1)
             data = load_data(config, model.languages)
             source = ExampleSource(data.speech, data.noise)
-            torch.save(
-                collect_guesses(model.recogniser, source, 60 * minutes, seed, lambda share: None), saved
-            )
-    features, survived = map(
-        torch.cat, zip(*(torch.load(args.work / f"{name}.pt") for name in MINUTES), strict=True)
-    )
+            guesses = collect_guesses(model.recogniser, source, 60 * minutes, seed, lambda share: None)
+            torch.save(guesses, saved)
+    parts = [torch.load(args.work / f"{name}.pt") for name in MINUTES]
+    features, survived = map(torch.cat, zip(*parts, strict=True))
     write_weights(GENERAL_HEAD, GENERAL_HEAD_VERSION, fit_head(features, survived, 0))
     print(f"Wrote {GENERAL_HEAD}, from {len(survived)} guesses of which {survived.mean():.0%} survived.")
 

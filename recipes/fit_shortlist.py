@@ -1,8 +1,9 @@
-"""A checkpoint's shortlist, fitted on its decoder's states, and how often it then holds the best token."""
+"""Fits the shortlist of a checkpoint's output layer, and checks how often it holds the best token."""
 
 import argparse
 import random
 from collections.abc import Sequence
+from unittest.mock import patch
 
 import numpy as np
 
@@ -39,7 +40,11 @@ def main() -> None:
 
 
 def states(model: ced.Model, manifests: Sequence[str], count: int) -> Floats:
-    """Of every row that is scored as clips stream. Some are translated too, and the baseline hears some."""
+    """The decoder's last hidden state for about `count` scored rows.
+
+    Most clips are streamed. Some are also translated, and some go through offline Whisper, so that the states
+    cover each use of the decoder.
+    """
     rows: list[Floats] = []
     read = NativeEngine.read
 
@@ -50,14 +55,13 @@ def states(model: ced.Model, manifests: Sequence[str], count: int) -> Floats:
 
     clips = [clip for manifest in manifests for clip in load_corpus(manifest).clips]
     random.Random(0).shuffle(clips)
-    NativeEngine.read = recording
-    for index, clip in enumerate(clips):
-        if len(rows) >= count:
-            break
-        samples = clip.read(SAMPLE_RATE)[0][: 6 * SAMPLE_RATE]
-        offline, translate = index % 16 == 7, index % 8 == 3 and model.recogniser.translates
-        model.transcribe(samples, live=not offline, offline=offline, translate=translate)
-    NativeEngine.read = read
+    with patch.object(NativeEngine, "read", recording):
+        for index, clip in enumerate(clips):
+            if len(rows) >= count:
+                break
+            samples = clip.read(SAMPLE_RATE)[0][: 6 * SAMPLE_RATE]
+            offline, translate = index % 16 == 7, index % 8 == 3 and model.recogniser.translates
+            model.transcribe(samples, live=not offline, offline=offline, translate=translate)
     return np.stack(rows)
 
 

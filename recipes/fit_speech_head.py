@@ -1,4 +1,4 @@
-"""The classifier that tells speech from other sounds, fitted on what several checkpoints make of both.
+"""Fits the classifier that tells speech from other sounds, on what several checkpoints decode from both.
 
 Each sound is heard live and as a finished recording. The speech is mostly single words, faint or distorted,
 since longer speech is seldom in doubt.
@@ -38,8 +38,9 @@ from ced.streaming.state import StreamState
 from ced.streaming.stream import Stream, source_events
 from ced.training.acoustics import at_speed, in_room, over_telephone, through_microphone, with_noise
 from ced.training.calibration import fit_head
+from ced.training.examples import pick
 
-SOUNDS = {"base": 1200, "tiny": 700, "base.en": 700, "small": 200, "small.en": 200}
+SOUNDS = {"base": 1200, "tiny": 700, "base.en": 700, "small": 200, "small.en": 200}  # how many each one hears
 NOISE_SHARE = 0.65  # most noises never get past the voice detector
 FOLDS = 4
 PROMPT = "We spoke about the house, and about what it would cost."
@@ -47,12 +48,16 @@ PROMPT = "We spoke about the house, and about what it would cost."
 
 @dataclass
 class Sound:
-    """It keeps the features of every reading, and refuses each, so that the decoder asks again."""
+    """One sound and its label. It also stands in for the speech head while that sound is heard.
+
+    It records the features each time that the decoder asks, and always answers no, so that the decoder asks
+    again with more audio.
+    """
 
     is_speech: bool
     source: str
     readings: list[NDArray[np.float32]] = field(default_factory=list)
-    has_begun: bool = True  # speech before it is accepted
+    has_begun: bool = True  # False while earlier speech plays, which is accepted and not recorded
 
     @property
     def fold(self) -> int:
@@ -62,10 +67,6 @@ class Sound:
         if self.has_begun:
             self.readings.append(speech_features(start, rows, context))
         return not self.has_begun
-
-
-def pick(clips: Sequence[Clip], random: Generator) -> Clip:
-    return clips[random.integers(len(clips))]
 
 
 def cut(clip: Clip, start: float, seconds: float) -> Samples:
@@ -80,14 +81,15 @@ def draw_noise(clips: Sequence[Clip], random: Generator) -> tuple[Clip, Samples]
 
 
 def draw_speech(clips: Sequence[Clip], timed: Sequence[Clip], random: Generator) -> tuple[Clip, Samples]:
-    """One word, cut out with no margin or said alone, or else the start of a sentence."""
+    """Draws a word cut tightly from a sentence, a word that was said alone, or the start of any clip."""
     kind = random.random()
     if kind < 0.45:
         clip = pick(timed, random)
         words = [word for word in clip.words if word.end - word.start > 0.2]
         word = words[random.integers(len(words))]
         return clip, cut(clip, word.start, word.end - word.start)
-    clip = pick([each for each in clips if kind > 0.6 or each.text and " " not in each.text], random)
+    single_words = [each for each in clips if each.text and " " not in each.text]
+    clip = pick(clips if kind > 0.6 else single_words, random)
     samples = clip.read(SAMPLE_RATE)[0]
     first = max(np.argmax(np.abs(samples) > 0.2 * np.abs(samples).max()) - SAMPLE_RATE // 4, 0)
     return clip, samples[first : first + int(random.uniform(1, 3.5) * SAMPLE_RATE)]
@@ -118,7 +120,8 @@ def gather(name: str, speech: Sequence[Clip], noises: Sequence[Clip], random: Ge
             latency=random.choice(["low", "balanced", "accurate"], p=[0.2, 0.6, 0.2]).item(),
             prompt=PROMPT if random.random() < 0.2 else "",
         )
-        source = clip.speaker or clip.audio.stem.rstrip("ABCDEF")  # ESC-10's takes of one recording
+        # ESC-10 names the takes of one recording with a final letter. They must stay in the same fold.
+        source = clip.speaker or clip.audio.stem.rstrip("ABCDEF")
         live, finished = Sound(is_speech, source, has_begun=False), Sound(is_speech, source)
         stream = Stream(StreamState(replace(model.recogniser, speech_policy=live), settings))
         if random.random() < 0.2:
@@ -155,7 +158,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("speech", nargs="+", help="training manifests, one of them with word times")
     parser.add_argument("--noise", required=True, help="a manifest of noise and music")
-    parser.add_argument("--work", type=Path, required=True, help="keeps each checkpoint's sounds, to resume")
+    parser.add_argument("--work", type=Path, required=True, help="a folder for progress, so a run can resume")
     args = parser.parse_args()
     args.work.mkdir(parents=True, exist_ok=True)
     speech = [clip for source in args.speech for clip in load_corpus(source).clips]

@@ -1,6 +1,9 @@
-"""Manifests for measuring key terms: each clip's rare words among others, and those others alone.
+"""Writes two manifests for measuring key terms.
 
-A word is rare if no transcript of --common has it. The others are words that they have once.
+In NAME-rare, a clip's key terms are its own rare words and some distractors. In NAME-unsaid, they are only
+the distractors. A word is rare if no transcript of --common has it. The distractors are drawn from the words
+that those transcripts have exactly once.
+
 Usage: python recipes/make_keyterm_sets.py test-other.jsonl --common train-librispeech.jsonl --out DIR
 """
 
@@ -23,7 +26,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus")
     parser.add_argument("--common", nargs="+", required=True)
-    parser.add_argument("--others", type=int, default=100)
+    parser.add_argument("--others", type=int, default=100, help="the number of distractors for each clip")
     parser.add_argument("--out", type=Path, required=True)
     arguments = parser.parse_args()
 

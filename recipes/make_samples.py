@@ -1,4 +1,4 @@
-"""Synthesise the bundled samples in ced/samples with Piper.
+"""Synthesises the bundled samples in ced/samples with Piper.
 
 Run it in an environment of its own, since ced does not depend on Piper:
 

@@ -1,4 +1,4 @@
-"""Sets that are as hard as conversation, spliced from short clips. The same input gives the same sets.
+"""Splices short clips into sets that resemble conversation. The same input always gives the same sets.
 
 `dev` makes sets for choosing settings, from `--dev` and the speakers that `ced train` holds out:
   dev-dialogues  Three minutes each of short turns, one-word answers, numbers, hesitations and overlap. Each
@@ -35,6 +35,7 @@ from ced.data.clips import Clip, TimedWord
 from ced.data.corpora import load_corpus
 from ced.training.acoustics import at_speed, in_room, over_telephone, with_noise
 from ced.training.data import is_held_out
+from ced.training.examples import pick
 
 DIALOGUES, DIALOGUE_SECONDS = 8, 180
 CONDITIONS = ("clean", "telephone", "gated", "room")
@@ -47,10 +48,10 @@ HESITATION_SECONDS = (0.3, 1.6)
 SPEECH_LEVEL = 0.05
 _DIGIT = r"(oh|zero|one|two|three|four|five|six|seven|eight|nine|ten|\w+teen|\w+ty|hundred)"
 _UNIT = rf"\b(\w|{_DIGIT})\b"
-SPELLING = re.compile(f"{_UNIT} {_UNIT}", re.IGNORECASE)  # it can be written in too many ways to score
+SPELLING = re.compile(f"{_UNIT} {_UNIT}", re.IGNORECASE)  # letters or digits, whose written forms vary
 NUMBER = re.compile(rf"(\w\w+ )?{_DIGIT}( {_DIGIT})+", re.IGNORECASE)
 
-Recording = tuple[Samples, dict[str, Any]]  # with the fields of its line in the manifest
+Recording = tuple[Samples, dict[str, Any]]  # the audio, and the fields of its line in the manifest
 
 
 @lru_cache(maxsize=256)
@@ -67,7 +68,7 @@ class Phrase:
     words: tuple[TimedWord, ...] = ()
 
     def read(self) -> tuple[Samples, float]:
-        """The audio at one level, with no silence at its ends, and where in the clip it starts."""
+        """Returns the audio, trimmed of silence and at a standard level, and its start within the clip."""
         first = int(self.start * SAMPLE_RATE)
         samples = audio_of(self.clip)[first : int(self.end * SAMPLE_RATE)]
         loud = np.flatnonzero(np.abs(samples) > 0.05 * np.abs(samples).max())
@@ -175,10 +176,6 @@ def seconds_of(clips: Iterable[Clip]) -> float:
     return sum(clip.duration for clip in clips)
 
 
-def pick(choices: Sequence[Any], random: Generator) -> Any:
-    return choices[random.integers(len(choices))]
-
-
 def phrases(clip: Clip) -> list[Phrase]:
     """The clip cut at its pauses, or whole if it has no word times."""
     if not clip.words:
@@ -198,7 +195,7 @@ def short_phrases(clip: Clip) -> list[Phrase]:
 
 
 def single_words(clip: Clip) -> list[Phrase]:
-    """Those said alone, and short ones that end a phrase, which are nearly as clear."""
+    """Words that were said alone, and short words before a pause, which are nearly as clear."""
     return [phrase for phrase in short_phrases(clip) if " " not in phrase.text] + [
         Phrase(clip, word.text, word.start, word.end + 0.04, (word,))
         for word, following in pairwise(clip.words)
@@ -208,7 +205,7 @@ def single_words(clip: Clip) -> list[Phrase]:
 
 @dataclass
 class Talker:
-    """What a speaker has yet to say, in order, and words to answer with."""
+    """A speaker's remaining phrases, in order, and single words to use as short answers."""
 
     script: deque[Phrase]
     answers: list[Phrase]
@@ -230,13 +227,13 @@ class Talker:
 
 
 def dialogues(clips: list[Clip], noises: Sequence[Clip], random: Generator) -> Iterator[Recording]:
-    """A speaker with much to say leads, a new one answers, and in most dialogues a third gives numbers."""
+    """Each dialogue has a lead, who has much speech, and a guest. Most also have one who says numbers."""
     speakers = sorted(by_speaker(clips), key=seconds_of, reverse=True)
-    counters = [own for own in speakers if sum(bool(NUMBER.fullmatch(clip.text)) for clip in own) >= 3]
-    fluent = [own for own in speakers if own not in counters and seconds_of(own) >= DIALOGUE_SECONDS / 3]
+    number_sayers = [own for own in speakers if sum(bool(NUMBER.fullmatch(clip.text)) for clip in own) >= 3]
+    fluent = [own for own in speakers if own not in number_sayers and seconds_of(own) >= DIALOGUE_SECONDS / 3]
     leads = [Talker.of(own) for own in fluent if seconds_of(own) >= 2 * DIALOGUE_SECONDS]
     guests = [Talker.of(own) for own in fluent[len(leads) :]]
-    if not (leads and guests and counters):
+    if not (leads and guests and number_sayers):
         raise SystemExit(
             "dialogues need three kinds of held-out speaker: one with six minutes of speech, "
             "another with one minute, and one who says numbers"
@@ -245,7 +242,7 @@ def dialogues(clips: list[Clip], noises: Sequence[Clip], random: Generator) -> I
         lap, condition = index // len(CONDITIONS), CONDITIONS[index % len(CONDITIONS)]
         talkers = [leads[(index + lap) % len(leads)], guests[index % len(guests)]]
         if index % 5:
-            own = counters[(index + lap) % len(counters)]
+            own = number_sayers[(index + lap) % len(number_sayers)]
             said = [phrases(c)[0] for c in own if NUMBER.fullmatch(c.text) or " " not in c.text]
             talkers.append(Talker(deque(said), []))
         splice = dialogue(talkers, random)
@@ -312,7 +309,7 @@ def scene(
 def talk(
     cast: list[list[Clip]], kind: str, seconds: float, noises: Sequence[Clip], random: Generator
 ) -> Recording:
-    """Their shares are uneven, and it goes on until each has said a few seconds' worth."""
+    """A conversation with uneven shares. It lasts `seconds`, or longer until everyone has said enough."""
     talkers, splice = [Talker.of(own) for own in cast], Splice()
     for talker in talkers:
         talker.script.rotate(random.integers(len(talker.script)))
@@ -337,6 +334,7 @@ def talk(
 
 
 def over_line(samples: Samples) -> Samples:
+    """A telephone line: a band-pass filter, 8 kHz, and 8-bit mu-law."""
     size = 1 << len(samples).bit_length()
     band = np.interp(np.fft.rfftfreq(size, 1 / SAMPLE_RATE), [200, 350, 3350, 3500], [0, 1, 1, 0])
     narrow = np.fft.irfft(np.fft.rfft(samples, size) * band)[: len(samples) : 2]
@@ -349,6 +347,7 @@ def gap_between_turns(longest: float, random: Generator) -> float:
 
 
 def halting(clip: Clip, noises: Sequence[Clip], random: Generator) -> Recording:
+    """The clip with hesitations inserted between its words."""
     gaps = [
         (a.end + b.start) / 2 for a, b in pairwise(clip.words) if b.start - a.end > PHRASE_GAP_SECONDS / 4
     ]
@@ -368,14 +367,15 @@ def word_alone(word: Phrase, random: Generator) -> Recording:
 
 
 def digit_runs(clips: list[Clip], random: Generator) -> Iterator[Recording]:
-    """By turns: one long run among other digits, pairs, and runs of up to three."""
+    """Cycles through three patterns: one long run among other digits, pairs, and runs of up to three."""
     speakers = []
     for own in by_speaker(clips):
         takes = defaultdict(list)
         for clip, word in ((each, word) for each in own for word in each.words):
             if word.text.lower() in DIGITS and word.end - word.start >= 0.27:
                 takes[word.text.lower()].append(Phrase(clip, word.text, word.start, word.end))
-        speakers += [takes] * (len(takes) >= 5)
+        if len(takes) >= 5:
+            speakers.append(takes)
     for index in range(RUNS if speakers else 0):
         takes = speakers[index % len(speakers)]
         digits = list(random.permutation(list(takes)))
@@ -398,7 +398,7 @@ def speaker_alone(clips: list[Clip], seconds: float) -> Recording:
 
 
 def write(folder: Path, name: str, recordings: Iterable[Recording]) -> None:
-    """The manifest comes last, so that one that exists has all its audio."""
+    """The manifest is written last, so it exists only if all its audio does."""
     (folder / name).mkdir(parents=True, exist_ok=True)
     lines = []
     for index, (samples, fields) in enumerate(recordings):

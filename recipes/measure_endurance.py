@@ -1,4 +1,4 @@
-"""Speed and memory of one stream over an hour, in spans of six minutes. Linux only.
+"""Measures the speed and memory of one stream over an hour, in spans of six minutes. Linux only.
 
 The same six minutes of audio repeat, so that the spans can be compared.
 
@@ -37,11 +37,8 @@ def main() -> None:
     audio = np.resize(
         np.concatenate([read_audio(path) for path in arguments.audio]), (SPAN_SECONDS, SAMPLE_RATE)
     )
-    print(
-        "| Minutes | Words | Speakers | Commit p50, ms | CPU s per audio s | Resident MB | Peak MB |",
-        "|---" * 7 + "|",
-        sep="\n",
-    )
+    print("| Minutes | Words | Speakers | Commit p50, ms | CPU s per audio s | Resident MB | Peak MB |")
+    print("|---" * 7 + "|")
     for span in range(1, arguments.spans + 1):
         started = time.process_time()
         events = [event for second in audio for event in stream.feed(second)]

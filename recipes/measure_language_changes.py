@@ -1,4 +1,4 @@
-"""One stream whose language changes at every sentence, with 0.3 s between them.
+"""Measures language detection in a stream whose language changes at every sentence, after a 0.3 s pause.
 
 Usage: python recipes/measure_language_changes.py test-multilingual.jsonl [--language de,es,fr]
 """
@@ -39,9 +39,8 @@ def main() -> None:
             recording.write(audio)
     heard: defaultdict[int, Counter] = defaultdict(Counter)
     model = ced.load(arguments.model, threads=1)
-    for event in (model.recording_events if arguments.finished else model.events)(
-        audio, language=arguments.language
-    ):
+    events = model.recording_events if arguments.finished else model.events
+    for event in events(audio, language=arguments.language):
         for word in event.words if isinstance(event, ced.Commit) else ():
             heard[int(ends.searchsorted(word.start + 0.1))][event.language] += len(word.text)
     right = sum(2 * heard[at][clip.language] > heard[at].total() for at, clip in enumerate(clips))
@@ -49,13 +48,12 @@ def main() -> None:
 
 
 def speech(clip: Clip) -> Samples:
-    """At one level, from its first voice to its last."""
+    """The clip without its leading and trailing silence, at a standard level."""
     samples = clip.read(SAMPLE_RATE)[0]
     windows = samples[: len(samples) // VAD_SAMPLES * VAD_SAMPLES]
     voiced = np.flatnonzero(np.array(VoiceDetector().probabilities(windows)) > 0.5)
-    samples = (
-        samples[max(voiced[0] - 2, 0) * VAD_SAMPLES : voiced[-1] * VAD_SAMPLES] if len(voiced) else samples
-    )
+    if len(voiced):
+        samples = samples[max(voiced[0] - 2, 0) * VAD_SAMPLES : voiced[-1] * VAD_SAMPLES]
     return samples * (0.05 / samples.std())
 
 

@@ -1,7 +1,8 @@
-"""What is there to win from a better commit policy? Writes events for `ced eval --events`.
+"""Measures how much a better commit policy could gain. It writes three systems for `ced eval --events`.
 
-`patient` commits each word 1.3 s behind the committed audio. `oracle` commits one as soon as it equals the
-patient stream's, which no real policy can know. `general head` is what runs without an adapter.
+`patient` commits each word once the decoder has heard 1.3 s past it. `oracle` commits a word as soon as it
+equals the patient stream's word, which no real policy can know. `general head` is the policy that runs
+without an adapter.
 
     python recipes/measure_oracle.py dev.jsonl --limit 40 --out runs/oracle
 """
@@ -19,9 +20,7 @@ from ced.decoding.heads import CommitHead
 from ced.decoding.records import AudioContext
 from ced.streaming.state import StreamState
 from ced.streaming.stream import Stream
-from ced.training.calibration import PatientPolicy, spelling
-
-_GIVE_UP_FRAMES = 65
+from ced.training.calibration import PATIENCE_FRAMES, PatientPolicy, spelling
 
 
 @dataclass
@@ -33,10 +32,10 @@ class Oracle:
     ) -> list[float]:
         count = 0
         for word in words:
-            # Looking a few words on lets it find its place again after a word that never matched.
+            # Searching a few words ahead lets the oracle recover after a word that never matched.
             if spelling(word) in self.expected[:3]:
                 del self.expected[: self.expected.index(spelling(word)) + 1]
-            elif not final and context.frames - word.last_frame < _GIVE_UP_FRAMES:
+            elif not final and context.frames - word.last_frame < PATIENCE_FRAMES:
                 break
             count += 1
         return [1.0] * count
@@ -56,7 +55,7 @@ def main() -> None:
         samples, _ = clip.read(16_000)
         settings = model.stream(language=clip.language).settings
         patient = PatientPolicy()
-        # The oracle shares the patient's list, which is full by the time that its own turn comes.
+        # The oracle shares the patient policy's list of words. That policy runs first, and fills the list.
         policies: dict[str, CommitPolicy] = {"patient": patient, "oracle": Oracle(patient.committed)}
         for name, policy in (policies | {"general head": CommitHead.general()}).items():
             stream = Stream(StreamState(replace(model.recogniser, policy=policy), settings))

@@ -1,4 +1,4 @@
-"""How soon live cues are written, and where they break.
+"""Measures how soon live subtitles are written, and where they break.
 
 Usage: python recipes/measure_subtitles.py long/*.flac
 """
@@ -11,7 +11,7 @@ import ced
 from ced.text.scripts import ends_sentence
 from ced.text.subtitles import CueCutter
 
-TICK_SECONDS = 0.1  # as a server reports its progress
+TICK_SECONDS = 0.1  # how often a server reports its progress
 
 
 def main() -> None:
@@ -24,9 +24,8 @@ def main() -> None:
         cutter, letter_times = CueCutter(live=True), []
         events = list(model.events(path))
         ticks = [(time, None) for time in np.arange(0, events[-1].audio_time, TICK_SECONDS)]
-        for time, event in sorted(
-            [(event.audio_time, event) for event in events] + ticks, key=lambda each: each[0]
-        ):
+        timeline = [(event.audio_time, event) for event in events] + ticks
+        for time, event in sorted(timeline, key=lambda each: each[0]):
             if isinstance(event, ced.Commit):
                 letter_times += [time] * letters(event.text)
             for cue in cutter.feed(event) if event else cutter.tick(time):

@@ -1,4 +1,4 @@
-"""Make docs/images/page.png: the page in Chromium, part of the way through hearing a bundled sample.
+"""Makes docs/images/page.png: the page in Chromium, part of the way through hearing a bundled sample.
 
     python recipes/screenshot.py [--dark] [--phone] [--model base] [--out FILE]
 
@@ -21,7 +21,7 @@ from live_server import server_process  # noqa: E402
 DESKTOP = {"viewport": {"width": 1200, "height": 720}}
 PHONE = {"viewport": {"width": 390, "height": 844}, "is_mobile": True, "has_touch": True}
 
-# Taking a picture is slow, so the page's socket and microphone are held still at the moment wanted.
+# Taking a picture is slow. So once enough text is shown, the page stops receiving messages and audio.
 FREEZE = """
 for (const kind of [WebSocket, MessagePort]) {
   const { set } = Object.getOwnPropertyDescriptor(kind.prototype, "onmessage");

@@ -1,4 +1,4 @@
-"""Run one peer over a manifest and save its events for `ced eval --events`. A second run resumes.
+"""Runs one peer over a manifest and saves its events for `ced eval --events`. A second run resumes.
 
 Runs in the peers' own environment: see install.sh.
 """
@@ -62,7 +62,7 @@ def choose_files(manifest: Path, limit: int | None) -> list[str]:
 
 
 def resume(path: Path, header: dict) -> set[str]:
-    """Start the file, or cut it after its last whole clip. Gives the clips that it holds."""
+    """Starts the file, or truncates it after its last whole clip. Returns the clips that it holds."""
     path.parent.mkdir(parents=True, exist_ok=True)
     if not path.exists():
         path.write_text(json.dumps(header) + "\n", encoding="utf-8")

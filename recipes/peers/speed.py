@@ -1,4 +1,4 @@
-"""CPU seconds for each second of audio: the peers and ced in turn, on the same clips and one thread.
+"""Measures the CPU time per second of audio for the peers and for ced, on the same clips and one thread.
 
 Runs in ced's environment. Nothing is reused from an earlier run, so use an idle machine.
 """
@@ -19,7 +19,7 @@ from ced.audio.units import SAMPLE_RATE
 from ced.data.corpora import load_corpus
 
 RUN_PEER = Path(__file__).with_name("run.py")
-Costs = dict[str, float]  # by system, with ced's stream first
+Costs = dict[str, float]  # CPU seconds per audio second, by system
 
 
 def main() -> None:
@@ -68,7 +68,7 @@ def evaluate(flags: list[str], name: str, checkout: Path | None = None) -> Costs
 def offline(args: argparse.Namespace) -> Costs:
     model = ced.load(args.model, device="cpu", threads=1)
     samples = read_audio(load_corpus(str(args.long)).clips[0].audio)
-    model.transcribe(samples[:SAMPLE_RATE], offline=True, language=args.language)  # which loads it
+    model.transcribe(samples[:SAMPLE_RATE], offline=True, language=args.language)  # a warm-up
     started = time.process_time()
     model.transcribe(samples, offline=True, language=args.language)
     return {"ced int8, offline": (time.process_time() - started) * SAMPLE_RATE / len(samples)}

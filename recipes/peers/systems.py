@@ -1,4 +1,4 @@
-"""The peers, each behind one call: samples in, `Step`s out. Runs in the peers' own environment.
+"""A wrapper for each peer, whose `steps` turns samples into `Step`s. Runs in the peers' own environment.
 
 All but Moonshine get the same checkpoint, int8 where they can use it. Unless their class says otherwise,
 they decode greedily and have no voice detector.
@@ -35,7 +35,7 @@ class Weights:
 
     @classmethod
     def fetch(cls, model: str, folder: Path) -> "Weights":
-        """Download the checkpoint from the hub, and convert it into `folder` once."""
+        """Downloads the checkpoint from the hub, and converts it into `folder` once."""
         hub_id = model if "/" in model else f"openai/whisper-{model}"
         pytorch = Path(snapshot_download(hub_id, allow_patterns=["*.json", "*.txt", "model.safetensors"]))
         converted = folder / hub_id.replace("/", "--")
@@ -51,12 +51,11 @@ class Weights:
         return cls(pytorch, converted)
 
     def alignment_heads(self) -> str:
-        """The checkpoint's heads as WhisperLiveKit takes them. It drops them from a local checkpoint."""
+        """The alignment heads in WhisperLiveKit's encoding. It does not read them from a local checkpoint."""
         config = json.loads((self.pytorch / "config.json").read_text())
         mask = np.zeros((config["decoder_layers"], config["decoder_attention_heads"]), dtype=bool)
-        for layer, head in json.loads((self.pytorch / "generation_config.json").read_text())[
-            "alignment_heads"
-        ]:
+        generation = json.loads((self.pytorch / "generation_config.json").read_text())
+        for layer, head in generation["alignment_heads"]:
             mask[layer, head] = True
         return base64.b85encode(gzip.compress(mask.tobytes())).decode()
 
@@ -95,7 +94,7 @@ class FasterWhisperBatched(FasterWhisper):
 
 
 class _WhisperLiveKit:
-    """Drives the processor that its server drives, in fixed steps so that timing changes no text."""
+    """Calls WhisperLiveKit's processor as its server does, but in fixed steps, so timing changes no text."""
 
     offline = False
 

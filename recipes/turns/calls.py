@@ -1,4 +1,4 @@
-"""Calls of at least ten turns, as a voice agent hears them. The same clips give the same calls."""
+"""Splices calls of at least ten turns, as a voice agent hears them. The same clips give the same calls."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -15,14 +15,17 @@ from ced.training.acoustics import over_telephone
 DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 TURNS = 10
 _VALUES = {word: str(value) for value, word in enumerate(DIGITS)} | {"oh": "0"}
-_AGENT_SECONDS = (2.6, 5.0)  # between turns. The decoder keeps its audio over some of these and not others
+# The silence while the agent would speak. The range includes pauses that drop the context and pauses that
+# keep it.
+_AGENT_SECONDS = (2.6, 5.0)
 _DIGIT_GAP_SECONDS, _GROUP_GAP_SECONDS = (0.03, 0.2), (0.3, 0.8)
 _GROUPINGS = ((3, 4), (3, 3, 4))
 _LEVEL, _HISS = 0.05, 0.0003
 _HOP = SAMPLE_RATE // 100
-_LOUD = 0.05  # of the loudest hop
+_LOUD = 0.05  # a hop is loud if it has this share of the loudest hop's level
 _MARGIN_HOPS = 10
-_SLOW_WORD_SECONDS, _TAKES = 0.3, 8  # of each digit that is cut from a sentence
+# A digit that is cut from a sentence must last this long, and each digit gets at most this many takes.
+_SLOW_WORD_SECONDS, _TAKES = 0.3, 8
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,7 @@ class Utterance:
 class Turn:
     said: Utterance
     start: float
-    end: float  # of its sound
+    end: float  # where its sound ends
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,7 @@ class Call:
 
 
 def an4_calls(clips: Sequence[Clip], others: float, random: Generator) -> Iterator[Call]:
-    """Every short answer and phone number, and a share of the `others`, speaker by speaker."""
+    """Calls from all of AN4's short answers and phone numbers, and the share `others` of its other clips."""
     said = [_utterance(clip) for clip in sorted(clips, key=lambda clip: clip.speaker or "")]
     said = [each for each in said if each.kind in ("answer", "phone") or random.random() < others]
     for index, places in enumerate(np.array_split(np.arange(len(said)), len(said) // TURNS)):
@@ -57,7 +60,7 @@ def an4_calls(clips: Sequence[Clip], others: float, random: Generator) -> Iterat
 def digit_calls(
     clips: Sequence[Clip], answers: Sequence[Clip], count: int, random: Generator
 ) -> Iterator[Call]:
-    """Four phone numbers spliced from single digits, four digits alone, and two of yes or no."""
+    """Each call has four phone numbers spliced from digits, four single digits, and two of yes or no."""
     voices = _digit_voices(clips)
     replies = [_utterance(clip) for clip in answers if clip.text in ("yes", "no")]
     for index in range(count):

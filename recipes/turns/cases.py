@@ -1,4 +1,4 @@
-"""Pauses to measure on, each known to end a turn or not."""
+"""The test cases: scenes with pauses, each of which is known to end a turn or not."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -26,11 +26,12 @@ Case = tuple[Scene, list[Pause]]
 
 
 def sentence_cases(clip: Clip, random: np.random.Generator) -> Iterator[Case]:
-    """A pause between any two of its words, and its true end."""
+    """The sentence with a pause inserted between two random words, and a long pause at its true end."""
     if len(clip.words) < 2:
         return
     samples = clip.read(SAMPLE_RATE)[0]
-    before, after = clip.words[(at := random.integers(len(clip.words) - 1)) : at + 2]
+    at = random.integers(len(clip.words) - 1)
+    before, after = clip.words[at : at + 2]
     added = max(PAUSE_SECONDS - (after.start - before.end), 0.01)
     pauses = [((before.end + after.start) / 2, added), (len(samples) / SAMPLE_RATE, LAST_PAUSE_SECONDS)]
     scene = with_pauses(Scene(samples, [], clip.language), pauses, room_tone=random.random() < 0.5)
@@ -39,9 +40,9 @@ def sentence_cases(clip: Clip, random: np.random.Generator) -> Iterator[Case]:
 
 
 def meeting_cases(clip: Clip) -> Iterator[Case]:
-    """Where nobody speaks: a pause if the last speaker goes on, and an end if another does.
+    """The real silences of a meeting. A silence ends a turn if a different speaker follows it.
 
-    After an end, background replaces the next speaker, as when an agent is to answer.
+    After such an end, background noise replaces the next speaker, as if an agent were due to answer.
     """
     samples = clip.read(SAMPLE_RATE)[0]
     words = sorted(_spoken_by(clip))
@@ -63,7 +64,7 @@ def meeting_cases(clip: Clip) -> Iterator[Case]:
 
 
 def _spoken_by(clip: Clip) -> Iterator[tuple[float, float, str]]:
-    """A clip lists its words turn by turn."""
+    """Each word's start, end and speaker. A clip lists its words in the order of its turns."""
     words = iter(clip.words)
     for turn in clip.extra["turns"] if clip.words else ():
         for _, word in zip(turn["text"].split(), words, strict=False):

@@ -1,4 +1,4 @@
-"""Fit the turn head on pauses inside sentences against their ends, with equal odds for the two.
+"""Fits the turn head, which tells a pause inside a sentence from one that ends it.
 
 Usage: python recipes/turns/fit.py train-librispeech.jsonl train-varied.jsonl ...
 """
@@ -16,14 +16,14 @@ from ced.decoding.heads import TURN_HEAD, TURN_HEAD_VERSION, write_weights
 from ced.training.calibration import fit_head
 from ced.training.data import is_held_out
 
-SENTENCE_SECONDS = 8  # a longer clip without word times may hold several
-LATEST_SECONDS = 0.8  # a pause that is judged later than this after a word is not that word's
+SENTENCE_SECONDS = 8  # a longer clip without word times is left out, since it may hold several sentences
+LATEST_SECONDS = 0.8  # a pause that is judged later than this after a word does not get that word's label
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("speech", nargs="+", help="training manifests")
-    parser.add_argument("--share", type=float, default=0.06, help="of their clips")
+    parser.add_argument("--share", type=float, default=0.06, help="the share of their clips to use")
     arguments = parser.parse_args()
     model, random = ced.load("base", threads=1), np.random.default_rng(0)
     scenes = [
@@ -43,7 +43,7 @@ def main() -> None:
     ]
     features, ends = (torch.tensor(np.array(column, np.float32)) for column in zip(*rows, strict=True))
     weights = fit_head(features, ends, 0)
-    weights["out.bias"] -= float(ends.mean().logit())
+    weights["out.bias"] -= float(ends.mean().logit())  # gives the two classes equal prior odds
     write_weights(TURN_HEAD, TURN_HEAD_VERSION, weights)
     print(f"Wrote {TURN_HEAD}, from {len(ends)} pauses of which {ends.sum():.0f} were ends.")
 

@@ -1,4 +1,4 @@
-"""Training clips as scenes. The ends of sentences inside a clip are model-labelled, by its full stops."""
+"""Turns training clips into scenes. Sentence ends inside a clip are model-labelled, by ced's full stops."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,8 +12,8 @@ from ced.data.clips import Clip
 from ced.text.transcript import spelled_words
 from ced.training.acoustics import in_room, over_telephone
 
-_WORDS_FOR_A_PAUSE = 8
-_LEAST_GAP_SECONDS = 0.25  # after a sentence of a book
+_WORDS_FOR_A_PAUSE = 8  # on average, one pause is inserted for this many words
+_LEAST_GAP_SECONDS = 0.25  # in LibriSpeech, a full stop with a shorter gap after it gives no label
 _STOPS, _TITLES = tuple(".?!。？！"), ("Mr.", "Mrs.", "Dr.", "St.")  # noqa: RUF001
 _PATIENT = {"chunk_ms": 1280, "look_ahead_ms": 680, "endpoint_ms": 3000}
 
@@ -30,7 +30,7 @@ def training_scene(model: ced.Model, clip: Clip, random: np.random.Generator) ->
         for word in words[:-1]
         if word.ends_turn is False and random.random() < 1 / _WORDS_FOR_A_PAUSE
     ]
-    # Half of the ends are cut as short as a pause that is put in.
+    # Half of the ends are cut as close to the word as an inserted pause is, so the cut gives no hint.
     ends = [word.end + random.choice([random.uniform(0, 0.03), 0.2]) for word in words if word.ends_turn]
     if words[-1].ends_turn:
         samples = samples[: round(ends[-1] * SAMPLE_RATE)]
@@ -66,7 +66,7 @@ def _has_stop(word: ced.Word) -> bool:
 
 
 def _levels(samples: Samples, start: float, stop: float) -> Samples:
-    """Of each hundredth of a second."""
+    """The level of each hundredth of a second."""
     own = np.pad(samples, (0, SAMPLE_RATE))[max(round(100 * start), 0) * 160 : round(100 * stop) * 160]
     return own.reshape(-1, 160).std(1)
 

@@ -1,4 +1,4 @@
-"""Play scenes to a model with `turns`, and note each pause that its turn head is asked about."""
+"""Plays scenes to a model with `turns` on, and records each pause that its turn head judges."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -19,6 +19,8 @@ _STREAMS = 16  # in one batch
 
 @dataclass(frozen=True)
 class Asked:
+    """One pause that the turn head judged, and its probability that the turn has ended."""
+
     audio_time: float
     features: NDArray[np.float32]
     ending: float
@@ -39,7 +41,7 @@ class Listener:
 
     def ending(self, features: NDArray[np.float32]) -> float:
         ending = self.policy.ending(features) if self.policy else 0.0
-        step = self.stream._channels[0].encoded[0].step  # the one that is being decoded
+        step = self.stream._channels[0].encoded[0].step  # the step that is being decoded
         self.asked.append(Asked(step.audio_time, features, ending))
         return ending
 
@@ -64,5 +66,5 @@ def listen(
         while scheduler.step():
             pass
         for listener in listeners[first : first + _STREAMS]:
-            del listener.stream  # and its caches
+            del listener.stream  # frees its caches
     return listeners

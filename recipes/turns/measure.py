@@ -1,4 +1,4 @@
-"""Pauses that end a turn against the delay at true ends: for ced, for silence alone and for Smart Turn.
+"""Plots false turn ends against the delay at true ends, for ced, for a fixed silence and for Smart Turn.
 
 Usage: python recipes/turns/measure.py --sentences A.jsonl --meetings B.jsonl --smart-turn M.onnx --out X.svg
 """
@@ -14,7 +14,6 @@ import onnxruntime
 from cases import Case, Pause, meeting_cases, sentence_cases
 from listening import Listener, listen
 from matplotlib.figure import Figure
-from transformers import WhisperFeatureExtractor
 
 import ced
 from ced.audio.units import SAMPLE_RATE, Samples
@@ -26,14 +25,14 @@ from ced.streaming.segmenter import QUIET_SAMPLES, AudioBuffer
 
 LONGEST = SETTINGS["turn_wait_ms"].default / 1000
 QUIET = QUIET_SAMPLES / SAMPLE_RATE
-EARLY, LATE = 0.3, 0.15  # by which the voice detector's silence may lie off the reference's
+EARLY, LATE = 0.3, 0.15  # seconds by which the detected silence may start early or end late
 THRESHOLDS = 1 / (1 + np.exp(-np.linspace(-6, 6, 49)))
 SMART_TURN_SECONDS = 8
 
 
 @dataclass(frozen=True)
 class Silence:
-    """As the voice detector found it, with each model's probability that it ends the turn."""
+    """A silence that the voice detector found, with each model's probability that it ends the turn."""
 
     start: float
     stop: float
@@ -50,13 +49,15 @@ class Trial:
         return [each.start + wait(each) for each in self.silences if each.start + wait(each) <= each.stop]
 
     def delay(self, times: list[float]) -> float:
-        """Infinite if none of them falls in the pause."""
+        """The time from the start of the pause to the first of `times` in it, or infinity."""
         start, stop = self.pause.start, self.pause.stop + LATE
         return min((time - start for time in times if start <= time <= stop), default=np.inf)
 
 
 class SmartTurn:
     def __init__(self, path: Path) -> None:
+        from transformers import WhisperFeatureExtractor  # slow to import
+
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         self._session = onnxruntime.InferenceSession(path, options)
@@ -99,7 +100,7 @@ def trials(case: Case, listener: Listener, peer: SmartTurn) -> list[Trial]:
 
 
 def figures(trials: list[Trial], times: Callable[[Trial], list[float]]) -> tuple[float, float, float]:
-    """The percentage of pauses that end a turn, and the median and mean delay of true ends in ms."""
+    """The percentage of pauses that wrongly end a turn, and the median and mean delay of true ends."""
     broken = [np.isfinite(trial.delay(times(trial))) for trial in trials if not trial.pause.ends_turn]
     ends = [trial for trial in trials if trial.pause.ends_turn]
     delays = [min(trial.delay(times(trial)), trial.pause.stop - trial.pause.start) for trial in ends]
@@ -120,11 +121,8 @@ def report(axes: matplotlib.axes.Axes, title: str, trials: list[Trial]) -> None:
     rows = {"ced --turns": lambda trial: trial.turn_ends, "Smart Turn": by_threshold("Smart Turn", 0.5)}
     rows |= {f"Silence of {ms} ms": by_silence(ms / 1000) for ms in (300, 600, 1000)}
     for name, times in rows.items():
-        print(
-            "  {:20} {:.0f}% end a turn. Ends: median {:.0f} ms, mean {:.0f}".format(
-                name, *figures(trials, times)
-            )
-        )
+        broken, median, mean = figures(trials, times)
+        print(f"  {name:20} {broken:.0f}% end a turn. Ends: median {median:.0f} ms, mean {mean:.0f}")
     curves = {name: [by_threshold(name, each) for each in THRESHOLDS] for name in ("ced", "Smart Turn")}
     curves["Silence alone"] = [by_silence(seconds) for seconds in np.arange(QUIET, LONGEST, 0.032)]
     for (name, rules), colour in zip(curves.items(), COLOURS, strict=False):
@@ -157,9 +155,8 @@ def main() -> None:
         figure = Figure(figsize=(9, 4.2), layout="constrained")
         panels = figure.subplots(1, 2, sharey=True)
         for axes, (title, (sources, make)) in zip(panels, kinds.items(), strict=True):
-            if cases := [
-                case for source in sources for clip in load_corpus(source).clips for case in make(clip)
-            ]:
+            clips = [clip for source in sources for clip in load_corpus(source).clips]
+            if cases := [case for clip in clips for case in make(clip)]:
                 listeners = listen(model, [scene for scene, _ in cases], model.recogniser.turn_policy)
                 pairs = zip(cases, listeners, strict=True)
                 report(axes, title, [trial for pair in pairs for trial in trials(*pair, peer)])

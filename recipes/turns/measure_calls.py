@@ -1,4 +1,4 @@
-"""What a voice agent gets from calls: the delay after a short answer, exact numbers, and added words.
+"""Measures what a voice agent gets: the delay after a short answer, exact numbers, and added words.
 
 Usage: python recipes/turns/measure_calls.py --an4 test-an4.jsonl --digits test-digits.jsonl
 
@@ -19,14 +19,14 @@ import ced
 from ced.data.corpora import load_corpus
 
 TERMS = ("yes", "no", *DIGITS)
-PROMPT_MS = 600
+QUICK_MS = 600
 _UNIT = re.compile(r"\d|[A-Z](?![a-z'])|[^\W\d_]+(?:'\w+)?")  # a digit, a spelled letter or a word
 
 
 @dataclass(frozen=True)
 class Heard:
     turn: Turn
-    ends: list[ced.TurnEnd]  # from its start to that of the next turn
+    ends: list[ced.TurnEnd]  # the events from this turn's start until the next turn's
 
     @property
     def text(self) -> str:
@@ -34,7 +34,7 @@ class Heard:
 
     @property
     def is_exact(self) -> bool:
-        """One turn, with nothing but the right text and a closing mark."""
+        """Whether it was heard as one turn with exactly the right text, apart from final punctuation."""
         text, said = self.text.rstrip(".,!?"), self.turn.said
         return (text.lower() if said.kind == "answer" else text) == said.text
 
@@ -66,7 +66,7 @@ def report(heard: Sequence[Heard], shows_errors: bool) -> None:
             delays = np.array([each.delay_ms for each in own])
             print(
                 f"  {name}: the turn ends after a median of {np.median(delays):.0f} ms, "
-                f"{(delays <= PROMPT_MS).sum()} of {len(own)} within {PROMPT_MS} ms"
+                f"{(delays <= QUICK_MS).sum()} of {len(own)} within {QUICK_MS} ms"
             )
 
 
@@ -75,7 +75,7 @@ def _kinds(heard: Sequence[Heard]) -> list[str]:
 
 
 def report_added(plain: Sequence[Heard], biased: Sequence[Heard]) -> None:
-    """A word is added if a turn has more of them than were said, and more than it has without terms."""
+    """Counts the words that key terms add: those beyond both the reference's length and the plain run's."""
     total = 0
     for without, each in zip(plain, biased, strict=True):
         said, usual, got = (len(_UNIT.findall(own)) for own in (each.turn.said.text, without.text, each.text))

@@ -1,6 +1,6 @@
-"""Speech with pauses of two kinds: those inside a sentence, and those that end one.
+"""A scene is speech with pauses of two kinds: those inside a sentence, and those that end one.
 
-Both are cut and filled in the same way, so that a splice tells nothing of which kind it is.
+Both are cut and filled in the same way, so that the splice itself gives no hint of the kind.
 """
 
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ _QUIET_SAMPLES = SAMPLE_RATE // 10
 @dataclass(frozen=True)
 class Word:
     end: float
-    ends_turn: bool | None  # None if nobody knows
+    ends_turn: bool | None  # None if it is not known
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Scene:
 
 
 def with_pauses(scene: Scene, pauses: Sequence[tuple[float, float]], room_tone: bool) -> Scene:
-    """Each pause is a time and a length. They hold the recording's own background, or else zeros."""
+    """Inserts pauses, each given as a time and a length. `room_tone` fills them with background noise."""
     samples, parts, taken = scene.samples, [], 0
     for at, seconds in sorted(pauses):
         stop, length = round(at * SAMPLE_RATE), round(seconds * SAMPLE_RATE)
