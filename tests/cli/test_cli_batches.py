@@ -55,7 +55,7 @@ def places(*arguments):
     return [place.as_posix() for _, place in find_recordings(arguments).recordings]
 
 
-def test_a_folder_is_mirrored_in_every_format_from_one_recognition(run, make, tmp_path, monkeypatch):
+def test_a_folder_is_mirrored_in_every_format_from_one_recognition(run, make, tmp_path, monkeypatch, hello):
     for name in ("in/a.wav", "in/day 2/b.wav"):
         make(name)
     make("in/notes.md", b"Agenda")
@@ -65,7 +65,7 @@ def test_a_folder_is_mirrored_in_every_format_from_one_recognition(run, make, tm
     assert (code, out) == (0, "")
     assert files_in(tmp_path / "in/out") == ["a.tsv", "a.txt", "day 2/b.tsv", "day 2/b.txt"]
     text = (tmp_path / "in/out/day 2/b.txt").read_text()
-    assert text.startswith("Hello") and (tmp_path / "in/out/day 2/b.tsv").read_text().endswith(f"\t{text}")
+    assert text == hello + "\n" and (tmp_path / "in/out/day 2/b.tsv").read_text().endswith(f"\t{text}")
     assert len({id(event) for event in endings if isinstance(event, ced.Done)}) == 2
     [summary] = err
     assert summary.startswith("ced: 2 transcribed (0:02 of audio in ")
@@ -129,11 +129,11 @@ def test_a_folder_without_recordings_is_an_error(run, make):
     assert run("in") == (1, "", ["ced: error: no audio or video files in in"])
 
 
-def test_resuming_writes_only_the_formats_that_are_lacking(run, make, tmp_path):
+def test_resuming_writes_only_the_formats_that_are_lacking(run, make, tmp_path, hello):
     make("in/a.wav")
     corrected = make("out/a.txt", b"Hello, Siobhan.")
     assert run("in", "-f", "txt", "-f", "srt", "--output-dir", "out", "--skip-existing")[0] == 0
-    assert corrected.read_text() == "Hello, Siobhan." and "Hello" in (tmp_path / "out/a.srt").read_text()
+    assert corrected.read_text() == "Hello, Siobhan." and hello in (tmp_path / "out/a.srt").read_text()
 
 
 def test_what_a_damaged_recording_gave_is_not_done_until_it_is_whole(run, make, clips, tmp_path):
@@ -174,7 +174,7 @@ def test_an_interrupted_batch_resumes_with_the_file_that_was_cut_off(run, make, 
     assert code == 0 and err[0].startswith("ced: 2 transcribed") and err[0].endswith("1 already done")
 
 
-def test_neither_a_fault_in_ced_nor_an_unwritable_name_stops_the_batch(run, make, tmp_path, monkeypatch):
+def test_neither_a_bug_in_ced_nor_an_unwritable_name_stops_the_batch(run, make, tmp_path, monkeypatch):
     for name in "abc":
         make(f"in/{name}.wav")
     (tmp_path / "out/b.txt").mkdir(parents=True)

@@ -136,7 +136,7 @@ def test_a_device_is_chosen_by_default_number_or_name():
 
 @needs_portaudio
 @pytest.mark.parametrize(("seconds", "cause"), [(1, "stopped giving audio"), (3, "fell 2 s behind")])
-def test_recorded_audio_is_given_before_a_fault(monkeypatch, seconds, cause):
+def test_recorded_audio_is_given_before_an_error(monkeypatch, seconds, cause):
     import sounddevice
 
     monkeypatch.setattr(microphone, "STALL_SECONDS", 0)

@@ -10,7 +10,7 @@ import pytest
 
 from ced.cli.main import main
 
-# It starts ced as the `ced` script does, and Ctrl-C comes at the first import of a module. An extension
+# This starts ced as the `ced` script does, and raises Ctrl-C when the named module is imported. An extension
 # module that is interrupted while it loads raises an ImportError, as the finder here does.
 INTERRUPTED = """
 import signal, sys

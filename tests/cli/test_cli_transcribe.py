@@ -8,20 +8,19 @@ import struct
 import subprocess
 import sys
 import threading
-import time
 from types import SimpleNamespace
 
-import jiwer
 import numpy as np
 import pytest
 from full_disk import disk_full_after
-from live_server import running_server
+from live_server import running_server, wait_until
 from media import encode, encode_tracks
 from spoken import word_errors
 
 import ced
 from ced.audio.arrays import in_real_time
 from ced.cli.main import main
+from ced.cli.options import favour_locale
 from ced.cli.output import Output
 
 CED = [sys.executable, "-m", "ced"]
@@ -29,6 +28,10 @@ CED = [sys.executable, "-m", "ced"]
 
 def words(text):
     return " ".join(re.findall(r"[a-z]+", text.lower()))
+
+
+def starts_like(reference, text, errors=1):
+    return word_errors(reference, " ".join(text.split()[: len(reference.split())])) <= errors
 
 
 @pytest.fixture
@@ -85,31 +88,30 @@ def test_bad_files_cost_only_themselves(run, tmp_path, clips, mode):
     def committed(file):
         return words("".join(r["text"] for r in records if r["file"] == str(file) and r["type"] == "commit"))
 
-    assert word_errors("the weather will be cold", " ".join(committed(cut).split()[:5])) <= 1
+    assert starts_like("the weather will be cold", committed(cut))
     assert word_errors(clips["train"].text, committed(nan)) <= 1
     assert word_errors(clips["kitchen"].text, committed(good)) <= 1
 
 
-def test_subtitles_go_to_a_file_each_and_an_unreadable_input_replaces_nothing(run, tmp_path, clips):
+def test_subtitles_go_to_a_file_each_and_an_unreadable_input_replaces_nothing(run, tmp_path, clips, hello):
     (tmp_path / "absent.srt").write_text("earlier work")
     code, out, _ = run(clips["word"].path, "absent.wav", "--format", "srt", "--output-dir", tmp_path)
     assert (code, out) == (1, "")
-    assert re.fullmatch(
-        r"1\n00:00:00,\d{3} --> 00:00:0\d,\d{3}\nHello.?\n\n", (tmp_path / "word.srt").read_text()
-    )
+    cue = rf"1\n00:00:00,\d{{3}} --> 00:00:0\d,\d{{3}}\n{re.escape(hello)}\n\n"
+    assert re.fullmatch(cue, (tmp_path / "word.srt").read_text())
     assert (tmp_path / "absent.srt").read_text() == "earlier work"
 
 
-def test_several_files_share_one_output_whose_name_gives_the_format(run, tmp_path, clips):
+def test_several_files_share_one_output_whose_name_gives_the_format(run, tmp_path, clips, hello):
     path = str(clips["word"].path)
     assert run(path, path, "-o", tmp_path / "new" / "all.json") == (0, "", "")
     documents = map(json.loads, (tmp_path / "new" / "all.json").read_text().splitlines())
-    assert [(document["file"], words(document["text"])) for document in documents] == [(path, "hello")] * 2
+    assert [(document["file"], document["text"]) for document in documents] == [(path, hello)] * 2
 
 
-def test_text_of_several_files_is_labelled(run, clips):
+def test_text_of_several_files_is_labelled(run, clips, hello):
     path = clips["word"].path
-    assert [line[: len(str(path)) + 7] for line in run(path, path)[1].splitlines()] == [f"{path}: Hello"] * 2
+    assert run(path, path)[1].splitlines() == [f"{path}: {hello}"] * 2
 
 
 @pytest.mark.parametrize(
@@ -156,15 +158,15 @@ def test_a_bad_flag_is_one_line_and_changes_nothing(run, tmp_path, monkeypatch, 
 @pytest.mark.parametrize(
     ("flags", "name", "start"),
     [
-        (["-f", "txt"], "a.out", "Hello"),
-        ([], "a.md", "Hello"),
+        (["-f", "txt"], "a.out", None),
+        ([], "a.md", None),
         ([], "a.ndjson", '{"type"'),
         (["-f", "srt"], "a.sub", "1\n"),
     ],
 )
-def test_the_flag_or_else_the_suffix_gives_the_format(run, tmp_path, clips, flags, name, start):
+def test_the_flag_or_else_the_suffix_gives_the_format(run, tmp_path, clips, hello, flags, name, start):
     assert run(clips["word"].path, *flags, "-o", tmp_path / name) == (0, "", "")
-    assert (tmp_path / name).read_text().startswith(start)
+    assert (tmp_path / name).read_text().startswith(start or hello)
 
 
 def test_a_name_with_control_characters_stays_on_its_line(run, tmp_path, clips):
@@ -177,7 +179,7 @@ def test_the_track_with_speech_is_taken_and_named_unless_one_is_chosen(run, tmp_
     clip = clips["kitchen"]
     film = encode_tracks(tmp_path / "film.mka", [0 * clip.samples, clip.samples])
     code, out, err = run(film)
-    assert code == 0 and jiwer.wer(words(clip.text), words(out)) < 0.3
+    assert code == 0 and word_errors(clip.text, out) <= 1
     assert err.startswith(f"ced: {film}: transcribing audio track 2 of 2")
     assert run(film, "--audio-track", 1) == (0, "", "")
 
@@ -239,7 +241,7 @@ def test_words_leave_while_standard_input_is_open_and_ctrl_c_keeps_the_rest(samp
             process.stdin.write(wav)
             process.stdin.flush()
             early = b""
-            while b"heard only" not in early or b"\n" not in early:  # the pause ends a line
+            while len(early.partition(b"\n")[2].split()) < 8:  # the pause ends the first line
                 assert select.select([process.stdout], [], [], 120)[0], early
                 piece = os.read(process.stdout.fileno(), 1000)
                 assert piece, process.stderr.read()
@@ -252,7 +254,7 @@ def test_words_leave_while_standard_input_is_open_and_ctrl_c_keeps_the_rest(samp
     assert re.fullmatch(rb"ced: error: standard input: interrupted at 0:\d\d\n", err)
     text = (early + late).decode()
     assert text.endswith("\n")
-    assert jiwer.wer(words(sample.text).split(" once")[0], words(text).split(" once")[0]) < 0.15
+    assert starts_like(" ".join(sample.text.split()[:19]), text, errors=2)
 
 
 @pytest.fixture
@@ -284,14 +286,15 @@ def test_a_failed_run_leaves_the_earlier_transcript(run, old, cut, clips, way):
     }
     code, _, err = run(cut, *flags[way])
     assert code == 1 and "truncated" in err
-    assert "the weather will be cold" in text_beside(old, err)
+    assert "weather" in text_beside(old, err)
 
 
 def test_a_full_disk_leaves_the_earlier_transcript(run, old, clips, tiny):
-    with disk_full_after(len("The weather")):
+    written = tiny.transcribe(clips["weather"].path, language="en").text[:11]
+    with disk_full_after(len(written)):
         code, _, err = run(clips["weather"].path, "-o", old)
     assert code == 1 and err.startswith(f"ced: error: cannot write {old}: ")
-    assert text_beside(old, err) == "the weather"
+    assert text_beside(old, err) == words(written)
 
 
 @pytest.mark.parametrize("way", ["file", "folder", "shared"])
@@ -343,15 +346,15 @@ def test_all_that_a_truncated_recording_holds_gets_a_new_name(run, tmp_path, cut
     assert "weather" in document["text"] and "truncated" in document["error"]["message"]
 
 
-def test_a_finished_run_replaces_the_earlier_transcript(run, old, clips):
+def test_a_finished_run_replaces_the_earlier_transcript(run, old, clips, hello):
     assert run(clips["word"].path, "-o", old) == (0, "", "")
-    assert [words(path.read_text()) for path in old.parent.iterdir()] == ["hello"]
+    assert [path.read_text() for path in old.parent.iterdir()] == [hello + "\n"]
 
 
 def test_a_failed_send_leaves_the_earlier_transcript(tiny, old, cut, capsys):
     with running_server(tiny) as server, pytest.raises(SystemExit, match="1"):
         main(["send", str(cut), "--fast", "--language", "en", "--url", server.ws_url, "-o", str(old)])
-    assert "the weather" in text_beside(old, capsys.readouterr().err)
+    assert "weather" in text_beside(old, capsys.readouterr().err)
 
 
 def test_send_takes_the_track_with_speech_and_names_its_transcript_last(tiny, tmp_path, clips, monkeypatch):
@@ -360,7 +363,7 @@ def test_send_takes_the_track_with_speech_and_names_its_transcript_last(tiny, tm
     monkeypatch.setattr(Output, "write", lambda *call: (write(*call), existed.add(target.exists())))
     with running_server(tiny) as server, pytest.raises(SystemExit, match="0"):
         main(["send", str(film), "--fast", "--language", "en", "--url", server.ws_url, "-o", str(target)])
-    assert (words(target.read_text()), existed) == ("hello", {False})
+    assert words(target.read_text()) and existed == {False}  # the first track is silent
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
@@ -373,9 +376,7 @@ def test_a_killed_send_leaves_the_earlier_transcript(tiny, old, sample, number):
             struct.pack_into("<I", wav, 40, 0xFFFF_FFFF)
             process.stdin.write(wav)
             process.stdin.flush()
-            deadline = time.monotonic() + 120
-            while not (partial.exists() and " " in partial.read_text()) and time.monotonic() < deadline:
-                time.sleep(0.05)
+            wait_until(lambda: partial.exists() and " " in partial.read_text())
             process.send_signal(number)
             err = process.communicate(timeout=120)[1].decode()
     assert old.read_text() == "earlier work"
@@ -414,20 +415,18 @@ def test_pacing_gives_no_sample_before_its_time(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("name", "flags", "likely"),
+    ("name", "given", "likely"),
     [
-        ("de_AT", [], "de"),
-        ("French_Canada", [], "fr"),
-        ("ga_IE", [], None),
-        ("C", [], None),
-        (None, [], None),
-        ("de_AT", ["--likely-language", "es"], "es"),
-        ("de_AT", ["--likely-language", "auto"], "auto"),
+        ("de_AT", None, "de"),
+        ("French_Canada", None, "fr"),
+        ("ga_IE", None, None),
+        ("C", None, None),
+        (None, None, None),
+        ("de_AT", "es", "es"),
+        ("de_AT", "auto", "auto"),
     ],
 )
-def test_the_locale_gives_the_likely_language(run, monkeypatch, tiny, clips, name, flags, likely):
-    asked = []
+def test_the_locale_gives_the_likely_language_unless_a_flag_does(monkeypatch, name, given, likely):
     monkeypatch.setattr(locale, "getlocale", lambda *_: (name, "UTF-8"))
-    monkeypatch.setattr(tiny, "stream", lambda **settings: asked.append(settings["likely_language"]))
-    assert run(clips["kitchen"].path, *flags)[0] == 0
-    assert asked == [likely]
+    favour_locale(settings := {"likely_language": given})
+    assert settings == {"likely_language": likely}

@@ -25,18 +25,7 @@ def test_control_characters_in_names_leave_the_report_well_formed(tmp_path, samp
     events.write_text("\n".join(map(json.dumps, rows)))
     out = tmp_path / "out"
     with pytest.raises(SystemExit) as exit:
-        main(
-            [
-                "eval",
-                f"{corpus}",
-                "--events",
-                f"{events}",
-                "--no-streaming",
-                "--no-offline",
-                "--out",
-                f"{out}",
-            ]
-        )
+        main(["eval", str(corpus), f"--events={events}", "--no-streaming", "--no-offline", f"--out={out}"])
     assert not exit.value.code
 
     shown = "a\ufffd\ufffd[31m\ufffdz"

@@ -22,8 +22,8 @@ from ced.engine.protocol import ChunkRequest
 from ced.support.environment import samples_dir
 from ced.training.calibration import collect_guesses, fit_head
 from ced.training.config import TrainingConfig, TrainingError
-from ced.training.data import load_data
-from ced.training.examples import ExampleSource, Recording
+from ced.training.data import Recording, load_data
+from ced.training.examples import ExampleSource
 from ced.training.masked import tree_mask
 from ced.training.prefixes import plan_rows
 from ced.training.run import train
@@ -91,6 +91,12 @@ def test_a_folder_of_audio_gives_an_adapter_that_loads(config, adapter):
     ]
     assert not torch.equal(*weights)
     assert adapted.fingerprint != stock.fingerprint
+
+
+def test_a_run_leaves_denormal_numbers_as_it_found_them(config, tmp_path):
+    with pytest.raises(ced.CedError):
+        train(replace(config, data=(str(tmp_path),)), quietly)
+    assert sys.float_info.min / 2 > 0
 
 
 def test_an_interrupted_run_resumes_to_the_same_weights(config, adapter, tmp_path):
@@ -166,9 +172,8 @@ def test_a_speaker_in_dev_is_not_trained_on(config, tmp_path):
         rows = (json.dumps(clip | {"speaker": speaker, "id": speaker}) for speaker in speakers)
         (tmp_path / f"{name}.jsonl").write_text("\n".join(rows))
     manifests = {"data": (str(tmp_path / "train.jsonl"),), "dev": (str(tmp_path / "dev.jsonl"),)}
-    assert [recording.speaker for recording in load_data(replace(config, **manifests), ["en"]).speech] == [
-        "a"
-    ]
+    [recording] = load_data(replace(config, **manifests), ["en"]).speech
+    assert recording.speaker == "a"
 
 
 def test_a_run_whose_speakers_are_all_in_dev_says_so(config, tmp_path):
@@ -192,14 +197,7 @@ def test_a_run_ends_with_its_figures_before_and_after(config, clips, tmp_path, c
     clip = {"audio_filepath": str(clips["word"].path), "text": "nothing like it", "language": "en"}
     (tmp_path / "dev.jsonl").write_text(json.dumps(clip))
     with pytest.raises(SystemExit):
-        main(
-            [
-                *arguments(config, tmp_path / "run", 1)[2:],
-                "--dev",
-                str(tmp_path / "dev.jsonl"),
-                "--no-transcripts",
-            ]
-        )
+        main([*arguments(config, tmp_path / "run", 1)[2:], f"--dev={tmp_path}/dev.jsonl", "--no-transcripts"])
     assert re.match(
         r"Before: WER [\d.]+% on 3 words.*\nAfter: WER [\d.]+% on 3 words", capsys.readouterr().out
     )
@@ -277,7 +275,7 @@ def test_the_teacher_reads_each_window_of_a_batch_with_its_prompt_and_language(t
         together.hidden[1, : len(train.tokens)], alone.hidden[0, :-2], atol=0.5, rtol=0
     )
     assert kitchen.prefix[1:6] == train.tokens[-5:] and len(train.prefix) == 4
-    assert " lights " in decode(kitchen.tokens)
+    assert "kitchen" in decode(kitchen.tokens)
     english = tiny_trainer.tokenizer.language_tokens["en"]
     assert together.languages.tolist() == [english, NO_LANGUAGE]
 
@@ -313,7 +311,7 @@ def test_the_student_does_not_learn_to_pass_over_a_turn(tiny_trainer, clips):
 
 
 def test_guesses_are_labelled_by_whether_they_stood():
-    recogniser = ced.load("tiny", adapter="none").recogniser
+    recogniser = ced.load("tiny", adapter="none", threads=1).recogniser
     source = ExampleSource([Recording(samples_dir() / "demo.wav", 9.6, "en")])
     features, survived = collect_guesses(recogniser, source, 12, 0, quietly)
     behind_edge = features[:, 6]

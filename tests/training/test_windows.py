@@ -12,7 +12,8 @@ from ced.audio.mel import as_window_mel, segment_mel, window_mel
 from ced.settings import PRESETS
 from ced.support.environment import samples_dir
 from ced.training.acoustics import through_gate
-from ced.training.examples import ExampleSource, Recording
+from ced.training.data import Recording
+from ced.training.examples import ExampleSource
 from ced.training.windows import draw_batch, segments, step_sizes
 
 
