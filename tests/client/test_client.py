@@ -1,6 +1,7 @@
 """The Python client and the examples, against real servers."""
 
 import asyncio
+import json
 import re
 import shutil
 import subprocess
@@ -16,9 +17,9 @@ from live_server import PATIENCE_SECONDS, pcm, running_server, spoken
 from spoken import dialogue, hesitating, side_by_side, silence, without_pauses, word_errors
 
 from ced import AudioError, Commit, SettingsError, StreamClosedError, Transcript
-from ced.serving.client import ServingError, connect, stream_events
+from ced.errors import ServingError
+from ced.serving.client import connect, stream_events
 from ced.serving.client.dialing import stream_url
-from ced.serving.limits import Limits
 
 EXAMPLES = Path(__file__).parents[2] / "server"
 
@@ -35,6 +36,11 @@ def run(coroutine):
 
 async def collect(events):
     return [event async for event in events]
+
+
+def has_each_word_once(text, said):
+    """No word is lost or doubled. One may be misheard, since int8 results differ between machines."""
+    return len(spoken(text)) == len(spoken(said)) and word_errors(said, text) <= 1
 
 
 @asynccontextmanager
@@ -142,7 +148,7 @@ def test_lost_connections_lose_and_double_no_word(server, clips):
     resent_from = [notice["resent_from"] for notice in notices if notice["type"] == "reconnected"]
     assert len(resent_from) == 4 and resent_from[-1] > 5
     transcript = Transcript.from_events(events)
-    assert spoken(transcript.text) == spoken(f"{clips['kitchen'].text} {clips['train'].text}")
+    assert has_each_word_once(transcript.text, f"{clips['kitchen'].text} {clips['train'].text}")
     assert transcript.text == events[-1].text == " ".join(part.text.strip() for part in transcript.segments)
     assert transcript.duration == pytest.approx(len(samples) / 16000, abs=0.01)
     for times in ([event.audio_time for event in events], [word.end for word in transcript.words]):
@@ -217,7 +223,7 @@ def test_a_restarted_server_takes_over_in_the_middle_of_a_word(tiny, clips):
             with running_server(tiny, port=server.port):
                 return events + await collect(stream)
 
-    assert spoken(Transcript.from_events(run(converse())).text) == spoken(clips["weather"].text)
+    assert has_each_word_once(Transcript.from_events(run(converse())).text, clips["weather"].text)
 
 
 def test_with_no_reconnection_a_closing_servers_last_words_come_before_the_error(tiny, clips):
@@ -236,15 +242,21 @@ def test_with_no_reconnection_a_closing_servers_last_words_come_before_the_error
     assert spoken("".join(event.text for event in events if isinstance(event, Commit))) == ["hello"]
 
 
-def test_a_quiet_client_is_kept_alive(tiny):
-    async def converse(url):
-        async with connect(url) as stream:
-            await asyncio.sleep(3)
-            await stream.end()
-            return await collect(stream)
+def test_a_quiet_client_sends_keep_alive_before_the_servers_idle_limit():
+    async def serve(client):
+        limits = {"idle_seconds": 0.03, "max_message_bytes": 1000}
+        await client.send(json.dumps({"type": "ready", "limits": limits}))
+        await received.put(await client.recv())
 
-    with running_server(tiny, limits=Limits(idle_seconds=2)) as server:
-        assert run(converse(server.ws_url))[-1].type == "done"
+    async def converse():
+        async with (
+            websockets.serve(serve, "127.0.0.1", 0) as listener,
+            connect(f"127.0.0.1:{listener.sockets[0].getsockname()[1]}", reconnect_seconds=0),
+        ):
+            return await received.get()
+
+    received = asyncio.Queue()
+    assert json.loads(run(converse())) == {"type": "keep_alive"}
 
 
 def test_the_client_needs_no_torch():
@@ -267,7 +279,7 @@ def test_the_examples(server, clips, command):
     result = subprocess.run(
         [*command, clip.path, server.ws_url], capture_output=True, text=True, timeout=PATIENCE_SECONDS
     )
-    assert (result.returncode, spoken(result.stdout)) == (0, spoken(clip.text)), result.stderr
+    assert result.returncode == 0 and has_each_word_once(result.stdout, clip.text), result.stderr
 
 
 def test_the_most_key_terms_and_later_changes_outlast_a_lost_connection(server, clips):
@@ -315,6 +327,6 @@ def test_a_lost_connection_doubles_no_word_of_either_channel(server, clips):
 
     notices = []
     first, second = Transcript.from_events(run(converse())).channels
-    assert spoken(first.text) == spoken(f"hello {clips['kitchen'].text}")
+    assert has_each_word_once(first.text, f"hello {clips['kitchen'].text}")
     assert word_errors(clips["demo"].text, second.text) <= 1
     assert "reconnected" in [notice["type"] for notice in notices]

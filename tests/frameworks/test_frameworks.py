@@ -55,12 +55,12 @@ def finals(records):
 @pytest.mark.parametrize("plugin", ["openai", "openai-realtime"])
 def test_livekit(server, sample, plugin):
     with client("livekit", plugin, server, sample.path) as records:
-        assert spoken(next(records)["text"]) == spoken(sample.text)
+        assert word_errors(sample.text, next(records)["text"]) <= 1
         if plugin == "openai":  # by default it uploads each turn
             return
         heard = until_all_is_said(records, sample.text)
         kinds = [record["type"] for record in heard]
-        assert spoken(finals(heard)) == spoken(sample.text)
+        assert word_errors(sample.text, finals(heard)) <= 1
         assert (
             kinds.index("start_of_speech")
             < kinds.index("interim_transcript")
@@ -77,7 +77,7 @@ def test_livekit_ends_the_turns_itself_with_a_model_that_has_no_detection(server
         heard = until_all_is_said(records, kitchen.text)
     kinds = [record["type"] for record in heard if record["type"] != "interim_transcript"]
     assert kinds == ["start_of_speech", "end_of_speech", "final_transcript"]
-    assert spoken(finals(heard)) == spoken(kitchen.text)
+    assert word_errors(kitchen.text, finals(heard)) <= 1
 
 
 @pytest.mark.parametrize("plugin", ["deepgram", "flux"])
@@ -101,5 +101,5 @@ def test_livekit_gets_one_turn_across_a_hesitation(server, clips, tmp_path, plug
 def test_pipecat(server, sample, service):
     with client("pipecat", service, server, sample.path) as records:
         heard = until_all_is_said(records, sample.text)
-    assert spoken(finals(heard)) == spoken(sample.text), heard
+    assert word_errors(sample.text, finals(heard)) <= 1, heard
     assert (service != "openai") == any(record["type"] == "interim_transcript" for record in heard)

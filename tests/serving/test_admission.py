@@ -3,7 +3,6 @@
 import asyncio
 import json
 import socket
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from types import SimpleNamespace
@@ -192,12 +191,22 @@ def readiness(server):
     return response.status_code, response.json()["status"]
 
 
-def test_a_server_that_is_behind_refuses_and_is_not_ready_until_it_has_caught_up(tiny, clips, caplog):
+def wait_for_backlog(server, seconds):
+    wait_until(lambda: any(session.lag_seconds > seconds for session in list(server.service.sessions)))
+
+
+def test_a_server_that_is_behind_refuses_and_is_not_ready_until_it_has_caught_up(
+    tiny, clips, caplog, still_clock
+):
+    clock = still_clock("service")
     word = pcm(clips["word"].samples).ljust(2 * 32000, b"\0")
     with running_server(tiny) as server, server.stream(language="en") as speaker:
         with stalled():
             speaker.send(word)
-            wait_until(lambda: readiness(server) == (503, "behind"))
+            wait_for_backlog(server, 1.9)
+            assert readiness(server)[1] != "behind"
+            clock.advance(1.5 * BEHIND_SECONDS)
+            assert readiness(server) == (503, "behind")
             with server.stream() as late:
                 [error] = read_all(late)
             assert (error["code"], late.close_code) == ("busy", 1013)
@@ -208,11 +217,13 @@ def test_a_server_that_is_behind_refuses_and_is_not_ready_until_it_has_caught_up
         assert spoken(committed(read_all(speaker))) == ["hello"]
 
 
-def test_a_file_that_waits_leaves_the_server_ready(tiny):
+def test_a_file_that_waits_leaves_the_server_ready(tiny, still_clock):
+    clock = still_clock("service")
     with running_server(tiny) as server, stalled(), server.stream() as file:
         file.send(bytes(30 * 32000))
-        wait_until(lambda: any(session.lag_seconds > 29 for session in list(server.service.sessions)))
-        time.sleep(1.5 * BEHIND_SECONDS)
+        wait_for_backlog(server, 29)
+        assert readiness(server) == (200, "ready")
+        clock.advance(60)
         assert readiness(server) == (200, "ready")
         with server.stream() as speaker:
             assert '"ready"' in speaker.recv()
@@ -238,7 +249,7 @@ def test_a_speakers_cost_is_measured_at_start_up(tiny, monkeypatch, cores, cost)
     assert asyncio.run(start()) == cost and set(steps) == {240}
 
 
-def test_a_crowd_that_waits_for_the_server_to_start_is_held_to_what_fits(tiny, monkeypatch):
+def test_a_crowd_that_waits_for_the_server_to_start_is_held_to_what_fits(tiny, monkeypatch, still_clock):
     def join(path):
         try:
             return json.loads(held.enter_context(early.socket(path)).recv())["type"]
@@ -258,7 +269,7 @@ def test_a_crowd_that_waits_for_the_server_to_start_is_held_to_what_fits(tiny, m
         early = Reachable(f"http://127.0.0.1:{probe.getsockname()[1]}")
     monkeypatch.setattr(tiny, "warm_up", warm_up)
     monkeypatch.setattr(Service, "prepare", prepare)
-    monkeypatch.setattr(admission, "SILENT_SECONDS", PATIENCE_SECONDS)
+    still_clock("service")  # so the first arrivals never count as silent
     with (
         ExitStack() as held,
         ThreadPoolExecutor(6) as pool,

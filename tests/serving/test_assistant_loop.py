@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from hearing import matches
 from live_server import PATIENCE_SECONDS, pcm, running_server, spoken, wait_until
 from spoken import silence
 
@@ -57,25 +58,25 @@ def test_it_answers_each_turn_and_stops_talking_when_the_user_begins(tiny, clips
             assistant.stdin.flush()
 
         def line():
-            return spoken(assistant.stdout.readline().decode())
+            return assistant.stdout.readline().decode().strip()
 
         watchdog = threading.Timer(PATIENCE_SECONDS, assistant.kill)
         watchdog.start()
         try:
             hear(kitchen.samples, silence(2.5))
-            assert line() == spoken(f"user: {kitchen.text}")
-            assert line() == spoken(f"assistant: You said: {kitchen.text}")
+            assert matches(first := line().removeprefix("user: "), kitchen.text)
+            assert line() == f"assistant: You said: {first}"
             voice = int(wait_until(said.read_text).split()[0])
             hear(train.samples[:16_000])
-            assert line() == ["interrupted"]  # long before this turn is over
+            assert line() == "(interrupted)"  # long before this turn is over
             hear(train.samples[16_000:], silence(2.5))
             assistant.stdin.close()
-            assert line() == spoken(f"user: {train.text}")
+            assert matches(second := line().removeprefix("user: "), train.text)
             assert assistant.wait() == 0
         finally:
             watchdog.cancel()
             assistant.kill()
-    assert spoken(said.read_text().splitlines()[1])[1:] == spoken(f"You said: {train.text}")
+    assert spoken(said.read_text().splitlines()[1])[1:] == spoken(f"You said: {second}")
     with pytest.raises(ProcessLookupError):
         os.kill(voice, 0)
 

@@ -5,7 +5,6 @@ import json
 import threading
 from contextlib import contextmanager
 from functools import partial
-from types import SimpleNamespace
 from weakref import WeakValueDictionary
 
 import httpx
@@ -23,16 +22,16 @@ AUDIO = bytes(3200)
 
 
 @pytest.fixture
-def clock(monkeypatch):
-    """It stands still unless a test moves it. `waits` has each wait that a client was given."""
+def clock(monkeypatch, still_clock):
+    """The rate limit's clock. `waits` has each wait that a client was given, none of which takes any time."""
 
     async def sleep(seconds):
         clock.waits.append(round(seconds, 2))
         while clock.is_holding:
             await asyncio.sleep(0.01)
 
-    clock = SimpleNamespace(now=0.0, waits=[], is_holding=False)
-    monkeypatch.setattr(limits, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    clock = still_clock("limits")
+    clock.waits, clock.is_holding = [], False
     monkeypatch.setattr(limits, "sleep", sleep)
     return clock
 
@@ -167,7 +166,8 @@ def holding(clock):
         clock.is_holding = False
 
 
-def test_a_client_that_waits_holds_up_nobody_and_is_not_taken_for_idle(tiny, clock, builders):
+def test_a_client_that_waits_holds_up_nobody_and_is_not_taken_for_idle(tiny, clock, builders, still_clock):
+    idle_clock = still_clock("session")
     with running_server(tiny) as server, server.stream() as greedy:
         with holding(clock):
             for terms in LISTS[:2]:
@@ -176,11 +176,8 @@ def test_a_client_that_waits_holds_up_nobody_and_is_not_taken_for_idle(tiny, clo
             newcomer = server.exchange([configure(LISTS[2])])
             assert [record["type"] for record in newcomer] == ["ready", "configured", "done"]
             read_until(greedy, "configured")
-            [session] = wait_until(lambda: len(sessions := list(server.service.sessions)) == 1 and sessions)
-            session.limits = Limits(idle_seconds=1e-9)
-            for _ in range(2):  # the session looks at its idle timer
-                wait_until(lambda looked=session._active_at: session._active_at != looked or session._error)
-            session.limits = Limits()
+            idle_clock.advance(2 * Limits().idle_seconds)
+            idle_clock.wait_until_noticed()
         greedy.send('{"type": "end"}')
         assert [record["type"] for record in read_all(greedy)] == ["configured", "done"]
     assert clock.waits == WAITS[:1]

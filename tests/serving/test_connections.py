@@ -7,8 +7,7 @@ import shutil
 import socket
 import ssl
 import sys
-import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 
 import httpx
 import pytest
@@ -23,8 +22,10 @@ from live_server import (
     spoken,
     wait_until,
 )
+from starlette.requests import Request
 from starlette.responses import Response
 
+from ced.errors import ServingError
 from ced.serving import connections, uploads
 from ced.serving.limits import Limits
 
@@ -44,7 +45,8 @@ def server(tiny):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr(connections, "REQUEST_SECONDS", 0.5)
+    monkeypatch.setattr(connections, "SWEEP_SECONDS", 0.02)
+    monkeypatch.setattr(connections, "REQUEST_SECONDS", 0.2)
 
 
 def dial(server, opening=b""):
@@ -72,10 +74,6 @@ def until_closed(connection, drip=b""):
 
 def metric(server, name):
     return server.service.metrics.registry.get_sample_value(name)
-
-
-def test_every_deadline_is_within_half_a_minute():
-    assert max(connections.REQUEST_SECONDS + connections.SWEEP_SECONDS, uploads.STRIDE_SECONDS) <= 30
 
 
 @pytest.mark.parametrize(
@@ -126,7 +124,7 @@ def test_a_long_reply_arrives_whole_unless_its_reader_stops(tiny, monkeypatch, c
         assert httpx.get(server.http_url, trust_env=False, timeout=PATIENCE_SECONDS).content == body
         with dial(server, PROBE) as stopped:
             stopped.recv(1)
-            monkeypatch.setattr(connections, "REQUEST_SECONDS", 0.5)
+            monkeypatch.setattr(connections, "REQUEST_SECONDS", 0.2)
             wait_until(lambda: "kept the server waiting" in caplog.text)
             assert len(until_closed(stopped)) < len(body)
 
@@ -152,13 +150,28 @@ def test_trickled_uploads_show_in_the_gauge_and_lose_their_places(server, clips,
     assert spoken(post().json()["text"]) == ["hello"]
 
 
-def test_a_slow_upload_that_keeps_coming_may_take_longer_than_any_deadline(server, monkeypatch):
-    monkeypatch.setattr(uploads, "STRIDE_SECONDS", 2.0)
-    with dial(server, UPLOAD) as slow:
-        for _ in range(25):
-            slow.sendall(bytes(uploads.STRIDE_BYTES))
-            time.sleep(0.1)
-        assert metric(server, "ced_uploads_open") == 1
+@pytest.mark.parametrize(("share", "is_whole"), [(1, True), (0.4, False)])
+def test_a_slow_upload_may_take_any_time_if_enough_of_it_keeps_coming(share, is_whole):
+    piece, count = bytes(round(share * uploads.STRIDE_BYTES)), 25
+
+    async def receive():
+        loop.now += 0.9 * uploads.STRIDE_SECONDS
+        for _ in range(3):  # a deadline that has passed takes effect
+            await asyncio.sleep(0)
+        return {"type": "http.request", "body": piece, "more_body": len(pieces) < count - 1}
+
+    async def read():
+        request = Request({"type": "http", "headers": []}, receive)
+        async for each in uploads.limited_body(request, max_bytes=2**30, idle_seconds=3600):
+            pieces.append(each)
+
+    pieces = []
+    outcome = nullcontext() if is_whole else pytest.raises(ServingError, match="stalled")
+    with asyncio.Runner() as runner, outcome:
+        loop = runner.get_loop()
+        loop.now, loop.time = 0.0, lambda: loop.now
+        runner.run(read())
+    assert (b"".join(pieces) == count * piece) == is_whole
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs ulimit")

@@ -8,8 +8,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+from hearing import matches
 from huggingface_hub.constants import HF_HUB_CACHE
-from live_server import spoken
 
 from ced import SettingsError
 from ced.serving.ray_app import build
@@ -65,15 +65,15 @@ def test_open_streams_add_a_replica(cluster):
 
 def test_when_a_replica_is_killed_its_stream_moves_and_the_other_goes_on(cluster, clips):
     assert sorted(stream["reconnections"] for stream in cluster["killed"]) == [0, 1]
-    assert [spoken(stream["text"]) for stream in cluster["killed"]] == [spoken(clips["weather"].text)] * 2
+    assert all(matches(stream["text"], clips["weather"].text) for stream in cluster["killed"])
 
 
 def test_a_replica_that_is_removed_lets_its_stream_end(cluster, clips):
     assert cluster["states_while_draining"] == {"RUNNING": 1, "STOPPING": 1}
     assert [stream["reconnections"] for stream in cluster["drained"]] == [0, 0]
-    assert [spoken(stream["text"]) for stream in cluster["drained"]] == [spoken(clips["weather"].text)] * 2
+    assert all(matches(stream["text"], clips["weather"].text) for stream in cluster["drained"])
 
 
 def test_a_cluster_at_rest_shrinks_by_itself_and_still_serves(cluster, clips):
     assert (cluster["replicas_before_rest"], cluster["replicas_at_rest"]) == (2, 1)
-    assert spoken(cluster["after_rest"]["text"]) == spoken(clips["weather"].text)
+    assert matches(cluster["after_rest"]["text"], clips["weather"].text)

@@ -11,14 +11,13 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
+from hearing import matches
 from live_server import (
     PATIENCE_SECONDS,
     certificate,
     committed,
     pcm,
-    pieces,
     read_all,
     read_until,
     running_server,
@@ -35,28 +34,26 @@ def ced(capsys, *arguments):
     return caught.value.code or 0, *capsys.readouterr()
 
 
-def test_sigterm_gives_every_stream_its_last_words_and_the_log_holds_no_secret(clips, sample):
+def test_sigterm_gives_every_stream_its_last_words_and_the_log_holds_no_secret(clips):
     variables = {"CED_API_KEY": "other,sesame", "CED_MAX_STREAMS": "2", "CED_LANGUAGE": "en"}
-    with server_process("--drain-seconds", "10", **variables) as server:
+    with server_process("--drain-seconds", str(PATIENCE_SECONDS), **variables) as server:
         with server.stream(api_key="wrong-guess") as refused:
             assert read_all(refused)[0]["code"] == "unauthorized"
         with (
             server.stream(api_key="sesame", vad="false", look_ahead_ms=1280, prompt="Ottoline") as speaker,
-            server.stream({"max_queue": None}, api_key="sesame") as file,
+            server.stream(api_key="sesame") as silent,
         ):
+            read_until(silent, "ready")
             with server.stream(api_key="sesame") as third:
                 assert read_all(third)[0]["code"] == "busy"
             speaker.send(pcm(clips["kitchen"].samples))
             speaker.send('{"type": "configure"}')
             early = read_until(speaker, "configured")
             assert "kitchen" not in committed(early)
-            for frame in pieces(pcm(np.tile(sample.samples, 100)), 32000)[:250]:
-                file.send(frame)
-            read_until(file, "commit")
             server.process.send_signal(signal.SIGTERM)
-            late, rest = read_all(speaker), read_all(file)
-        assert spoken(committed(early + late)) == spoken(clips["kitchen"].text)
-        for records, closed in ((late, speaker), (rest, file)):
+            late, rest = read_all(speaker), read_all(silent)
+        assert matches(committed(early + late), clips["kitchen"].text)
+        for records, closed in ((late, speaker), (rest, silent)):
             assert {"type": "closing", "reason": "shutting_down"} in records
             assert (records[-1]["type"], closed.close_code) == ("done", 1012)
         assert server.process.wait(PATIENCE_SECONDS) == 0

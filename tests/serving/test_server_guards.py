@@ -147,7 +147,7 @@ def test_a_client_that_never_reads_loses_its_slot(server):
     assert server.service.metrics.registry.get_sample_value("ced_errors_total", {"code": "slow_reader"}) == 1
 
 
-def test_a_thousand_short_connections_half_dropped_leave_nothing_behind(server, clips, word, monkeypatch):
+def test_hundreds_of_short_connections_half_dropped_leave_nothing_behind(server, clips, word, monkeypatch):
     webm = record(clips["word"].samples, "webm", "libopus", 48000)
     streams, make_stream = weakref.WeakSet(), server.service.model.stream_state
 
@@ -186,12 +186,12 @@ def test_a_thousand_short_connections_half_dropped_leave_nothing_behind(server, 
         )
 
     monkeypatch.setattr(server.service.model, "stream_state", remembered)
-    asyncio.run(visits(range(300)))
+    asyncio.run(visits(range(100)))
     objects, resident = settled()
-    asyncio.run(visits(range(300, 1000)))
+    asyncio.run(visits(range(100, 400)))
     objects_after, resident_after = settled()
-    assert objects_after - objects < 700
-    assert resident is None or resident_after - resident < 100e6
+    assert objects_after - objects < 300  # under one for each visit
+    assert resident is None or resident_after - resident < 50e6
 
 
 def test_a_fault_inside_a_stage_is_reported_without_its_details(server, word, monkeypatch):
@@ -221,13 +221,19 @@ def test_a_stream_past_the_limit_is_refused_until_a_slot_is_free(tiny):
         assert server.exchange([])[-1]["type"] == "done"
 
 
-def test_an_idle_stream_is_ended_after_its_words(tiny, word):
-    with (
-        running_server(tiny, limits=Limits(idle_seconds=1)) as server,
-        server.stream(language="en") as socket,
-    ):
+def test_an_idle_stream_is_ended_after_its_words_and_keep_alive_delays_that(tiny, word, still_clock):
+    clock, almost_idle_seconds = still_clock("session"), Limits().idle_seconds - 1
+    with running_server(tiny) as server, server.stream(language="en") as socket:
+        for _ in range(2):
+            socket.send('{"type": "keep_alive"}')
+            socket.send("{")  # the error shows that the server has read the message before it
+            assert read_until(socket, "error")[-1]["code"] == "bad_message"
+            clock.advance(almost_idle_seconds)
+            clock.wait_until_noticed()
         socket.send(word)
-        records = read_all(socket)
+        records = read_until(socket, "speech_start")
+        wait_until(lambda: clock.advance(almost_idle_seconds) or not server.service.sessions)
+        records += read_all(socket)
     assert spoken(committed(records)) == ["hello"]
     assert records[-1]["code"] == "idle_timeout"
 

@@ -4,11 +4,13 @@ import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from unittest.mock import PropertyMock, patch
 
 import httpx
 import numpy as np
 import pytest
 import soxr
+from hearing import matches
 from live_server import (
     PATIENCE_SECONDS,
     committed,
@@ -25,7 +27,6 @@ from live_server import (
 from media import record
 
 from ced.serving.limits import Limits
-from ced.serving.session import Progress, Session
 
 FLUSH = {"type": "flush"}
 
@@ -54,7 +55,7 @@ def test_the_server_gives_the_librarys_events_and_closes(server, clips, alone):
         socket.send('{"type": "end"}')
         records = read_all(socket)
     assert events_of(records) == alone("kitchen")
-    assert spoken(committed(records)) == spoken(clips["kitchen"].text)
+    assert matches(committed(records), clips["kitchen"].text)
     assert (records[0]["type"], records[-1]["type"], socket.close_code) == ("ready", "done", 1000)
 
 
@@ -102,7 +103,7 @@ def test_any_rate(server, clips, rate):
     mono = soxr.resample(clips["kitchen"].samples, 16000, rate)
     stereo = np.stack([mono, mono], axis=1).astype("<f4")
     records = server.exchange([stereo.tobytes()], sample_rate=rate, encoding="f32le", channels=2)
-    assert spoken(committed(records)) == spoken(clips["kitchen"].text)
+    assert matches(committed(records), clips["kitchen"].text)
     assert records[-1]["audio_time"] == pytest.approx(len(mono) / rate, abs=0.01)
 
 
@@ -115,7 +116,7 @@ def test_encoded_audio_is_recognised_before_its_end(server, clips, encoding, cod
         for piece in pieces(record(clips["kitchen"].samples, encoding, codec, rate), 1000):
             socket.send(piece)
         socket.send(json.dumps(FLUSH))
-        assert spoken(committed(read_until(socket, "flushed"))) == spoken(clips["kitchen"].text)
+        assert matches(committed(read_until(socket, "flushed")), clips["kitchen"].text)
 
 
 def test_flush_twice_or_with_no_audio(server, clips):
@@ -194,12 +195,8 @@ def test_probes_and_metrics(server, clips):
     with server.stream() as socket, httpx.Client(base_url=server.http_url, trust_env=False) as http:
         socket.recv()
         wait_until(lambda: len(server.service.sessions) == 1)
-        assert [http.get(path).status_code for path in ("/healthz", "/readyz", "/", "/nothing")] == [
-            200,
-            200,
-            200,
-            404,
-        ]
+        statuses = [http.get(path).status_code for path in ("/healthz", "/readyz", "/", "/nothing")]
+        assert statuses == [200, 200, 200, 404]
         lines = [line.rpartition(" ") for line in http.get("/metrics").text.splitlines() if line[0] != "#"]
     values = {name: float(value) for name, _, value in lines}
     assert (values["ced_streams_open"], values["ced_streams_limit"]) == (1, 16)
@@ -208,9 +205,29 @@ def test_probes_and_metrics(server, clips):
     assert values["ced_lag_seconds_count"] > 0 and values["ced_audio_seconds_total"] > 1
 
 
-def test_a_sender_far_ahead_is_told_its_lag_while_the_work_goes_on(tiny, sample, monkeypatch):
-    monkeypatch.setattr("ced.serving.session.LAG_EVERY_SECONDS", 0)
-    monkeypatch.setattr(Session, "_post_progress", lambda session: session.post(Progress(0, 0, 0)))
-    with running_server(tiny) as server, stalled(), server.stream() as socket:
-        socket.send(pcm(sample.samples))
-        assert read_until(socket, "lag")[-1]["seconds"] > 9
+def test_a_sender_far_ahead_is_told_its_lag_between_its_progress_and_when_it_is_over(server):
+    def send_until_lag():
+        socket.send(bytes(640))  # so there is always new progress to report
+        return (record := json.loads(socket.recv(PATIENCE_SECONDS)))["type"] == "lag" and record
+
+    with server.stream(progress="true") as socket:
+        with stalled():
+            socket.send(bytes(10 * 32000))
+            assert wait_until(send_until_lag)["seconds"] > 9
+        wait_until(lambda: read_until(socket, "lag")[-1]["seconds"] < 1)
+
+
+def test_a_shutdown_that_runs_out_of_time_drops_the_buffer_and_finishes_the_rest(tiny, clips):
+    audio = pcm(clips["word"].samples).ljust(60 * 32000, b"\0")
+    halves = PropertyMock(side_effect=[0, PATIENCE_SECONDS])  # the first half of the time is over at once
+    with running_server(tiny) as server, server.stream(language="en") as socket:
+        with stalled(), patch.object(Limits, "drain_seconds", halves):
+            socket.send(audio)
+            [session] = wait_until(lambda: list(server.service.sessions))
+            wait_until(lambda: session.request.stream.received_seconds > 2)
+            server.stop()
+            wait_until(lambda: halves.call_count == 2)
+        records = read_all(socket)
+    assert {"type": "closing", "reason": "shutting_down"} in records
+    assert (records[-1]["type"], spoken(records[-1]["text"]), socket.close_code) == ("done", ["hello"], 1012)
+    assert records[-1]["audio_time"] < 10

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import httpx
 import numpy as np
 import pytest
+from hearing import matches
 from live_server import PATIENCE_SECONDS, pcm, read_all, read_until, running_server, spoken, wait_until
 from media import g711
 from spoken import silence
@@ -19,11 +20,14 @@ from websockets.exceptions import InvalidStatus
 from ced.serving import auth
 from ced.serving.app import create_app
 from ced.serving.auth import MAX_TOKEN_CHARACTERS, Signer, Token
+from ced.serving.deepgram import calls
+from ced.serving.openai import realtime
 
 openai = pytest.importorskip("openai")
 deepgram = pytest.importorskip("deepgram")
 
 KEY, OTHER_KEY = "k3Yq8vB1xZ0mN7pL5tR2wA9s", "u7Hd2cF9jW4eS6aG1bV8nM3x"
+LATER = 10**10  # a time at which to issue a token, so that it cannot expire during the test
 RAW = {"encoding": "linear16", "sample_rate": 16000}
 
 
@@ -50,7 +54,7 @@ def secrets(server):
 def token(request, server, secrets, http):
     if request.param == "client_secret":
         return secrets.create().value
-    return deepgram_client(server, http, api_key=KEY).auth.v1.tokens.grant().access_token
+    return deepgram_client(server, http, api_key=KEY).auth.v1.tokens.grant(ttl_seconds=600).access_token
 
 
 def deepgram_client(server, http, **credential):
@@ -100,10 +104,11 @@ def test_a_token_opens_every_protocol_in_every_way(server, token):
                 assert socket.subprotocol == chosen and len(server.service.sessions) == 1
 
 
-def test_deepgrams_client_transcribes_with_a_grant(server, http, clips):
+def test_deepgrams_client_transcribes_with_a_grant(server, http, clips, monkeypatch):
+    monkeypatch.setattr(calls, "time", SimpleNamespace(time=lambda: LATER))
     grant = deepgram_client(server, http, api_key=KEY).auth.v1.tokens.grant(ttl_seconds=600)
     claims = json.loads(base64.urlsafe_b64decode(grant.access_token.split(".")[1] + "=="))
-    assert grant.expires_in == 600 and claims["exp"] == pytest.approx(time.time() + 600, abs=PATIENCE_SECONDS)
+    assert grant.expires_in == 600 and claims["exp"] == LATER + 600
     browser = deepgram_client(server, http, access_token=grant.access_token)
     with browser.listen.v1.connect(model="nova-3", **RAW) as connection:
         connection.send_media(pcm(clips["word"].samples))
@@ -112,12 +117,13 @@ def test_deepgrams_client_transcribes_with_a_grant(server, http, clips):
     assert spoken(" ".join(heard)) == ["hello"]
 
 
-def test_a_client_secrets_settings_are_those_of_its_sessions(server, secrets, clips):
+def test_a_client_secrets_settings_are_those_of_its_sessions(server, secrets, clips, monkeypatch):
+    monkeypatch.setattr(realtime, "time", SimpleNamespace(time=lambda: LATER))
     hints = {"model": "gpt-live-transcribe", "languages": ["en"], "keywords": ["KITCHEN"]}
     session = transcription(transcription=hints, format={"type": "audio/pcmu"})
     secret = secrets.create(session=session, expires_after={"anchor": "created_at", "seconds": 7200})
     assert secret.value.startswith("ek_") and secret.session.audio.input.turn_detection is None
-    assert secret.expires_at == pytest.approx(time.time() + 7200, abs=PATIENCE_SECONDS)
+    assert secret.expires_at == LATER + 7200
     browser = openai.OpenAI(
         api_key=secret.value, base_url=f"{server.http_url}/v1", websocket_base_url=f"{server.ws_url}/v1"
     )
@@ -128,7 +134,7 @@ def test_a_client_secrets_settings_are_those_of_its_sessions(server, secrets, cl
         connection.input_audio_buffer.commit()
         while not (event := connection.recv()).type.endswith("completed"):
             assert "speech" not in event.type and event.type != "error"
-    assert event.transcript == clips["kitchen"].text.replace("kitchen", "KITCHEN")
+    assert "KITCHEN" in event.transcript and matches(event.transcript, clips["kitchen"].text)
 
 
 def test_a_client_secret_keeps_the_detection_that_it_asks_for(server, secrets):

@@ -12,6 +12,7 @@ import httpx
 import numpy as np
 import pytest
 import soxr
+from hearing import matches
 from live_server import PATIENCE_SECONDS, pcm, pieces, read_all, running_server, spoken, wait_until
 from spoken import hesitating, side_by_side, silence
 from starlette.datastructures import QueryParams
@@ -95,7 +96,7 @@ def test_a_live_stream_with_every_event(server, clips):
     options = {"interim_results": True, "punctuate": True, "vad_events": True, "utterance_end_ms": 1000}
     messages = exchange(server, audio, **RAW, **options, language="en-US", endpointing=500, diarize=False)
 
-    assert spoken(transcript(messages)) == spoken(f"{first.text} {second.text}")
+    assert matches(transcript(messages), f"{first.text} {second.text}")
     marks = [m.type for m in messages if m.type != "Results" or m.speech_final]
     assert marks == ["SpeechStarted", "Results", "UtteranceEnd"] * 2 + ["Metadata"]
     assert next(m for m in messages if m.type == "Results").is_final is False
@@ -120,7 +121,8 @@ def test_a_live_stream_with_every_event(server, clips):
 
 def test_a_container_with_no_options_gives_plain_final_results(server, clips):
     messages = exchange(server, clips["kitchen"].path.read_bytes(), model="nova-3")
-    assert transcript(messages) == " ".join(spoken(clips["kitchen"].text))
+    text = transcript(messages)
+    assert matches(text, clips["kitchen"].text) and text == " ".join(spoken(text))
     assert messages[:-1] == finals(messages)
 
 
@@ -128,8 +130,8 @@ def test_stereo_floats_and_a_wav_declared_as_raw(server, clips):
     clip = clips["kitchen"]
     stereo = np.repeat(soxr.resample(clip.samples, 16000, 44100), 2).astype("<f4").tobytes()
     wide = exchange(server, stereo, model="nova-3", encoding="linear32", sample_rate=44100, channels=2)
-    assert spoken(transcript(wide)) == spoken(clip.text)
-    assert spoken(transcript(exchange(server, clip.path.read_bytes(), **RAW))) == spoken(clip.text)
+    assert matches(transcript(wide), clip.text)
+    assert matches(transcript(exchange(server, clip.path.read_bytes(), **RAW)), clip.text)
 
 
 def test_finalize_gives_the_words_so_far_and_the_stream_goes_on(server, clips):
@@ -146,7 +148,7 @@ def test_finalize_gives_the_words_so_far_and_the_stream_goes_on(server, clips):
             results = [checked(socket.recv())]
             while not results[-1].from_finalize:
                 results.append(checked(socket.recv()))
-            assert spoken(transcript(results)) == spoken(clip.text) and best(results[-1]).words
+            assert matches(transcript(results), clip.text) and best(results[-1]).words
     assert (
         'protocol="deepgram"' in httpx.get(f"{server.http_url}/metrics?api_key={KEY}", trust_env=False).text
     )
@@ -209,11 +211,9 @@ def test_phrases_are_replaced_live_and_in_a_recording(server, clips):
     audio, replacements = clips["kitchen"].path.read_bytes(), ["the lights:lamp 1:2", "please"]
     options = {"model": "nova-3", "punctuate": True, "replace": replacements, "profanity_filter": True}
     reply = client(server).listen.v1.media.transcribe_file(request=audio, **options)
-    texts = {
-        transcript(exchange(server, audio, **options)),
-        reply.results.channels[0].alternatives[0].transcript,
-    }
-    assert texts == {"Turn on lamp 1:2 in the kitchen."}
+    recorded = reply.results.channels[0].alternatives[0].transcript
+    for text in (transcript(exchange(server, audio, **options)), recorded):
+        assert text.startswith("Turn on lamp 1:2 ") and "lights" not in text
 
 
 @pytest.mark.parametrize(
@@ -242,7 +242,7 @@ def test_each_channel_has_its_own_results(server, clips):
     *results, summary = exchange(server, audio, **RAW, channels=2, multichannel=True)
     for channel, name in enumerate(("kitchen", "train")):
         own = [result for result in results if result.channel_index == [channel, 2]]
-        assert spoken(transcript(own)) == spoken(clips[name].text)
+        assert matches(transcript(own), clips[name].text)
     assert summary.channels == 2 and all(result.type == "Results" for result in results)
 
 
@@ -251,9 +251,8 @@ def test_a_recording_is_transcribed_whole(server, clips):
     reply = media.transcribe_file(request=kitchen.path.read_bytes(), punctuate=True, keyterm="KITCHEN")
     type(reply).model_validate(reply.model_dump(exclude_unset=True))
     [[found]] = [channel.alternatives for channel in reply.results.channels]
-    assert found.transcript.endswith("in the KITCHEN.") and [each.word for each in found.words] == spoken(
-        kitchen.text
-    )
+    assert "KITCHEN" in found.transcript and matches(found.transcript, kitchen.text)
+    assert [each.word for each in found.words] == spoken(found.transcript)
     assert reply.metadata.duration == pytest.approx(len(kitchen.samples) / 16000, abs=0.01)
     assert reply.metadata.sha256 == hashlib.sha256(kitchen.path.read_bytes()).hexdigest()
 
@@ -267,12 +266,11 @@ def test_a_recording_may_be_raw_and_have_channels(server, clips):
     audio = pcm(side_by_side(clips["kitchen"].samples, clips["train"].samples))
     query = f"{urlencode(RAW)}&channels=2&multichannel=true&utterances=true&detect_language=true"
     results = post(server, query, content=audio).json()["results"]
-    expected = [spoken(clips[name].text) for name in ("kitchen", "train")]
-    assert [spoken(each["alternatives"][0]["transcript"]) for each in results["channels"]] == expected
+    left, right = (each["alternatives"][0]["transcript"] for each in results["channels"])
+    assert matches(left, clips["kitchen"].text) and matches(right, clips["train"].text)
     assert [each["detected_language"] for each in results["channels"]] == ["en", "en"]
-    assert sorted((each["channel"], spoken(each["transcript"])) for each in results["utterances"]) == [
-        *enumerate(expected)
-    ]
+    utterances = [(each["channel"], each["transcript"]) for each in results["utterances"]]
+    assert sorted(utterances) == [(0, left), (1, right)]
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from hearing import matches
 from hypothesis import given
 from hypothesis import strategies as st
 from live_server import pcm, pieces, read_all, read_until, running_server, spoken, wait_until
@@ -86,7 +87,7 @@ def test_a_hesitation_holds_a_turn_and_each_turn_ends_with_its_whole_text(server
     assert changes(records) == ["StartOfTurn", "EndOfTurn"] * 2
     first, second = only("EndOfTurn", records)
     assert first["transcript"].endswith("the KITCHEN.")
-    assert spoken(second["transcript"]) == spoken(clips["weather"].text)
+    assert matches(second["transcript"], clips["weather"].text)
     for end in (first, second):
         assert " ".join(word["word"] for word in end["words"]) == end["transcript"]
         assert all(0 < word["confidence"] <= 1 and word["start"] <= word["end"] for word in end["words"])
@@ -109,8 +110,8 @@ def test_an_eager_end_comes_early_and_speech_takes_it_back(server, tiny, clips, 
         records = rest(socket)
     assert changes(records) == ["StartOfTurn", "EagerEndOfTurn", "TurnResumed", "EagerEndOfTurn", "EndOfTurn"]
     (first, second), [end] = only("EagerEndOfTurn", records), only("EndOfTurn", records)
-    assert first["transcript"] == clips["kitchen"].text
-    assert spoken(end["transcript"]) == spoken(f"{clips['kitchen'].text} {clips['train'].text}")
+    assert matches(first["transcript"], clips["kitchen"].text)
+    assert matches(end["transcript"], f"{clips['kitchen'].text} {clips['train'].text}")
     delays = [each["audio_window_end"] - len(speech) / RATE for each in (second, end)]
     assert delays == pytest.approx([0.26, 1.5], abs=0.13)
 
@@ -124,10 +125,9 @@ def test_a_client_ends_its_own_turns_and_closing_ends_none(server, clips):
         records = rest(socket)
     assert [each["code"] for each in records if "code" in each] == ["FORCE_END_TURN_NO_ACTIVE_TURN"]
     [end] = only("EndOfTurn", records)
-    assert (end["transcript"], end["trigger"], end["languages"]) == (clips["kitchen"].text, "manual", ["en"])
-    assert records[-1]["event"] == "Update" and spoken(records[-1]["transcript"]) == spoken(
-        clips["train"].text
-    )
+    assert matches(end["transcript"], clips["kitchen"].text)
+    assert (end["trigger"], end["languages"]) == ("manual", ["en"])
+    assert records[-1]["event"] == "Update" and matches(records[-1]["transcript"], clips["train"].text)
 
 
 def test_configure_changes_all_that_it_names_or_nothing(server, clips):
@@ -199,7 +199,7 @@ def test_a_shutdown_ends_the_turn_in_hand(tiny, clips):
         read_until(socket, "TurnInfo")
         server.stop()
         *_, end = read_all(socket)
-    assert (end["trigger"], spoken(end["transcript"])) == ("server", spoken(clips["kitchen"].text))
+    assert end["trigger"] == "server" and matches(end["transcript"], clips["kitchen"].text)
 
 
 def translate(events, *thresholds, then=None):

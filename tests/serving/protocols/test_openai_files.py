@@ -8,6 +8,7 @@ import wave
 import httpx
 import numpy as np
 import pytest
+from hearing import matches
 from live_server import PATIENCE_SECONDS, committed, pcm, running_server, spoken, wait_until
 from spoken import noise
 
@@ -57,7 +58,7 @@ def refusal(client, file, **options):
 def test_json_text_and_subtitles(client, clips):
     clip = clips["kitchen"]
     reply = transcribe(client, clip.path, language=openai.omit, temperature=0, chunking_strategy="auto")
-    assert spoken(reply.text) == spoken(clip.text) and reply.languages[0].code == "en"
+    assert matches(reply.text, clip.text) and reply.languages[0].code == "en"
     assert reply.usage.seconds == pytest.approx(len(clip.samples) / 16000, abs=0.01)
     text = transcribe(client, clip.path, response_format="text")
     assert text == reply.text + "\n"
@@ -72,14 +73,14 @@ def test_an_upload_may_have_more_events_at_once_than_a_client_may_leave_unread(t
     with running_server(tiny, limits=Limits(max_unread_events=3)) as server:
         url = f"{server.http_url}/v1/audio/transcriptions"
         reply = httpx.post(url, files={"file": audio}, data={"model": "whisper-1"}, timeout=PATIENCE_SECONDS)
-    assert spoken(reply.json()["text"]) == spoken(f"{clips['weather'].text} {clips['train'].text}")
+    assert matches(reply.json()["text"], f"{clips['weather'].text} {clips['train'].text}")
 
 
 def test_a_server_without_the_voice_detector_hears_all_of_an_upload(tiny, clips):
     with running_server(tiny, stream_defaults={"vad": False, "vad_threshold": 1}) as server:
         url, audio = f"{server.http_url}/v1/audio/transcriptions", wav(clips["train"].samples)
         reply = httpx.post(url, files={"file": audio}, data={"model": "whisper-1"}, timeout=PATIENCE_SECONDS)
-    assert spoken(reply.json()["text"]) == spoken(clips["train"].text)
+    assert matches(reply.json()["text"], clips["train"].text)
 
 
 def test_verbose_json_has_segments_and_timed_words(client, clips):
@@ -89,7 +90,9 @@ def test_verbose_json_has_segments_and_timed_words(client, clips):
         client, audio, response_format="verbose_json", timestamp_granularities=["word", "segment"]
     )
     assert (reply.language, round(reply.duration, 1)) == ("english", 8.6)
-    assert [spoken(segment.text) for segment in reply.segments] == [spoken(first.text), spoken(second.text)]
+    assert all(
+        matches(each.text, clip.text) for each, clip in zip(reply.segments, (first, second), strict=True)
+    )
     assert all(-1 < segment.avg_logprob < 0 < segment.compression_ratio for segment in reply.segments)
     assert spoken(" ".join(word.word for word in reply.words)) == spoken(reply.text)
     assert next(word for word in reply.words if word.word == "brother").start == pytest.approx(5.7, abs=0.5)
@@ -99,7 +102,7 @@ def test_a_streamed_reply(client, clips):
     *deltas, done = transcribe(client, clips["demo"].path, stream=True)
     assert len(deltas) > 1 and {event.type for event in deltas} == {"transcript.text.delta"}
     assert done.type == "transcript.text.done" and done.text == "".join(event.delta for event in deltas)
-    assert spoken(done.text) == spoken(clips["demo"].text)
+    assert matches(done.text, clips["demo"].text)
 
 
 def test_a_truncated_file_streams_its_words_and_then_the_error(client, sample):
@@ -172,7 +175,7 @@ def test_only_a_translation_is_warned_of_its_prompt_and_keywords():
 def test_a_long_prompt_loses_its_start(client, clips):
     clip, tail = clips["kitchen"], "We spoke about the house and its rooms. " * 30
     long, short = (transcribe(client, clip.path, prompt=lead + tail) for lead in ("HELLO THERE! " * 500, ""))
-    assert long.text == short.text and spoken(long.text) == spoken(clip.text)
+    assert long.text == short.text and matches(long.text, clip.text)
 
 
 def test_an_upload_cannot_point_the_decoder_elsewhere(client, clips):
@@ -215,7 +218,7 @@ def test_a_long_upload_gives_way_to_a_live_stream_and_stops_when_its_client_goes
         [upload] = server.service.sessions
         assert refusal(client, clips["word"].path).code == "busy"
         live = server.exchange([pcm(clips["kitchen"].samples)], language="en", api_key=KEY)
-        assert spoken(committed(live)) == spoken(clips["kitchen"].text)
+        assert matches(committed(live), clips["kitchen"].text)
         assert not upload.released.is_set()
     wait_until(upload.released.is_set)
     assert upload.received_seconds < 300  # of the 347 s sent

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 import soxr
+from hearing import matches
 from live_server import pcm, pieces, read_until, running_server, spoken, wait_until
 from media import g711
 from pydantic import TypeAdapter
@@ -89,7 +90,7 @@ def test_the_server_detects_turns(server, clips):
         done = events[-1]
         order = ["speech_started", "delta", "speech_stopped", "committed", "added", "done", "completed"]
         assert list(dict.fromkeys(kinds(events))) == order and kinds(events).count("delta") > 2
-        assert spoken(done.transcript) == spoken(clip.text)
+        assert matches(done.transcript, clip.text)
         assert deltas(events) == done.transcript == done.transcript.strip()
         assert {getattr(event, "item_id", None) or event.item.id for event in events} == {done.item_id}
         assert 2.5 < done.usage.seconds < 5 and [language.code for language in done.languages] == ["en"]
@@ -109,9 +110,9 @@ def test_the_client_commits_and_clears(server, clips):
         first, cleared, second = (until(connection, end) for end in ("completed", "cleared", "completed"))
         connection.input_audio_buffer.commit(event_id="mine")
         error = receive(connection).error
-    assert spoken(first[-1].transcript) == spoken(f"{kitchen.text} {train.text}")
+    assert matches(first[-1].transcript, f"{kitchen.text} {train.text}")
     assert "speech_started" not in kinds(first) and "completed" not in kinds(cleared)
-    assert spoken(second[-1].transcript) == spoken(deltas(second)) == spoken(kitchen.text)
+    assert second[-1].transcript == deltas(second) and matches(deltas(second), kitchen.text)
     assert (error.code, error.event_id) == ("input_audio_buffer_commit_empty", "mine")
 
 
@@ -162,7 +163,7 @@ def test_the_format_changes_within_a_turn(server, clips):
         append(connection, g711(clips["train"].samples, "alaw"))
         connection.input_audio_buffer.commit()
         events = until(connection, "completed")
-    assert spoken(events[-1].transcript) == spoken(f"{clips['kitchen'].text} {clips['train'].text}")
+    assert matches(events[-1].transcript, f"{clips['kitchen'].text} {clips['train'].text}")
     assert events[-1].usage.seconds == pytest.approx(6.03, abs=0.1)
     [updated] = [event.session.audio.input for event in events if event.type == "session.updated"]
     assert (updated.format.type, updated.transcription.language) == ("audio/pcma", "en")
@@ -187,7 +188,7 @@ def test_new_keywords_take_effect_in_mid_sentence_and_end_no_turn(server, clips)
         append(connection, audio[45_000:] + bytes(48_000))
         events = until(connection, "completed")
         assert server.service.sessions == {before}
-    assert events[-1].transcript == clips["kitchen"].text.replace("kitchen", "KITCHEN")
+    assert "KITCHEN" in events[-1].transcript and matches(events[-1].transcript, clips["kitchen"].text)
 
 
 def test_a_refused_event_names_its_cause_and_the_session_goes_on(server, clips):
@@ -244,7 +245,8 @@ def test_with_a_model_that_has_no_detection_one_commit_completes_once(server, cl
         connection.input_audio_buffer.clear()
         assert kinds([receive(connection)]) == ["cleared"]
     assert set(kinds(events)) == {"delta", "committed", "added", "done", "completed"}
-    assert spoken(events[-1].transcript) == ["hello", *spoken(clips["kitchen"].text)]
+    assert "hello" in spoken(events[-1].transcript)
+    assert matches(events[-1].transcript, f"hello {clips['kitchen'].text}")
 
 
 def test_only_a_switch_to_such_a_model_turns_detection_off(server):
@@ -327,13 +329,15 @@ def test_a_wrong_key_is_refused(server):
     assert json.loads(refusal.value.response.body)["error"]["code"] == "invalid_api_key"
 
 
-def test_a_session_that_the_server_ends_gets_its_last_words_and_no_error_event(tiny, clips):
-    with (
-        running_server(tiny, limits=Limits(idle_seconds=3)) as server,
-        session(server, transcription=ENGLISH, turn_detection=None) as connection,
-    ):
+def test_a_session_that_the_server_ends_gets_its_last_words_and_no_error_event(server, clips, still_clock):
+    wait_until(lambda: not server.service.sessions)
+    clock = still_clock("session")
+    with session(server, transcription=ENGLISH, turn_detection=None) as connection:
         append(connection, pcm_24k(clips["kitchen"].samples))
-        assert spoken(until(connection, "completed")[-1].transcript) == spoken(clips["kitchen"].text)
+        update(connection)  # the reply shows that the server has read all the audio
+        until(connection, "session.updated")
+        wait_until(lambda: clock.advance(Limits().idle_seconds) or not server.service.sessions)
+        assert matches(until(connection, "completed")[-1].transcript, clips["kitchen"].text)
         with pytest.raises(ConnectionClosed) as closed:  # LiveKit would not reconnect after an error
             receive(connection)
         assert closed.value.rcvd.reason == "idle_timeout"

@@ -11,6 +11,7 @@ from functools import partial
 import numpy as np
 import pytest
 import soxr
+from hearing import matches
 from live_server import PATIENCE_SECONDS, pcm, pieces, running_server, server_process, spoken, wait_until
 
 from ced.serving.connections import bind
@@ -99,8 +100,8 @@ def test_chunks_come_before_the_audio_stops_and_a_connection_serves_twice(server
     first = [Transcribe("any-name", "en-GB"), *speech(pcm(kitchen.samples)), "transcript-chunk", AudioStop()]
     second = [*speech(wide, 48000, 4, 2), AudioStop()]
     events = talk(server.wyoming_port, *first, "transcript-stop", *second, "transcript-stop")
-    heard = [(spoken(each.text), each.language) for each in transcripts(events)]
-    assert heard == [(spoken(kitchen.text), "en"), (spoken(train.text), "en")]
+    for heard, clip in zip(transcripts(events), (kitchen, train), strict=True):
+        assert matches(heard.text, clip.text) and heard.language == "en"
     start, *chunks, whole = events[: [event.type for event in events].index("transcript-stop")]
     assert start.type == "transcript-start" and len(chunks) > 2
     assert TranscriptChunk.from_event(chunks[-1]).text == whole.data["text"]
@@ -212,7 +213,7 @@ def test_a_transcript_is_whole_though_its_chunks_have_a_limit(server, clips, mon
     sent = [Transcribe(language="en"), *speech(pcm(clips["kitchen"].samples)), AudioStop()]
     events = talk(server.wyoming_port, *sent, "transcript")
     whole, last_chunk = transcripts(events)[0].text, TranscriptChunk.from_event(events[-2]).text
-    assert spoken(whole) == spoken(clips["kitchen"].text) and last_chunk == whole[-12:].strip()
+    assert matches(whole, clips["kitchen"].text) and last_chunk == whole[-12:].strip()
 
 
 def test_the_flag_opens_the_port_and_sigterm_gives_the_last_words(clips):
@@ -220,6 +221,6 @@ def test_the_flag_opens_the_port_and_sigterm_gives_the_last_words(clips):
         port = int(re.search(r"Wyoming at 127.0.0.1 port (\d+)", server.log())[1])
         sent = [Transcribe(language="en"), *speech(pcm(clips["kitchen"].samples)), Ping(), "pong"]
         events = talk(port, *sent, server.process.terminate, "error")
-        assert spoken(transcripts(events)[0].text) == spoken(clips["kitchen"].text)
+        assert matches(transcripts(events)[0].text, clips["kitchen"].text)
         assert Error.from_event(events[-1]).code == "shutting_down"
         assert server.process.wait(PATIENCE_SECONDS) == 0 and "Traceback" not in server.log()
