@@ -1,4 +1,8 @@
-"""Whisper's log-mel frames, for a whole window or causally for a growing segment."""
+"""Whisper's log-mel features, for a whole window or causally for a segment that is still growing.
+
+Whisper clips its spectrum at 80 dB below the loudest point of the window, so each of its columns depends on
+later audio. The causal features clip at 80 dB below the loudest point so far, and are otherwise the same.
+"""
 
 from functools import cache
 
@@ -10,10 +14,11 @@ from ced.audio.units import FFT_SAMPLES, FRAME_SAMPLES, HOP_SAMPLES, SAMPLE_RATE
 
 Mel = NDArray[np.float32]  # [mels, columns]; a column is 10 ms, so an encoder frame is two
 
-# The convolutions read one column past an encoder frame, and that column's window is centred on its end.
+# An encoder frame depends on this much audio after its end. The convolutions read one column beyond the
+# frame, and that column's FFT window is centred on the frame's end.
 CONTEXT_SAMPLES = FFT_SAMPLES // 2
-_DYNAMIC_RANGE = 8.0  # in decades of power
-_LEAST_POWER = 1e-10
+_DYNAMIC_RANGE = 8.0  # 80 dB, as a difference of log10(power)
+_MIN_POWER = 1e-10
 _HANN = np.hanning(FFT_SAMPLES + 1)[:-1].astype(np.float32)
 
 
@@ -25,9 +30,9 @@ def window_mel(samples: Samples, mels: int) -> Mel:
 
 
 def segment_mel(samples: Samples, mels: int, *, causal: bool = True) -> Mel:
-    """Returns every column that `samples` determine.
+    """Returns every column whose FFT window ends within `samples`.
 
-    The floor follows the maximum so far if `causal`, and otherwise the overall maximum.
+    If `causal`, the floor follows the maximum so far. Otherwise it follows the maximum of all the columns.
     """
     power = _log_power(np.pad(samples, (CONTEXT_SAMPLES, 0), mode="reflect"), mels)
     return _scale(power, np.maximum.accumulate(power.max(axis=0)) if causal else power.max())
@@ -35,9 +40,8 @@ def segment_mel(samples: Samples, mels: int, *, causal: bool = True) -> Mel:
 
 def as_window_mel(mel: Mel) -> Mel:
     """Converts causal columns into what `window_mel` would give for the same audio."""
-    floor = max(
-        mel.max() - _DYNAMIC_RANGE / 4, _scale(np.log10(np.float32(_LEAST_POWER)), np.float32(-np.inf))
-    )
+    silence = _scale(np.log10(np.float32(_MIN_POWER)), np.float32(-np.inf))
+    floor = max(mel.max() - _DYNAMIC_RANGE / 4, silence)  # `_scale` has divided the range by 4
     padding = WINDOW_SAMPLES // HOP_SAMPLES - mel.shape[1]
     return np.pad(np.maximum(mel, floor), ((0, 0), (0, padding)), constant_values=floor)
 
@@ -48,16 +52,16 @@ def samples_needed(frames: int) -> int:
 
 
 class StreamingMel:
-    """`segment_mel` for a segment that grows. Each column is computed once."""
+    """Computes the causal `segment_mel` of a growing segment, without computing any column twice."""
 
     def __init__(self, mels: int) -> None:
         self.columns: Mel = np.zeros((mels, 0), np.float32)
         self._peak = np.float32(-np.inf)
 
     def extend(self, segment: Samples) -> Mel:
-        """Take the segment's audio so far, and give all its columns so far."""
+        """Takes all the segment's audio so far, and returns all its columns so far."""
         mels, known = self.columns.shape
-        first = known * HOP_SAMPLES - CONTEXT_SAMPLES
+        first = known * HOP_SAMPLES - CONTEXT_SAMPLES  # where the next column's FFT window starts
         fresh = segment[first:] if first >= 0 else np.pad(segment, (-first, 0), mode="reflect")
         if len(fresh) >= FFT_SAMPLES:
             power = _log_power(fresh, mels)
@@ -70,17 +74,22 @@ class StreamingMel:
 def _log_power(padded: Samples, mels: int) -> Mel:
     spectrum = np.fft.rfft(sliding_window_view(padded, FFT_SAMPLES)[::HOP_SAMPLES] * _HANN)
     power = (spectrum.real**2 + spectrum.imag**2).astype(np.float32)
-    # `@` would wake NumPy's BLAS threads for a few microseconds of work, and einsum does not.
-    return np.log10(np.maximum(np.einsum("mf,cf->mc", _filters(mels), power), _LEAST_POWER))
+    # einsum runs on this thread. `@` would wake NumPy's BLAS threads for a few microseconds of work.
+    return np.log10(np.maximum(np.einsum("mf,cf->mc", _filters(mels), power), _MIN_POWER))
 
 
 def _scale(power: Mel, peak: Mel | np.floating) -> Mel:
+    """Clips log power at `_DYNAMIC_RANGE` below `peak`, and maps it to about -1 to 1 as Whisper does."""
     return (np.maximum(power, peak - _DYNAMIC_RANGE) + 4) / 4
 
 
 @cache
 def _filters(mels: int) -> NDArray[np.float32]:
-    """Triangles of equal area on Slaney's scale, which is linear to 1 kHz (15 mels) and logarithmic above."""
+    """Returns the mel filter bank, [mels, frequencies].
+
+    The filters are triangles of equal area on Slaney's scale, which is linear up to 1 kHz (15 mels) and
+    logarithmic above that.
+    """
     log_step = np.log(6.4) / 27
     scale = np.linspace(0, 15 + np.log(SAMPLE_RATE / 2000) / log_step, mels + 2)
     edges = np.where(scale < 15, scale * 200 / 3, 1000 * np.exp((scale - 15) * log_step))[:, None]

@@ -1,1 +1,1 @@
-"""Runs the network and owns the caches. Nothing above this package touches a tensor library."""
+"""Engines, which run the network and own its caches. Decoding and streaming see only NumPy arrays."""

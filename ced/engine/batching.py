@@ -1,6 +1,13 @@
-"""Running several jobs so that they share batches.
+"""Batching the engine's work across streams, while each stream's code reads as if it ran alone.
 
-A job is a generator. It yields a list of requests for the engine, and is sent their results.
+A *job* is a generator. Where it needs the engine, it yields a list of requests and is sent their results:
+
+    def best_token(request):
+        [result] = yield [request]
+        return result.logits[-1].argmax()
+
+`run_jobs` advances every job to its next `yield`, runs all their requests as one batch, and repeats until
+every job has returned.
 """
 
 from collections.abc import Callable, Generator, Sequence
@@ -19,8 +26,12 @@ Run = Callable[[list[Request]], list[Result]]  # an engine's `encode` or `decode
 
 
 def run_jobs(run: Run[Request, Result], jobs: Sequence[Job[Request, Result, T]]) -> list[T | Exception]:
-    """Returns each job's result, or the exception that it raised. A failed job does not affect the others."""
+    """Returns each job's return value, or the exception that it raised. A failure affects no other job.
+
+    If the engine fails on a job's requests, the error is raised inside that job, which may catch it.
+    """
     outcomes: dict[int, T | Exception] = {}
+    # What to send to each unfinished job. Sending None starts a generator.
     answers: dict[int, list[Result] | Exception | None] = dict.fromkeys(range(len(jobs)))
     while answers:
         requests = {}
@@ -32,12 +43,12 @@ def run_jobs(run: Run[Request, Result], jobs: Sequence[Job[Request, Result, T]])
                 outcomes[index] = stop.value
             except Exception as error:
                 outcomes[index] = error
-        answers = dict(zip(requests, _answer(run, list(requests.values())), strict=True))
+        answers = dict(zip(requests, _run_batch(run, list(requests.values())), strict=True))
     return [outcomes[index] for index in range(len(jobs))]
 
 
 def run_all(run: Run[Request, Result], jobs: Sequence[Job[Request, Result, T]]) -> list[T]:
-    """Like `run_jobs`, but it raises the first job's exception if any failed."""
+    """Like `run_jobs`, but if any job failed, it raises the first such job's exception."""
     results = []
     for outcome in run_jobs(run, jobs):
         if isinstance(outcome, Exception):
@@ -47,7 +58,7 @@ def run_all(run: Run[Request, Result], jobs: Sequence[Job[Request, Result, T]]) 
 
 
 def together(jobs: Sequence[Job[Request, Result, T]]) -> Job[Request, Result, list[T]]:
-    """One job that runs these side by side, so that their requests share its batches."""
+    """Combines jobs into one job, whose batches hold all their requests. It fails if any of them does."""
     outcomes: dict[int, T] = {}
     answers: dict[int, list[Result] | None] = dict.fromkeys(range(len(jobs)))
     while answers:
@@ -57,18 +68,27 @@ def together(jobs: Sequence[Job[Request, Result, T]]) -> Job[Request, Result, li
                 requests[index] = jobs[index].send(answer)  # type: ignore[arg-type]
             except StopIteration as stop:
                 outcomes[index] = stop.value
-        results = iter((yield [each for own in requests.values() for each in own]) if requests else ())
-        answers = {index: list(islice(results, len(own))) for index, own in requests.items()}
+        groups = list(requests.values())
+        results = (yield _flatten(groups)) if groups else []
+        answers = dict(zip(requests, _regroup(results, groups), strict=True))
     return [outcomes[index] for index in range(len(jobs))]
 
 
-def _answer(run: Run[Request, Result], batch: list[list[Request]]) -> list[list[Result] | Exception]:
-    """If a batch fails, its jobs run again one by one to find the culprit."""
+def _run_batch(run: Run[Request, Result], groups: list[list[Request]]) -> Sequence[list[Result] | Exception]:
+    """Runs each job's group of requests in one batch. If that fails, each group runs again by itself."""
     try:
-        requests = [request for own in batch for request in own]
-        results = iter(run(requests) if requests else [])
-        return [list(islice(results, len(own))) for own in batch]
+        requests = _flatten(groups)
+        return _regroup(run(requests) if requests else [], groups)
     except Exception as error:
-        if len(batch) == 1:
+        if len(groups) == 1:
             return [error]
-    return [_answer(run, [own])[0] for own in batch]
+    return [_run_batch(run, [group])[0] for group in groups]
+
+
+def _flatten(groups: list[list[Request]]) -> list[Request]:
+    return [request for group in groups for request in group]
+
+
+def _regroup(results: list[Result], groups: list[list[Request]]) -> list[list[Result]]:
+    remaining = iter(results)
+    return [list(islice(remaining, len(group))) for group in groups]

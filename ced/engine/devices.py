@@ -32,7 +32,7 @@ class Hardware:
 
 
 def choose_device(name: str | None) -> str:
-    """The CPU, unless another is named."""
+    """Checks that the device works, and returns its name in standard form. The default is the CPU."""
     kind, _, index = str(name or "cpu").lower().partition(":")
     if kind not in _PRECISIONS or (index and not index.isdecimal()):
         raise ModelError(f"unknown device {name!r}: choose cpu, cuda, cuda:N or mps")
@@ -50,7 +50,7 @@ def _try_gpu(device: str) -> None:
     try:
         values = torch.ones(8, 8, device=device)
         (values @ values).sum().item()
-    except (RuntimeError, AssertionError) as error:  # the second comes from a build without CUDA
+    except (RuntimeError, AssertionError) as error:  # a PyTorch without CUDA raises AssertionError
         raise ModelError(
             f"device {device!r} is not available to PyTorch {torch.__version__}: {first_line(error)}"
         ) from error

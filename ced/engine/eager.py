@@ -1,6 +1,7 @@
-"""The reference engine, in plain PyTorch.
+"""The reference engine, in plain PyTorch. It is the easiest engine to read.
 
-The streams in a batch share each matrix multiplication, and each attends to its own cache.
+The rows of all requests are concatenated, so they share each matrix multiplication. Only attention is
+computed for each request separately, against that request's own cache.
 """
 
 from collections.abc import Sequence
@@ -26,16 +27,17 @@ class _View(NamedTuple):
 
 
 class KVCache:
-    """Keys and values, laid out as [silence memory | written positions]. What is visible is then one slice.
+    """One stream's keys and values for all layers, laid out as [silence memory | written positions].
 
-    Every layer of a pass needs the same slice, so the views for all layers are made together and kept.
+    In this layout, what a pass may see is always one slice. Every layer needs the same slice, so it is cut
+    once and kept as a `_View`.
     """
 
     def __init__(
         self, stack: TransformerConfig, capacity: int, like: Tensor, memory: Memory | None = None
     ) -> None:
         self._memory_frames = memory.frames if memory else range(0)
-        self._origin = len(self._memory_frames)
+        self._origin = len(self._memory_frames)  # the slot of position 0
         slots = self._origin + capacity
         # Start with zeros, because a skipped slot may never be written and a mask does not hide a NaN.
         self._keys_values = like.new_zeros(stack.layers, 2, stack.heads, slots, stack.width // stack.heads)
@@ -46,7 +48,7 @@ class KVCache:
         self._view: _View | None = None
 
     def write(self, layer: int | slice, position: int, keys_values: Tensor) -> None:
-        """Store [2, heads, rows, size], or that for each layer when `layer` is a slice."""
+        """Stores [2, heads, rows, size] from `position` on. If `layer` is a slice, the layers come first."""
         self._keys_values[layer].narrow(-2, self._origin + position, keys_values.shape[-2]).copy_(keys_values)
 
     def copy_from(self, other: "KVCache", length: int) -> None:
@@ -92,7 +94,7 @@ class EagerStates(NamedTuple):
 
 
 class EagerEngine:
-    """An `Engine`. Without `silence` it is stock Whisper."""
+    """An `Engine` in PyTorch. Without `silence`, it runs stock Whisper."""
 
     def __init__(self, network: Network, heads: AlignmentHeads, silence: Silence | None = None) -> None:
         self.network, self.dimensions, self._heads = network, network.dimensions, heads
@@ -120,24 +122,22 @@ class EagerEngine:
 
         def attend(layer: int, queries: Tensor, keys_values: Tensor) -> Tensor:
             outputs = []
-            for request, own, fresh in zip(
-                requests, _split(queries, sizes), _split(keys_values, sizes), strict=True
-            ):
+            parts = zip(requests, _split(queries, sizes), _split(keys_values, sizes), strict=True)
+            for request, query_rows, new in parts:
                 if request.cache is None:
-                    outputs.append(scaled_dot_product_attention(own[None], fresh[:1], fresh[1:])[0])
-                else:  # the next chunk overwrites the look-ahead's slots
-                    request.cache.write(layer, request.start, fresh)
-                    outputs.append(request.cache.attend(layer, own, request.stop))
+                    outputs.append(scaled_dot_product_attention(query_rows[None], new[:1], new[1:])[0])
+                else:  # the look-ahead's keys and values are written too, and the next step overwrites them
+                    request.cache.write(layer, request.start, new)
+                    outputs.append(request.cache.attend(layer, query_rows, request.stop))
             return _join(outputs)
 
         rows = [
             encoder.embed(torch.from_numpy(request.mel), request.start, request.stop) for request in requests
         ]
         outputs = _split(encoder(_join(rows), attend), sizes)
-        hidden = [
-            own[: request.commit - request.start] for request, own in zip(requests, outputs, strict=True)
-        ]
-        projected = _split(self.network.decoder.project_audio(_join(hidden)), [len(own) for own in hidden])
+        kept = [request.commit - request.start for request in requests]  # this drops the look-ahead
+        hidden = [states[:count] for states, count in zip(outputs, kept, strict=True)]
+        projected = _split(self.network.decoder.project_audio(_join(hidden)), list(map(len, hidden)))
         return list(map(EagerStates, hidden, projected))
 
     @torch.inference_mode()
@@ -154,21 +154,25 @@ class EagerEngine:
         def attend_text(layer: int, queries: Tensor, keys_values: Tensor) -> Tensor:
             outputs = []
             parts = zip(requests, masks, _split(queries, sizes), _split(keys_values, sizes), strict=True)
-            for request, mask, own, fresh in parts:
-                request.text.write(layer, request.position, fresh)
-                outputs.append(request.text.attend(layer, own, request.position + len(request.tokens), mask))
+            for request, mask, query_rows, new in parts:
+                request.text.write(layer, request.position, new)
+                outputs.append(
+                    request.text.attend(layer, query_rows, request.position + len(request.tokens), mask)
+                )
             return _join(outputs)
 
         def attend_audio(layer: int, queries: Tensor) -> Tensor:
             outputs = []
-            for request, alignment, own in zip(requests, alignments, _split(queries, sizes), strict=True):
+            for request, alignment, query_rows in zip(
+                requests, alignments, _split(queries, sizes), strict=True
+            ):
                 if layer in self._heads:
                     output, weights = request.audio.attend_with_weights(
-                        layer, own, request.frames, request.skipped
+                        layer, query_rows, request.frames, request.skipped
                     )
                     alignment += [weights[head, -request.scored_rows :] for head in self._heads[layer]]
                 else:
-                    output = request.audio.attend(layer, own, request.frames, skipped=request.skipped)
+                    output = request.audio.attend(layer, query_rows, request.frames, skipped=request.skipped)
                 outputs.append(output)
             return _join(outputs)
 
@@ -176,11 +180,11 @@ class EagerEngine:
         positions = [request.position + row for request in requests for row in range(len(request.tokens))]
         indices = torch.tensor([tokens, positions], device=self.network.device)
         hidden = _split(decoder(indices[0], indices[1], attend_text, attend_audio), sizes)
-        scored = [own[-request.scored_rows :] for request, own in zip(requests, hidden, strict=True)]
-        logits = _split(decoder.logits(_join(scored)).float().cpu(), [len(own) for own in scored])
+        scored = [states[-request.scored_rows :] for request, states in zip(requests, hidden, strict=True)]
+        logits = _split(decoder.logits(_join(scored)).float().cpu(), list(map(len, scored)))
         return [
-            TokenResult(own.numpy(), torch.stack(alignment).float().mean(0).cpu().numpy())
-            for own, alignment in zip(logits, alignments, strict=True)
+            TokenResult(rows.numpy(), torch.stack(alignment).float().mean(0).cpu().numpy())
+            for rows, alignment in zip(logits, alignments, strict=True)
         ]
 
 

@@ -23,7 +23,7 @@ from ced.whisper.weights import Floats, Weights
 if TYPE_CHECKING:
     from ced.whisper.network import Network
 
-_WIDEST_ON_ONE_THREAD = 512  # up to whisper-base, a step is too small to gain from more threads
+_WIDEST_ON_ONE_THREAD = 512  # up to the width of whisper-base, a step is too small to gain from more threads
 _MAX_DEFAULT_THREADS = 4
 _MAX_WINDOW_THREADS = 16
 _HEAD = "commit_head."
@@ -32,21 +32,22 @@ _HEAD = "commit_head."
 @dataclass(frozen=True)
 class Loaded:
     engine: Engine
-    commit_head: dict[str, Floats]  # empty without one
+    commit_head: dict[str, Floats]  # empty if the adapter has none
     checkpoint_fingerprint: str
     fingerprint: str
     adapter_name: str | None
 
 
 def load_live(checkpoint: Checkpoint, adapter: str | Path | None, hardware: Hardware) -> Loaded:
-    """`adapter` is a file, "none", or None for the one shipped for these weights."""
+    """Loads the engine for streaming. `adapter` is a file, "none", or None for the shipped one that fits."""
     if hardware.precision != "int8":
         from ced.engine.eager import EagerEngine
         from ced.engine.pooled import PooledEngine
 
         adapted = load_adapted(checkpoint, checkpoint.load_weights(), adapter)
-        kind = PooledEngine if hardware.device.startswith("cuda") else EagerEngine
-        engine = kind(on_device(adapted.weights, hardware), checkpoint.alignment_heads(), adapted.silence)
+        engine_class = PooledEngine if hardware.device.startswith("cuda") else EagerEngine
+        network = on_device(adapted.weights, hardware)
+        engine = engine_class(network, checkpoint.alignment_heads(), adapted.silence)
         return Loaded(engine, adapted.commit_head, **adapted.names(hardware.precision))
 
     def pack_live(stock: Weights) -> Packed:
@@ -57,7 +58,7 @@ def load_live(checkpoint: Checkpoint, adapter: str | Path | None, hardware: Hard
         return packed
 
     adapters = (adapter is None, [(path.stem, _digest(path)) for path in _adapter_paths(checkpoint, adapter)])
-    native = load_native(checkpoint, hardware, adapters, pack_live)
+    native = _load_native(checkpoint, hardware, adapters, pack_live)
     arrays = native.packed.arrays
     head = {name.removeprefix(_HEAD): arrays[name] for name in arrays if name.startswith(_HEAD)}
     return Loaded(native, head, **native.packed.facts["names"])
@@ -75,9 +76,9 @@ def on_all_cores(engine: Engine, hardware: Hardware) -> Engine:
 
 
 def load_stock(checkpoint: Checkpoint, hardware: Hardware) -> Engine:
-    """Loads the published weights with no silence memory, for the offline baseline. PyTorch uses float32."""
+    """Loads stock Whisper for the offline baseline. In PyTorch it is always float32."""
     if hardware.precision == "int8":
-        return load_native(
+        return _load_native(
             checkpoint, hardware, "stock", lambda stock: pack(stock, None, Shortlist.shipped(stock))
         )
 
@@ -88,6 +89,7 @@ def load_stock(checkpoint: Checkpoint, hardware: Hardware) -> Engine:
 
 
 def load_adapted(checkpoint: Checkpoint, stock: Weights, adapter: str | Path | None) -> Adapted:
+    """Applies `adapter`. Weights of a pinned revision that do not fit their shipped adapter are refused."""
     adapted = adapt(stock, _adapter_paths(checkpoint, adapter), is_required=adapter is not None)
     if adapter is None and not adapted.adapter_path and (name := pinned_name(checkpoint.folder)):
         raise ModelError(
@@ -97,22 +99,25 @@ def load_adapted(checkpoint: Checkpoint, stock: Weights, adapter: str | Path | N
     return adapted
 
 
-def load_native(
-    checkpoint: Checkpoint, hardware: Hardware, changes: object, pack_weights: Callable[[Weights], Packed]
+def _load_native(
+    checkpoint: Checkpoint, hardware: Hardware, variant: object, pack_weights: Callable[[Weights], Packed]
 ) -> NativeEngine:
-    """`changes` goes into the cache's key. It must identify all that `pack_weights` adds to the weights."""
+    """Loads packed weights from the disk cache, and calls `pack_weights` only if they are not there.
+
+    `variant` is part of the cache's key, so it must identify whatever `pack_weights` adds to the checkpoint.
+    """
     # Helper threads spin while they wait, so more threads than cores would only slow the others down.
     caller = Caller(min(_threads(checkpoint.dimensions, hardware), usable_cores()))
     files = [path.resolve() for path in weight_files(checkpoint.folder)]
     weights = [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in files]
     shortlists = [_digest(path) for path in Shortlist.shipped_files()]
-    source = (weights, checkpoint.dimensions, changes, shortlists)
+    source = (weights, checkpoint.dimensions, variant, shortlists)
     packed = stored(source, lambda: pack_weights(checkpoint.load_weights()))
     return NativeEngine(checkpoint.dimensions, checkpoint.alignment_heads(), packed, caller)
 
 
 def on_device(weights: Weights, hardware: Hardware) -> "Network":
-    """The network in PyTorch."""
+    """Returns the PyTorch network on the chosen device, and sets PyTorch's number of threads."""
     import torch
 
     torch.set_num_threads(_threads(weights.dimensions, hardware))

@@ -1,14 +1,16 @@
 """The engine for a GPU, where launching an operation costs more than running it.
 
-All streams keep their keys and values in one tensor, a `Pool`, so one call attends for a whole batch.
-Batches are padded to one of a few shapes. What a step runs depends only on those shapes, and it reads nothing
-back to the host, so a CUDA graph can capture it once for each shape.
+All streams keep their keys and values in one tensor, a `Pool`, so one call computes attention for a whole
+batch. Batches are padded to a few standard shapes. A step's operations depend only on those shapes and read
+nothing back to the host, so a CUDA graph can capture the step once for each shape.
+
+`ced.load` runs the steps directly. Only `ced bench gpu` uses `CudaGraphs`.
 """
 
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -23,13 +25,17 @@ from ced.whisper.masks import visible_slots
 from ced.whisper.network import Network
 from ced.whisper.silence import Memory, Silence
 
-SPARE_PLACE = 0  # padding streams write to this place, and padding rows to the last slot of their place
-_FIRST_PLACES = 2
-_MOST_NEW_PLACES = 4  # a pool grows slowly, since one place can take over 100 MB
-_WINDOW_SLOTS = 256
+# Padding must write its keys and values somewhere harmless. Requests that pad a batch use this cache, and the
+# rows that pad a request use the spare slot at the end of that request's cache.
+_SPARE_CACHE = 0
+_FIRST_CACHES = 2
+_MAX_NEW_CACHES = 4  # a pool grows slowly, since one cache can take over 100 MB
+_SPAN_STEP = 256  # a step reads a multiple of this many slots
+_ENCODER_ROWS = 8  # an encoder step has a multiple of this many rows for each request
+_CAPTURING = threading.Lock()  # PyTorch captures one graph at a time
 
 
-class Place:
+class PooledCache:
     """One stream's cache within a pool. It is freed for reuse when nothing refers to it."""
 
     def __init__(self, pool: "Pool", index: int) -> None:
@@ -42,32 +48,35 @@ class Place:
 
 
 class Pool:
-    """Each place is [memory slots | positions | a spare slot]. The pool grows when all are taken."""
+    """Caches of one capacity, as [layers, 2, caches, heads, slots, size]. It grows when all are in use.
+
+    A cache's slots are [silence memory | positions | a spare slot].
+    """
 
     def __init__(self, stack: TransformerConfig, capacity: int, like: Tensor, memory: Memory | None) -> None:
         self._memory = memory
-        self.origin = len(memory.frames) if memory else 0
+        self.origin = len(memory.frames) if memory else 0  # the slot of position 0
         self.spare_slot = self.origin + capacity
         size = stack.width // stack.heads
         self.keys_values = like.new_zeros(
-            stack.layers, 2, _FIRST_PLACES, stack.heads, self.spare_slot + 1, size
+            stack.layers, 2, _FIRST_CACHES, stack.heads, self.spare_slot + 1, size
         )
         self._bias = like.new_zeros(self.spare_slot + 1)
         self._bias[: self.origin] = memory.bias if memory else 0
-        self._free = list(range(SPARE_PLACE + 1, _FIRST_PLACES))
+        self._free = list(range(_SPARE_CACHE + 1, _FIRST_CACHES))
 
-    def take(self) -> Place:
+    def take(self) -> PooledCache:
         if not self._free:
             count = self.keys_values.shape[2]
-            more = torch.zeros_like(self.keys_values[:, :, : min(count - 1, _MOST_NEW_PLACES)])
+            more = torch.zeros_like(self.keys_values[:, :, : min(count - 1, _MAX_NEW_CACHES)])
             self.keys_values = torch.cat([self.keys_values, more], dim=2)
             self._free += range(count, self.keys_values.shape[2])
-        place = Place(self, self._free.pop())
-        weakref.finalize(place, self._free.append, place.index)
-        place.positions.zero_()  # a masked slot has a weight of 0, but 0 times an old infinity is NaN
+        cache = PooledCache(self, self._free.pop())
+        weakref.finalize(cache, self._free.append, cache.index)
+        cache.positions.zero_()  # a masked slot has the weight 0, but 0 times a leftover infinity is NaN
         if self._memory:
-            self.keys_values[:, :, place.index, :, : self.origin] = self._memory.keys_values
-        return place
+            self.keys_values[:, :, cache.index, :, : self.origin] = self._memory.keys_values
+        return cache
 
     def visible(self, length: int) -> tuple[int, int]:
         """Returns the start and the stop of the slots that are visible with `length` positions."""
@@ -76,52 +85,56 @@ class Pool:
         slots = visible_slots(self._memory.frames if self._memory else range(0), length)
         return slots.start, slots.stop
 
-    def window(self, length: int) -> int:
+    def span(self, length: int) -> int:
         """Returns how many slots a step reads for `length` positions. It rounds up, so that shapes repeat."""
-        return min(-(-(self.origin + length) // _WINDOW_SLOTS) * _WINDOW_SLOTS, self.spare_slot)
+        return min(-(-(self.origin + length) // _SPAN_STEP) * _SPAN_STEP, self.spare_slot)
 
-    def mask(self, first: Tensor, stop: Tensor, window: int) -> Tensor:
-        """[batch, 1, rows or 1, window], to add to the scores. The bounds are [batch, rows or 1]."""
-        slot = torch.arange(window, device=first.device)
+    def mask(self, first: Tensor, stop: Tensor, span: int) -> Tensor:
+        """Returns a mask to add to the scores, which shows the slots from `first` to `stop`.
+
+        Those bounds are [batch, rows or 1], and the mask is [batch, 1, rows or 1, span].
+        """
+        slot = torch.arange(span, device=first.device)
         is_hidden = (slot < first[..., None]) | (slot >= stop[..., None])
-        return torch.where(is_hidden, -torch.inf, self._bias[:window])[:, None]
+        return torch.where(is_hidden, -torch.inf, self._bias[:span])[:, None]
 
-    def write(self, layer: int, places: Tensor, slots: Tensor, keys_values: Tensor) -> None:
+    def write(self, layer: int, caches: Tensor, slots: Tensor, keys_values: Tensor) -> None:
         """`slots` is [batch, rows], and `keys_values` [2, heads, batch * rows, size]."""
         rows = keys_values.permute(2, 0, 1, 3).unflatten(0, slots.shape)
-        self.keys_values[layer, :, places[:, None], :, slots] = rows
+        self.keys_values[layer, :, caches[:, None], :, slots] = rows
 
-    def read(self, layer: int, places: Tensor, window: int) -> Tensor:
-        """[2, batch, heads, window, size]"""
-        return self.keys_values[layer, :, :, :, :window].index_select(1, places)
+    def read(self, layer: int, caches: Tensor, span: int) -> Tensor:
+        """[2, batch, heads, span, size]"""
+        return self.keys_values[layer, :, :, :, :span].index_select(1, caches)
 
 
 @dataclass(frozen=True)
 class EncoderStep:
     network: Network
     pool: Pool
-    window: int
+    span: int
 
-    def pools(self) -> Hashable:
+    def pool_shapes(self) -> Hashable:
         """Returns the pools' shapes. A pool that grows moves in memory, which invalidates captured graphs."""
         return self.pool.keys_values.shape
 
     def __call__(
         self, columns: Tensor, frames: Tensor, slots: Tensor, streams: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """`frames` and `slots` are [batch, rows]. Each row of `streams` is a place and its visible range."""
-        encoder, places = self.network.encoder, streams[:, 0]
+        """Returns the states, and their keys and values for cross-attention.
+
+        `frames` and `slots` are [batch, rows]. A row of `streams` is (cache, first visible slot, stop).
+        """
+        encoder, caches = self.network.encoder, streams[:, 0]
         inner = gelu(conv1d(columns.to(self.network.dtype).mT, encoder.conv1.weight, encoder.conv1.bias))
-        inner[:, :, :1] *= frames[:, :1, None] > 0  # the second convolution's own padding
-        x = (
-            gelu(conv1d(inner, encoder.conv2.weight, encoder.conv2.bias, stride=2)).mT
-            + encoder.positions[frames]
-        )
-        mask = self.pool.mask(streams[:, 1:2], streams[:, 2:3], self.window)
+        inner[:, :, :1] *= frames[:, :1, None] > 0  # before frame 0, the second convolution reads zeros
+        x = gelu(conv1d(inner, encoder.conv2.weight, encoder.conv2.bias, stride=2)).mT
+        x = x + encoder.positions[frames]
+        mask = self.pool.mask(streams[:, 1:2], streams[:, 2:3], self.span)
 
         def attend(layer: int, queries: Tensor, keys_values: Tensor) -> Tensor:
-            self.pool.write(layer, places, slots, keys_values)
-            return _attend(queries, self.pool.read(layer, places, self.window), mask)
+            self.pool.write(layer, caches, slots, keys_values)
+            return _attend(queries, self.pool.read(layer, caches, self.span), mask)
 
         hidden = encoder(x.flatten(0, 1), attend)
         return hidden, self.network.decoder.project_audio(hidden)
@@ -132,30 +145,34 @@ class DecoderPass:
     network: Network
     heads: tuple[tuple[int, int], ...]  # the alignment heads, as (layer, head)
     text: Pool
-    text_window: int
+    text_span: int
     audio: Pool
-    audio_window: int
+    audio_span: int
 
-    def pools(self) -> Hashable:
+    def pool_shapes(self) -> Hashable:
         return self.text.keys_values.shape, self.audio.keys_values.shape
 
     def __call__(
         self, tokens: Tensor, positions: Tensor, slots: Tensor, streams: Tensor, scored: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """Each row of `streams` is a text place, an audio place, and the visible and skipped audio ranges."""
-        text_mask = self.text.mask(torch.zeros_like(positions), positions + 1, self.text_window)
-        audio_mask = self.audio.mask(streams[:, 2:3], streams[:, 3:4], self.audio_window)
-        is_skipped = self.audio.mask(streams[:, 4:5], streams[:, 5:6], self.audio_window).isfinite()
+        """Returns the logits and the alignment heads' attention, for the rows that `scored` lists.
+
+        A row of `streams` is the text cache, the audio cache, and then the start and stop of the visible
+        audio slots and of the skipped ones.
+        """
+        text_mask = self.text.mask(torch.zeros_like(positions), positions + 1, self.text_span)
+        audio_mask = self.audio.mask(streams[:, 2:3], streams[:, 3:4], self.audio_span)
+        is_skipped = self.audio.mask(streams[:, 4:5], streams[:, 5:6], self.audio_span).isfinite()
         audio_mask = audio_mask.masked_fill(is_skipped, -torch.inf)
         alignments: list[Tensor] = []
 
         def attend_text(layer: int, queries: Tensor, keys_values: Tensor) -> Tensor:
             self.text.write(layer, streams[:, 0], slots, keys_values)
-            return _attend(queries, self.text.read(layer, streams[:, 0], self.text_window), text_mask)
+            return _attend(queries, self.text.read(layer, streams[:, 0], self.text_span), text_mask)
 
         def attend_audio(layer: int, queries: Tensor) -> Tensor:
-            keys_values = self.audio.read(layer, streams[:, 1], self.audio_window)
-            for head in (head for own, head in self.heads if own == layer):
+            keys_values = self.audio.read(layer, streams[:, 1], self.audio_span)
+            for head in (head for its_layer, head in self.heads if its_layer == layer):
                 rows = queries[head].unflatten(0, tokens.shape) * queries.shape[-1] ** -0.5
                 alignments.append((rows @ keys_values[0, :, head].mT + audio_mask[:, 0]).float().softmax(-1))
             return _attend(queries, keys_values, audio_mask)
@@ -175,13 +192,10 @@ def _attend(queries: Tensor, keys_values: Tensor, mask: Tensor) -> Tensor:
 Step = EncoderStep | DecoderPass
 Runner = Callable[[Step, Sequence[Tensor]], tuple[Tensor, Tensor]]
 
-_ENCODER_ROWS = 8  # a step's rows are a multiple of this
-_CAPTURING = threading.Lock()  # PyTorch captures one graph at a time
-
 
 class _Capture(NamedTuple):
     graph: torch.cuda.CUDAGraph
-    pools: Hashable
+    pool_shapes: Hashable
     inputs: Sequence[Tensor]
     outputs: tuple[Tensor, Tensor]
 
@@ -191,7 +205,7 @@ def run_directly(step: Step, inputs: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
 
 
 class CudaGraphs:
-    """A `Runner` that captures a step once for each shape. Its outputs last until the next step."""
+    """A `Runner` that captures a step once for each shape. The next step may overwrite a step's outputs."""
 
     def __init__(self) -> None:
         self._captured: dict[Hashable, _Capture] = {}
@@ -200,7 +214,7 @@ class CudaGraphs:
     def __call__(self, step: Step, inputs: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         with torch.cuda.device(inputs[0].device):
             capture = self._captured.get(key := (step, *(each.shape for each in inputs)))
-            if capture is None or capture.pools != step.pools():
+            if capture is None or capture.pool_shapes != step.pool_shapes():
                 capture = self._captured[key] = self._capture(step, inputs)
             for old, new in zip(capture.inputs, inputs, strict=True):
                 old.copy_(new)
@@ -213,11 +227,11 @@ class CudaGraphs:
         # Other threads may use the GPU meanwhile, for another model.
         with _CAPTURING, torch.cuda.graph(graph, self._memory, capture_error_mode="thread_local"):
             outputs = step(*inputs)
-        return _Capture(graph, step.pools(), inputs, outputs)
+        return _Capture(graph, step.pool_shapes(), inputs, outputs)
 
 
 class PooledEngine:
-    """An `Engine`. `runner` may record each step for its shapes, and replay it."""
+    """An `Engine` whose caches lie in pools. `runner` runs each step, directly or from a captured graph."""
 
     def __init__(
         self,
@@ -227,32 +241,32 @@ class PooledEngine:
         runner: Runner = run_directly,
     ) -> None:
         self.network, self.dimensions, self._runner = network, network.dimensions, runner
-        self._heads = tuple((layer, head) for layer, own in heads.items() for head in own)
+        self._heads = tuple((layer, head) for layer in heads for head in heads[layer])
         self._encoder_memory = silence.encoder.to(network.device, network.dtype) if silence else None
         self._decoder_memory = silence.decoder.to(network.device, network.dtype) if silence else None
         self._pools: dict[tuple[str, int], Pool] = {}
-        self._lock = threading.RLock()  # a pool moves when it grows, and nothing may use it meanwhile
+        self._lock = threading.RLock()  # a pool is copied when it grows, and no step may use it meanwhile
 
-    def encoder_cache(self, frames: int) -> Place:
+    def encoder_cache(self, frames: int) -> PooledCache:
         return self._take("encoder", self.dimensions.encoder, frames, self._encoder_memory)
 
-    def audio_cache(self, frames: int) -> Place:
+    def audio_cache(self, frames: int) -> PooledCache:
         return self._take("audio", self.dimensions.decoder, frames, self._decoder_memory)
 
-    def text_cache(self, positions: int) -> Place:
+    def text_cache(self, positions: int) -> PooledCache:
         return self._take("text", self.dimensions.decoder, positions, None)
 
-    def copy_text(self, source: Place, target: Place, positions: int) -> None:
+    def copy_text(self, source: PooledCache, target: PooledCache, positions: int) -> None:
         with self._lock, torch.inference_mode():
             target.positions[:, :, :, :positions] = source.positions[:, :, :, :positions]
 
-    def commit(self, states: EagerStates, audio: Place, start: int) -> None:
+    def commit(self, states: EagerStates, audio: PooledCache, start: int) -> None:
         with self._lock, torch.inference_mode():
             audio.positions[:, :, :, start : start + len(states.hidden)] = states.keys_values
 
     def encode(self, requests: Sequence[ChunkRequest]) -> list[EagerStates]:
         with self._lock, torch.inference_mode():
-            requests = [each if each.cache else self._alone(each) for each in requests]
+            requests = [each if each.cache else self._with_own_cache(each) for each in requests]
             found: dict[int, EagerStates] = {}
             for indices in _batches([(each.cache.pool, each.cache) for each in requests]):
                 found |= zip(indices, self._encode([requests[index] for index in indices]), strict=True)
@@ -270,59 +284,57 @@ class PooledEngine:
         rows = -(-max(each.stop - each.start for each in requests) // _ENCODER_ROWS) * _ENCODER_ROWS
         columns = np.zeros((batch, 2 * rows + 3, self.dimensions.mels), np.float32)
         frames, slots = np.zeros((batch, rows), np.int64), np.full((batch, rows), pool.spare_slot)
-        streams = np.tile([SPARE_PLACE, 0, 1], (batch, 1))
-        for at, request in enumerate(requests):
-            own = np.arange(request.start, request.stop)
-            columns[at, : 2 * len(own) + 3] = request.columns()
-            frames[at, : len(own)], slots[at, : len(own)] = own, pool.origin + own
-            streams[at] = request.cache.index, *pool.visible(request.stop)
-        step = EncoderStep(self.network, pool, pool.window(max(each.stop for each in requests)))
+        streams = np.tile([_SPARE_CACHE, 0, 1], (batch, 1))
+        for index, request in enumerate(requests):
+            encoded = np.arange(request.start, request.stop)
+            columns[index, : 2 * len(encoded) + 3] = request.columns()
+            frames[index, : len(encoded)], slots[index, : len(encoded)] = encoded, pool.origin + encoded
+            streams[index] = request.cache.index, *pool.visible(request.stop)
+        step = EncoderStep(self.network, pool, pool.span(max(each.stop for each in requests)))
         hidden, keys_values = self._run(step, columns, frames, slots, streams)
-        for at, request in enumerate(requests):
-            kept = slice(at * rows, at * rows + request.commit - request.start)
+        for index, request in enumerate(requests):
+            kept = slice(index * rows, index * rows + request.commit - request.start)
             yield EagerStates(hidden[kept].clone(), keys_values[:, :, :, kept].clone())
 
     def _decode(self, requests: Sequence[TokenRequest]) -> Iterator[TokenResult]:
         text, audio = requests[0].text.pool, requests[0].audio.pool
         shape = _power_of_two(len(requests)), _power_of_two(max(len(each.tokens) for each in requests))
         tokens, positions = np.zeros(shape, np.int64), np.zeros(shape, np.int64)
-        slots, streams = (
-            np.full(shape, text.spare_slot),
-            np.tile([SPARE_PLACE, SPARE_PLACE, 0, 1, 0, 0], (shape[0], 1)),
-        )
+        slots = np.full(shape, text.spare_slot)
+        streams = np.tile([_SPARE_CACHE, _SPARE_CACHE, 0, 1, 0, 0], (shape[0], 1))
         scored: list[int] = []
-        for at, request in enumerate(requests):
+        for index, request in enumerate(requests):
             rows = len(request.tokens)
-            tokens[at, :rows] = request.tokens
-            positions[at, :rows] = slots[at, :rows] = range(
-                request.position, text.visible(request.position + rows)[1]
-            )
+            tokens[index, :rows] = request.tokens
+            _, stop = text.visible(request.position + rows)  # this raises if the cache is too short
+            positions[index, :rows] = slots[index, :rows] = range(request.position, stop)
             skipped = audio.origin + request.skipped.start, audio.origin + request.skipped.stop
-            streams[at] = request.text.index, request.audio.index, *audio.visible(request.frames), *skipped
-            scored += range(at * shape[1] + rows - request.scored_rows, at * shape[1] + rows)
-        text_window = text.window(int(positions.max()) + 1)
-        audio_window = audio.window(max(each.frames for each in requests))
-        step = DecoderPass(self.network, self._heads, text, text_window, audio, audio_window)
+            streams[index] = request.text.index, request.audio.index, *audio.visible(request.frames), *skipped
+            scored += range(index * shape[1] + rows - request.scored_rows, index * shape[1] + rows)
+        text_span = text.span(int(positions.max()) + 1)
+        audio_span = audio.span(max(each.frames for each in requests))
+        step = DecoderPass(self.network, self._heads, text, text_span, audio, audio_span)
         padded = np.pad(scored, (0, _power_of_two(len(scored)) - len(scored)))
         outputs = self._run(step, tokens, positions, slots, streams, padded)
         logits, attention = (each[: len(scored)].to("cpu", copy=True).numpy() for each in outputs)
         stop = 0
         for request in requests:
-            own = slice(stop, stop := stop + request.scored_rows)
-            yield TokenResult(logits[own], attention[own, audio.origin : audio.origin + request.frames])
+            part = slice(stop, stop := stop + request.scored_rows)
+            yield TokenResult(logits[part], attention[part, audio.origin : audio.origin + request.frames])
 
     def _run(self, step: Step, *inputs: np.ndarray) -> tuple[Tensor, Tensor]:
         return self._runner(step, [torch.from_numpy(each).to(self.network.device) for each in inputs])
 
-    def _alone(self, request: ChunkRequest) -> ChunkRequest:
-        place = self._take("alone", self.dimensions.encoder, self.dimensions.encoder.positions, None)
-        return ChunkRequest(place, request.mel, request.start, request.commit, request.stop)
+    def _with_own_cache(self, request: ChunkRequest) -> ChunkRequest:
+        """Gives a request that has no cache a temporary one, with no silence memory."""
+        cache = self._take("alone", self.dimensions.encoder, self.dimensions.encoder.positions, None)
+        return replace(request, cache=cache)
 
-    def _take(self, kind: str, stack: TransformerConfig, capacity: int, memory: Memory | None) -> Place:
-        """Takes a place.
+    def _take(self, kind: str, stack: TransformerConfig, capacity: int, memory: Memory | None) -> PooledCache:
+        """Takes a free cache from the pool of this kind and capacity.
 
-        Capacities are rounded up, since the second pass asks for any length and each capacity needs a pool
-        that is never freed.
+        Each capacity needs its own pool, which is never freed, and the second pass asks for any length. So
+        capacities are rounded up.
         """
         capacity = min(_power_of_two(capacity), max(capacity, self.dimensions.encoder.positions))
         with self._lock, torch.inference_mode():
@@ -331,16 +343,17 @@ class PooledEngine:
             return self._pools[kind, capacity].take()
 
 
-def _batches(requests: Sequence[tuple[Hashable, Place]]) -> list[list[int]]:
-    """Groups request indices into batches that use the same pools.
+def _batches(requests: Sequence[tuple[Hashable, PooledCache]]) -> list[list[int]]:
+    """Groups the indices of requests into batches. Each request is given as (its pools, the cache it writes).
 
-    Requests that write to the same place go into successive batches.
+    A batch's requests all use the same pools. Requests that write to the same cache go into successive
+    batches.
     """
     batches: dict[tuple[int, Hashable], list[int]] = {}
-    turns: dict[Place, int] = {}
-    for index, (pools, place) in enumerate(requests):
-        turns[place] = turns.get(place, 0) + 1
-        batches.setdefault((turns[place], pools), []).append(index)
+    rounds: dict[PooledCache, int] = {}
+    for index, (pools, cache) in enumerate(requests):
+        rounds[cache] = rounds.get(cache, 0) + 1
+        batches.setdefault((rounds[cache], pools), []).append(index)
     return [batches[key] for key in sorted(batches, key=lambda key: key[0])]
 
 

@@ -1,4 +1,4 @@
-"""The speaker model: an ONNX file that turns speech into an embedding, which is similar for one voice."""
+"""The speaker model: an ONNX network that turns speech into a vector. One voice gives similar vectors."""
 
 import hashlib
 import threading
@@ -18,8 +18,8 @@ FILE = "3dspeaker_speech_campplus_sv_zh_en_16k-common_advanced.onnx"
 REVISION = "0743f301363dec56491a490f6d6cbc9d67f9a3bf"
 SHA256 = "aa3cfc16963a10586a9393f5035d6d6b57e98d358b347f80c2a30bf4f00ceba2"
 
-_BANKS = 80
-_USUAL_LEVEL = 0.05
+_MELS = 80
+_TARGET_RMS = 0.05
 
 
 class SpeakerModel:
@@ -72,26 +72,25 @@ def _open(path: Path) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.log_severity_level = 4
-    options.enable_mem_pattern = False  # it would keep a plan for each length of audio
+    options.enable_mem_pattern = False  # otherwise ONNX Runtime keeps a memory plan for each length of audio
     try:
         session = onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
         _embed(session, np.zeros(SAMPLE_RATE, np.float32))
     except Exception as error:  # ONNX Runtime's errors share no other base
         raise ModelError(
-            f"speaker model {path}: not an ONNX model that reads [batch, frames, {_BANKS}] filter banks"
+            f"speaker model {path}: not an ONNX model that reads [batch, frames, {_MELS}] filter banks"
         ) from error
     return session
 
 
 def _embed(session: onnxruntime.InferenceSession, samples: Samples) -> NDArray[np.float32]:
     options = kaldi_native_fbank.FbankOptions()
-    options.frame_opts.dither, options.mel_opts.num_bins = 0, _BANKS
+    options.frame_opts.dither, options.mel_opts.num_bins = 0, _MELS
     banks = kaldi_native_fbank.OnlineFbank(options)
-    # Subtracting the mean cancels any gain, except where the logarithm's floor is reached. So the level is
-    # normalised too.
-    banks.accept_waveform(SAMPLE_RATE, samples * (_USUAL_LEVEL / (samples.std() + 1e-9)))
+    # Subtracting the features' mean cancels the recording's level, except in faint audio, which reaches the
+    # floor of the logarithm. So the samples are first brought to a standard level.
+    banks.accept_waveform(SAMPLE_RATE, samples * (_TARGET_RMS / (samples.std() + 1e-9)))
     features = np.stack([banks.get_frame(index) for index in range(banks.num_frames_ready)])
-    [[vector], *_] = session.run(
-        None, {session.get_inputs()[0].name: (features - features.mean(axis=0))[None]}
-    )
+    batch = (features - features.mean(axis=0))[None]
+    [vector] = session.run(None, {session.get_inputs()[0].name: batch})[0]
     return vector.reshape(len(vector)) / (np.linalg.norm(vector) + 1e-12)

@@ -1,4 +1,4 @@
-"""Adapters: LoRA weights, a short silence memory and a commit head in one file, and how one is applied."""
+"""Reading, writing and applying adapters, which hold LoRA weights, a silence memory and a commit head."""
 
 import hashlib
 import json
@@ -18,6 +18,7 @@ from ced.whisper.weights import Floats, Weights, fits
 
 FORMAT = "ced-adapter"
 FORMAT_VERSION = 1
+_HEAD = "commit_head/"
 _OPTIONAL_METADATA = ("checksum", "checkpoint_fingerprint_bf16")
 
 
@@ -33,7 +34,7 @@ class Adapter:
     def merged_into(self, stock: Weights) -> Weights:
         arrays = dict(stock.arrays)
         for name, (up, down) in self.lora.items():
-            # float64 hides the differences between machines that sum in different orders.
+            # Multiplying in float64 makes the result the same on machines that sum in different orders.
             change = up.astype(np.float64) @ down.astype(np.float64)
             arrays[f"{name}.weight"] = arrays[f"{name}.weight"] + change.astype(np.float32)
         return Weights(stock.dimensions, arrays)
@@ -44,7 +45,7 @@ class Adapter:
         tensors["silence/encoder"] = self.silence.encoder.keys_values
         tensors["silence/decoder"] = self.silence.decoder.keys_values
         tensors = {name: tensor.astype(np.float16) for name, tensor in tensors.items()}
-        tensors |= {f"commit_head/{name}": tensor for name, tensor in self.commit_head.items()}
+        tensors |= {_HEAD + name: tensor for name, tensor in self.commit_head.items()}
         metadata = {
             "format": FORMAT,
             "format_version": str(FORMAT_VERSION),
@@ -66,7 +67,7 @@ class Adapter:
             raise ModelError(f"adapter {path} is damaged: its checksum does not match, so copy it again")
         tensors = {name: tensor.astype(np.float32) for name, tensor in stored.items()}
         layers = {name.split("/")[1] for name in tensors if name.startswith("low_rank/")}
-        head = "commit_head/"
+        head = {name.removeprefix(_HEAD): tensors[name] for name in tensors if name.startswith(_HEAD)}
         try:
             return cls(
                 metadata["checkpoint_name"],
@@ -76,11 +77,7 @@ class Adapter:
                     Memory(tensors["silence/encoder"], int(metadata["encoder_stride"])),
                     Memory(tensors["silence/decoder"], int(metadata["decoder_stride"])),
                 ),
-                {
-                    name.removeprefix(head): tensor
-                    for name, tensor in tensors.items()
-                    if name.startswith(head)
-                },
+                head,
                 metadata.get("checkpoint_fingerprint_bf16"),
             )
         except KeyError as error:
@@ -102,8 +99,9 @@ def read_metadata(path: Path) -> dict[str, str]:
     return metadata
 
 
-def identifying_bytes(path: Path) -> bytes:
-    """Returns the file's bytes without its optional metadata, so that adding any keeps its fingerprint."""
+def _identifying_bytes(path: Path) -> bytes:
+    """Returns the file without its optional metadata, so that adding those fields changes no fingerprint."""
+    # A safetensors file is the header's length in 8 bytes, a JSON header padded to 8 bytes, and the data.
     content = path.read_bytes()
     data_start = 8 + int.from_bytes(content[:8], "little")
     header = json.loads(content[8:data_start])
@@ -128,16 +126,15 @@ class Adapted:
 
     weights: Weights
     silence: Silence
-    commit_head: dict[str, Floats]  # empty without one
+    commit_head: dict[str, Floats]  # empty if the adapter has none
     checkpoint_fingerprint: str
     adapter_path: Path | None
 
     def names(self, precision: str) -> dict[str, Any]:
         """Returns the fingerprints and the adapter's name, which identify the loaded model."""
         path = self.adapter_path
-        identity = f"{self.checkpoint_fingerprint} {precision}".encode() + (
-            identifying_bytes(path) if path else b""
-        )
+        adapter_bytes = _identifying_bytes(path) if path else b""
+        identity = f"{self.checkpoint_fingerprint} {precision}".encode() + adapter_bytes
         return {
             "checkpoint_fingerprint": self.checkpoint_fingerprint,
             "fingerprint": hashlib.sha256(identity).hexdigest()[:32],
@@ -148,16 +145,16 @@ class Adapted:
 def adapt(stock: Weights, adapters: list[Path], is_required: bool) -> Adapted:
     """Merges in the first of `adapters` that was trained for these weights.
 
-    If there is none, the stock weights get a silence memory of their own.
+    If none fits and `is_required` is false, the weights stay as they are, and a silence memory is computed
+    for them.
     """
-    known_as = stock.fingerprints()
+    fingerprints = stock.fingerprints()
     for path in adapters:
-        if fits(read_metadata(path), known_as):
+        if fits(read_metadata(path), fingerprints):
             adapter = Adapter.read(path)
-            return Adapted(
-                adapter.merged_into(stock), adapter.silence, adapter.commit_head, known_as[0], path
-            )
+            merged = adapter.merged_into(stock)
+            return Adapted(merged, adapter.silence, adapter.commit_head, fingerprints[0], path)
         if is_required:
             trained_for = Adapter.read(path).checkpoint_name
             raise ModelError(f"adapter {path} was trained for '{trained_for}', not for these weights")
-    return Adapted(stock, short_silence(stock), {}, known_as[0], None)
+    return Adapted(stock, short_silence(stock), {}, fingerprints[0], None)

@@ -23,21 +23,21 @@ class Checkpoint:
     @classmethod
     def open(cls, name: str | Path) -> "Checkpoint":
         folder = find_checkpoint(name)
-        config = read_json(folder / "config.json")
+        config = _read_json(folder / "config.json")
         if config.get("model_type") != "whisper":
             raise ModelError(f"'{name}' is not a Whisper checkpoint in the Hugging Face layout")
         if not weight_files(folder):
             raise ModelError(f"'{name}' has no model.safetensors or pytorch_model.bin, or lacks a shard")
         try:
-            encoder = _stack(config, "encoder", config["max_source_positions"])
-            decoder = _stack(config, "decoder", config["max_target_positions"])
+            encoder = _transformer_config(config, "encoder", config["max_source_positions"])
+            decoder = _transformer_config(config, "decoder", config["max_target_positions"])
             dimensions = Dimensions(config["num_mel_bins"], config["vocab_size"], encoder, decoder)
         except KeyError as error:
             raise ModelError(f"config.json of '{name}' lacks {error}") from error
         if encoder.positions != WINDOW_FRAMES:
             raise ModelError(f"'{name}' has {encoder.positions} audio positions, not {WINDOW_FRAMES}")
         generation = folder / "generation_config.json"
-        return cls(folder, dimensions, config | (read_json(generation) if generation.exists() else {}))
+        return cls(folder, dimensions, config | (_read_json(generation) if generation.exists() else {}))
 
     def load_weights(self) -> Weights:
         return read_weights(self.folder, self.dimensions)
@@ -59,7 +59,7 @@ class Checkpoint:
         return {layer: list(range(stack.heads)) for layer in range(stack.layers // 2, stack.layers)}
 
 
-def read_json(path: Path) -> dict[str, Any]:
+def _read_json(path: Path) -> dict[str, Any]:
     try:
         record = json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
@@ -69,36 +69,36 @@ def read_json(path: Path) -> dict[str, Any]:
     return record
 
 
-def _stack(config: dict[str, Any], side: str, positions: int) -> TransformerConfig:
+def _transformer_config(config: dict[str, Any], side: str, positions: int) -> TransformerConfig:
     layers, heads, hidden = (config[f"{side}_{key}"] for key in ("layers", "attention_heads", "ffn_dim"))
     return TransformerConfig(layers, heads, config["d_model"], hidden, positions)
 
 
 def load_tokenizer(checkpoint: Checkpoint) -> Tokenizer:
-    whole, plain, added = (
-        checkpoint.folder / name for name in ("tokenizer.json", "vocab.json", "added_tokens.json")
-    )
-    if whole.exists():
-        spellings, special = _read_whole(whole)
-    elif plain.exists():
-        spellings = read_json(plain)
-        special = read_json(added) if added.exists() else _read_stock(checkpoint)[1]
+    """Reads tokenizer.json, or else the older vocab.json. Whatever is missing comes from stock Whisper."""
+    folder = checkpoint.folder
+    if (folder / "tokenizer.json").exists():
+        spellings, special = _read_tokenizer_json(folder / "tokenizer.json")
+    elif (folder / "vocab.json").exists():
+        spellings, added = _read_json(folder / "vocab.json"), folder / "added_tokens.json"
+        special = _read_json(added) if added.exists() else _read_stock_tokenizer(checkpoint)[1]
     else:
-        spellings, special = _read_stock(checkpoint)
+        spellings, special = _read_stock_tokenizer(checkpoint)
     if "<|endoftext|>" in spellings:
         special["<|endoftext|>"] = spellings["<|endoftext|>"]
     return Tokenizer(spellings, special, checkpoint.dimensions.vocabulary, checkpoint.generation)
 
 
-def _read_stock(checkpoint: Checkpoint) -> tuple[Tokens, Tokens]:
+def _read_stock_tokenizer(checkpoint: Checkpoint) -> tuple[Tokens, Tokens]:
     try:
-        return _read_whole(stock_tokenizer_file(checkpoint.dimensions.vocabulary))
+        return _read_tokenizer_json(stock_tokenizer_file(checkpoint.dimensions.vocabulary))
     except ModelError as error:
         raise ModelError(f"{checkpoint.folder} needs a tokenizer.json: it has none, and {error}") from error
 
 
-def _read_whole(path: Path) -> tuple[Tokens, Tokens]:
-    record = read_json(path)
+def _read_tokenizer_json(path: Path) -> tuple[Tokens, Tokens]:
+    """Returns the text tokens and the special tokens."""
+    record = _read_json(path)
     try:
         special = {added["content"]: added["id"] for added in record["added_tokens"]}
         return dict(record["model"]["vocab"]), special

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-AlignmentHeads = dict[int, list[int]]  # decoder layer -> its heads that follow the audio
+# For each decoder layer, the cross-attention heads that look at where in the audio a token was said.
+AlignmentHeads = dict[int, list[int]]
 
 
 @dataclass(frozen=True)
@@ -10,8 +11,8 @@ class TransformerConfig:
     layers: int
     heads: int
     width: int
-    hidden: int
-    positions: int
+    hidden: int  # the inner width of a feed-forward layer
+    positions: int  # the most frames or tokens that it can take
 
 
 @dataclass(frozen=True)

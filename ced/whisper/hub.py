@@ -92,7 +92,10 @@ def _repository(name: str) -> str:
 
 
 def _fetch(repository: str) -> Path:
-    """Uses the cache only if it has every file, since an earlier download may have stopped at any point."""
+    """Returns a repository's folder in the hub's cache, after downloading any files that it lacks.
+
+    An earlier download may have stopped at any point, so the folder's existence proves nothing.
+    """
     folder = _cached(repository, ["config.json"])
     if folder and not _missing(folder):
         return folder
@@ -102,8 +105,8 @@ def _fetch(repository: str) -> Path:
         if not (folder and weight_files(folder)):
             raise
         cause = first_line(error.__cause__ or error)
-    # Many fine-tunes are published without some of these files, which is no error. The cached listing of the
-    # repository may show that this is one of them.
+    # A stock checkpoint must have every file. Many fine-tunes are published without some, so for them a
+    # missing file is an error only if the repository's cached listing names it.
     missing = _missing(folder)
     if missing and (repository in map(_repository, NAMES) or not _cached(repository, missing)):
         raise ModelError(f"the download of '{repository}' is incomplete: it lacks {missing[0]} ({cause})")
@@ -124,7 +127,7 @@ def _download(repository: str) -> Path:
 
     revision = PINNED_REVISIONS.get(repository)
     try:
-        # The weights come last, so a download that has them has the rest.
+        # The weights are fetched last, so a folder that has them also has the other files.
         for patterns in (_SETTINGS_FILES, *_WEIGHT_PATTERNS):
             folder = Path(snapshot_download(repository, revision=revision, allow_patterns=patterns))
             if weight_files(folder):
@@ -139,14 +142,15 @@ def _download(repository: str) -> Path:
 
 
 def _cached(repository: str, names: list[str]) -> Path | None:
-    """Returns the repository's cached folder, or None if it has none.
+    """Returns the repository's folder in the cache, or None if there is none. It never uses the network.
 
-    A repository that is not pinned also gives None if it lists one of `names` that is not in the cache.
+    Unless the revision is pinned, it also returns None if the repository has one of the files `names` and the
+    cache lacks it.
     """
     try:
-        if revision := PINNED_REVISIONS.get(repository):  # by the layout that the hub documents for its cache
-            own = Path(constants.HF_HUB_CACHE, f"models--{repository.replace('/', '--')}")
-            return (own / "snapshots" / revision).resolve(strict=True)
+        if revision := PINNED_REVISIONS.get(repository):  # the hub documents this layout of its cache
+            cache_folder = Path(constants.HF_HUB_CACHE, f"models--{repository.replace('/', '--')}")
+            return (cache_folder / "snapshots" / revision).resolve(strict=True)
         from huggingface_hub import snapshot_download
 
         return Path(snapshot_download(repository, allow_patterns=names, local_files_only=True))

@@ -1,8 +1,14 @@
-"""What each of the three attentions may see.
+"""The three attention masks that make Whisper causal.
 
-A live stream needs no mask matrix over audio. It reads only part of a cache, which `visible_slots` gives.
-Training runs a whole segment in one pass, so it uses the matrices `encoder_mask` and `cross_mask`. Both use
-`text_mask` for the text.
+    Encoder self-attention  A frame sees its own chunk, that chunk's look-ahead and all earlier chunks.
+    Decoder self-attention  A token sees itself and the tokens before it, as in stock Whisper.
+    Cross-attention         A token sees the committed frames, and never the look-ahead.
+
+Both attentions over audio also see the silence memory, at the frames that are hidden from them.
+
+A live stream needs no mask matrix over audio, because the future is not in its cache yet. It reads the slice
+of the cache that `visible_slots` gives. Training runs a whole segment in one pass, so it hides the future
+with the matrices `encoder_mask` and `cross_mask`.
 """
 
 from __future__ import annotations
@@ -22,27 +28,41 @@ if TYPE_CHECKING:  # the native engine imports this module, and must not need Py
 
 
 def visible_slots(memory_frames: range, length: int) -> slice:
-    """Returns the visible part of a cache that is laid out as [silence memory | positions].
+    """Returns the visible slice of a cache that is laid out as [silence memory | audio].
 
-    That is the first `length` positions, and the silence slots for the frames after them.
+    The slice holds the first `length` frames of audio, and the silence slots that stand for later frames. For
+    example, with silence slots for frames 2, 6 and 10, and a `length` of 3:
 
-    The encoder's `length` is the end of its look-ahead. The decoder's is the count of committed frames.
+        slot     s2  s6  s10 | 0  1  2  3  4 ...
+        visible      s6  s10   0  1  2
+
+    For the encoder, `length` is the end of the look-ahead. For the decoder, it is the number of committed
+    frames.
     """
     return slice(bisect_left(memory_frames, length), len(memory_frames) + length)
 
 
 def text_mask(position: int, rows: int, like: Tensor) -> Tensor | None:
-    """The causal mask to add to the scores of `rows` tokens from `position` on. One token needs none."""
+    """Returns the causal mask to add to the scores of `rows` tokens that start at `position`.
+
+    It is [rows, position + rows], with the type and device of `like`. A single token needs no mask.
+    """
     if rows == 1:
         return None
     return like.new_full((rows, position + rows), -inf).triu_(position + 1)
 
 
 def chunk_rows(steps: Sequence[tuple[int, int]]) -> NDArray[np.int64]:
-    """[4, rows]: each row's frame, its step, and where that step's chunk and look-ahead end.
+    """Lays out a stream's steps as the rows of one training pass.
 
-    Each step's look-ahead frames are repeated after its chunk. They are then computed as they would be live,
-    without the audio that later steps bring. Each of `steps` is (end of the chunk, end of the look-ahead).
+    Each of `steps` is (end of the chunk, end of the look-ahead). A step gets a row for each frame of both, so
+    a look-ahead frame appears twice: once as look-ahead, and again in a later chunk. That is what happens
+    live. The result is [4, rows]. For the steps (2, 3) and (4, 5), it is:
+
+        frame                  0  1  2  2  3  4
+        step, from 1           1  1  1  2  2  2
+        end of the chunk       2  2  2  4  4  4
+        end of the look-ahead  3  3  3  5  5  5
     """
     commits, stops = np.array(steps).T
     spans = [np.arange(start, stop) for start, stop in zip([0, *commits], stops, strict=False)]
@@ -51,19 +71,25 @@ def chunk_rows(steps: Sequence[tuple[int, int]]) -> NDArray[np.int64]:
 
 
 def encoder_mask(rows: Tensor, memory: Memory) -> Tensor:
-    """[..., rows, memory slots + rows], from `chunk_rows`. Rows of zeros are padding, hidden from the rest.
+    """Returns [..., rows, memory slots + rows], which is true where a row may attend.
 
-    A step sees its own rows, the committed rows of earlier steps, and the silence beyond its look-ahead.
+    `rows` comes from `chunk_rows`. A batch may pad it with zeros, and no real row attends to that padding.
     """
     import torch
 
     frame, step, commit, stop = rows[..., None].unbind(-3)
-    sees_rows = (step == step.mT) | ((step > step.mT) & (frame < commit).mT)
-    return torch.cat([torch.tensor(memory.frames, device=rows.device) >= stop, sees_rows], dim=-1)
+    # Each of these is a column that describes the queries. Its transpose, `.mT`, describes the keys.
+    sees_silence = torch.tensor(memory.frames, device=rows.device) >= stop
+    sees_own_step = step == step.mT
+    sees_earlier_chunks = (step > step.mT) & (frame < commit).mT  # but not their look-ahead
+    return torch.cat([sees_silence, sees_own_step | sees_earlier_chunks], dim=-1)
 
 
 def cross_mask(committed: Tensor, frames: int, memory: Memory) -> Tensor:
-    """[..., rows, memory slots + frames]: a row sees its `committed` frames, and the silence beyond."""
+    """Returns [..., tokens, memory slots + frames], which is true where a token may attend.
+
+    `committed` is [..., tokens]. A token sees that many frames of audio, and the silence after them.
+    """
     import torch
 
     seen, device = committed[..., None], committed.device

@@ -1,7 +1,11 @@
-"""Whisper's encoder and decoder: the one definition that streaming, the baseline and training share.
+"""Whisper's encoder and decoder in PyTorch. Streaming, the baseline and training share this definition.
 
-Modules hold weights only. Their input is packed rows, `[rows, width]`, which may come from many streams.
-What a row may look at is up to the `attend` function that the caller passes in.
+The modules hold only weights, and no cache or mask. They compute queries, keys and values, and pass them to
+an `attend` function that the caller gives. That function decides what each row may see, so the same network
+is stock Whisper with one `attend` and a causal model with another.
+
+A row is one frame of audio or one token. The input is [rows, width], and may hold the rows of many streams.
+In the shapes below, `size` is the width of one attention head.
 """
 
 from collections.abc import Callable
@@ -98,7 +102,8 @@ class Encoder(nn.Module):
         self.norm = nn.LayerNorm(stack.width)
 
     def embed(self, mel: Tensor, start: int, stop: int) -> Tensor:
-        """Returns the input rows for frames `start` to `stop`. `mel` is [..., mels, time]."""
+        """Returns the input rows for frames `start` to `stop`. `mel` is [..., mels, columns]."""
+        # The convolutions read columns before `start`, so one earlier frame is computed and then dropped.
         margin = min(start, 1)
         columns = mel[..., 2 * (start - margin) : 2 * stop + 1].to(self.positions)
         frames = gelu(self.conv2(gelu(self.conv1(columns)))).mT
@@ -116,23 +121,21 @@ class Decoder(nn.Module):
         self.stack = stack
         self.tokens = nn.Parameter(torch.empty(vocabulary, stack.width))
         self.positions = nn.Parameter(torch.empty(stack.positions, stack.width))
+        # Projects encoder states to the cross-attention keys and values of all layers at once.
         self.audio_key_value = nn.Linear(stack.width, stack.layers * 2 * stack.width)
         self.blocks = nn.ModuleList(DecoderBlock(stack, layer) for layer in range(stack.layers))
         self.norm = nn.LayerNorm(stack.width)
         self.logits = nn.Linear(stack.width, vocabulary, bias=False)
 
     def project_audio(self, states: Tensor) -> Tensor:
-        """Encoder states -> cross-attention keys and values, [layers, 2, heads, frames, size]."""
+        """Turns encoder states into cross-attention keys and values: [layers, 2, heads, frames, size]."""
         parts = _split_heads(self.audio_key_value(states), 2 * self.stack.layers, self.stack.heads)
         return parts.unflatten(0, (self.stack.layers, 2))
 
     def forward(
         self, tokens: Tensor, positions: Tensor, attend_text: SelfAttend, attend_audio: CrossAttend
     ) -> Tensor:
-        """Returns the final states.
-
-        The caller applies `logits`, which is costly, to the rows that need it.
-        """
+        """Returns the final states. `self.logits` is costly, so the caller applies it only where needed."""
         x = self.positions[positions] + self.tokens[tokens]
         for block in self.blocks:
             x = block(x, attend_text, attend_audio)

@@ -1,9 +1,14 @@
-"""A cheap estimate of every token's logit, so that an engine computes only the likely ones exactly.
+"""A cheap estimate of every token's logit, so that an engine need compute only the likely ones exactly.
 
-The output layer `W` is over half of the decoder's weights. Decoder states vary in few directions, so
-`W @ state` is close to `W @ mean + (W @ basis) @ project @ (state - mean)`, with `RANK` columns in `basis`.
+The output layer `W` is over half of the decoder's weights. But decoder states vary mostly in a few
+directions, so a low-rank product comes close to it:
+
+    W @ state ≈ W @ mean + (W @ basis) @ project @ (state - mean)
+
+The tokens with the highest estimates form the *shortlist*. The others are the *tail*.
 """
 
+import math
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -19,9 +24,10 @@ from ced.whisper.weights import Floats, Weights, fits
 FORMAT = "ced-shortlist"
 FORMAT_VERSION = 1
 RANK = 192
-LENGTH = 1024  # the text tokens that are scored for each state
-_TAIL_ROWS = 1000
-_RIDGE = 1e-4  # of the mean variance, for directions that the sample of states lacks
+LENGTH = 1024  # the least number of text tokens on a shortlist
+_TAIL_ROWS = 1000  # `tail_gain` is measured on about this many states
+# This share of the mean variance is added in every direction, since the sample of states may lack some.
+_RIDGE = 1e-4
 
 
 @dataclass(frozen=True)
@@ -29,30 +35,34 @@ class Shortlist:
     mean: Floats  # [width]
     project: Floats  # [rank, width]
     basis: Floats  # [width, rank]
-    first_special: int  # tokens from this one on are always scored
-    tail_gain: float = 1.0  # the unlisted tokens' true probability divided by their estimated one
+    first_special: int  # the special tokens start here, and are always on the shortlist
+    tail_gain: float = 1.0  # the tail's true probability divided by its estimated probability
 
     @classmethod
     def fit(cls, stock: Weights, states: Floats, first_special: int, rank: int = RANK) -> "Shortlist":
-        """Fits the estimate of this rank that has the least squared error on states like these."""
+        """Fits the estimate of this rank that has the least squared error on `states`.
+
+        It whitens the states, and then keeps the directions in which the logits vary most.
+        """
         output = stock.arrays["decoder.logits.weight"][:first_special].astype(np.float64)
         variances, axes = np.linalg.eigh(np.cov(states.T))
         deviations = np.sqrt(variances.clip(min=0) + _RIDGE * variances.mean())
         whitened = output @ (axes * deviations)
-        energies, directions = (each[..., ::-1][..., :rank] for each in np.linalg.eigh(whitened.T @ whitened))
-        # Both factors are rounded to 8 bits, so the directions' very different scales are split between them.
+        energies, directions = np.linalg.eigh(whitened.T @ whitened)  # the largest come last
+        energies, directions = energies[::-1][:rank], directions[:, ::-1][:, :rank]
+        # The directions differ greatly in scale, and the engine rounds both the projected state and `W @
+        # basis` to 8 bits. So each of those two factors takes half of the difference.
         balance = (energies / energies[0]) ** 0.25
         project = ((axes / deviations) @ directions * balance).T
         basis = (axes * deviations) @ directions / balance
         fitted = cls(states.mean(0), project.astype(np.float32), basis.astype(np.float32), first_special)
-        true, estimated, _ = fitted.tails(stock, states[:: -(-len(states) // _TAIL_ROWS)])
+        true, estimated, _ = fitted.tails(stock, states[:: math.ceil(len(states) / _TAIL_ROWS)])
         return replace(fitted, tail_gain=float((true.sum() + 1e-9) / (estimated.sum() + 1e-9)))
 
     def tails(self, stock: Weights, states: Floats) -> tuple[Floats, Floats, NDArray[np.bool_]]:
-        """Measures what the shortlist leaves out.
+        """Returns three values for each state.
 
-        For each state, it returns the unlisted tokens' probability, the estimate of that, and whether the
-        best token is unlisted.
+        They are the tail's true probability, its estimated probability, and whether the best token is in it.
         """
         output = stock.arrays["decoder.logits.weight"]
         text = output[: self.first_special]
@@ -63,10 +73,9 @@ class Shortlist:
         return true.sum(1), estimated.sum(1) * self.tail_gain, true.max(1) == exact.max(1)
 
     def to_bytes(self, stock: Weights) -> bytes:
-        metadata = dict(
-            zip(("checkpoint_fingerprint", "checkpoint_fingerprint_bf16"), stock.fingerprints(), strict=True)
-        )
-        metadata |= {
+        metadata = {
+            "checkpoint_fingerprint": stock.fingerprint(),
+            "checkpoint_fingerprint_bf16": stock.fingerprint(as_bfloat16=True),
             "format": FORMAT,
             "format_version": str(FORMAT_VERSION),
             "first_special": str(self.first_special),

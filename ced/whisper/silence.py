@@ -1,9 +1,11 @@
-"""Silence memory: what the stock model makes of 30 s of zeros, standing in for the future.
+"""The silence memory, which stands in for the audio that has not arrived yet.
 
-Whisper was trained on windows padded with silence and breaks without that padding. The memory is a
-constant of the model and holds no audio, so attending to it keeps causality exact.
+Whisper was trained on 30 s windows that were padded with silence, and it fails without that padding. So the
+stock encoder is run once on 30 s of zeros, and each layer's keys and values are kept. A stream attends to
+them at the frames that its audio has not reached. They are constants that hold no audio, so the model stays
+causal.
 
-It is made once for a checkpoint, in NumPy, so that loading needs no PyTorch.
+This module has its own copy of the encoder in NumPy, so that loading a checkpoint needs no PyTorch.
 """
 
 import math
@@ -23,18 +25,22 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Memory:
-    """Constant slots that stand in for audio yet to come. A slot vanishes once audio reaches its frame."""
+    """The keys and values of silence for one kind of attention.
+
+    Each slot stands for `stride` frames, and is hidden once the audio has passed the middle one.
+    """
 
     keys_values: Any  # [layers, 2, heads, slots, size]: an array, or a tensor where PyTorch runs the network
-    stride: int = 1  # how many frames each slot stands for
+    stride: int = 1
 
     @property
     def frames(self) -> range:
+        """The frame at which each slot lies."""
         return range(self.stride // 2, self.keys_values.shape[3] * self.stride, self.stride)
 
     @property
     def bias(self) -> float:
-        """Added to a slot's attention score, so that it draws the attention of all the frames it replaces."""
+        """Added to each slot's attention score, so that the slot gets the weight of `stride` frames."""
         return math.log(self.stride)
 
     def to(self, device: "torch.device", dtype: "torch.dtype") -> "Memory":
@@ -54,18 +60,16 @@ def encode_silence(stock: Weights) -> Silence:
     layers: list[Floats] = []
 
     def attend(_layer: int, queries: Floats, keys_values: Floats) -> Floats:
+        """Ordinary unmasked attention, which also records the layer's keys and values."""
         layers.append(keys_values)
         heads = zip(queries, *keys_values, strict=True)
-        return np.stack([softmax(own @ keys.T)[0] @ values for own, keys, values in heads])
+        return np.stack([softmax(query @ keys.T)[0] @ values for query, keys, values in heads])
 
     mel, decoder = window_mel(np.zeros(0, np.float32), stock.dimensions.mels), stock.dimensions.decoder
     states = run_encoder(stock, embed(stock, mel, mel.shape[1] // 2), attend)
-    projected = _split_heads(
-        _linear(stock, "decoder.audio_key_value", states), 2 * decoder.layers, decoder.heads
-    )
-    return Silence(
-        Memory(np.stack(layers)), Memory(projected.reshape(decoder.layers, 2, *projected.shape[1:]))
-    )
+    projected = _linear(stock, "decoder.audio_key_value", states)
+    cross = _split_heads(projected, 2 * decoder.layers, decoder.heads)
+    return Silence(Memory(np.stack(layers)), Memory(cross.reshape(decoder.layers, 2, *cross.shape[1:])))
 
 
 def embed(stock: Weights, mel: Mel, frames: int) -> Floats:
@@ -94,7 +98,7 @@ def run_encoder(stock: Weights, x: Floats, attend: Callable[[int, Floats, Floats
 def softmax(scores: Floats, axis: int = -1) -> tuple[Floats, Floats]:
     """Returns the softmax, and the logarithm of its denominator."""
     peak = scores.max(axis, keepdims=True)
-    weights = np.exp(np.maximum(scores - peak, -60))  # denormal numbers are slow
+    weights = np.exp(np.maximum(scores - peak, -60))  # the floor avoids slow denormal numbers
     total = weights.sum(axis, keepdims=True)
     return weights / total, peak + np.log(total)
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from ced.whisper.network import Network
 
 Floats = NDArray[np.float32]
-_FINGERPRINT_VALUES = 4096  # how many values of each tensor are hashed
+_FINGERPRINT_VALUES = 4096  # about this many values of a large tensor are hashed
 _FLOAT_TYPES = {"F16": "<f2", "F32": "<f4", "F64": "<f8"}
 
 
@@ -33,15 +33,12 @@ class Weights:
         return self.arrays[f"{name}.weight"], self.arrays[f"{name}.bias"]
 
     def fingerprint(self, as_bfloat16: bool = False) -> str:
-        """A hash that identifies the weights.
-
-        It is the same in any file format, and in float32 and float16.
-        """
+        """Returns a hash that identifies the weights, whether they were stored in float32 or float16."""
         digest = hashlib.sha256()
         for name, array in sorted(self.arrays.items()):
-            spread = array.ravel()[:: array.size // _FINGERPRINT_VALUES | 1]
-            spread = _round_to_bfloat16(spread) if as_bfloat16 else spread
-            digest.update(name.encode() + spread.astype(np.float16).tobytes())
+            sample = array.ravel()[:: array.size // _FINGERPRINT_VALUES | 1]  # the step is odd, so never 0
+            sample = _round_to_bfloat16(sample) if as_bfloat16 else sample
+            digest.update(name.encode() + sample.astype(np.float16).tobytes())
         return digest.hexdigest()[:32]
 
     def fingerprints(self) -> tuple[str, str]:
@@ -57,7 +54,7 @@ class Weights:
         with torch.device("meta"):
             network = Network(self.dimensions)
         network.load_state_dict(
-            {name: torch.from_numpy(own) for name, own in self.arrays.items()}, assign=True
+            {name: torch.from_numpy(array) for name, array in self.arrays.items()}, assign=True
         )
         return network.requires_grad_(False).eval()
 
@@ -82,13 +79,13 @@ def read_weights(folder: Path, dimensions: Dimensions) -> Weights:
 def _read_safetensors(file: Path) -> dict[str, Floats]:
     """Reads raw bytes, because NumPy has no bfloat16. A bfloat16 is the upper half of a float32."""
     arrays, tensors = {}, deserialize(file.read_bytes())
-    while tensors:  # so that each one's bytes are freed once it is widened
+    while tensors:  # popping frees each tensor's bytes once it is converted
         name, tensor = tensors.pop()
         if tensor["dtype"] == "BF16":
             values = (np.frombuffer(tensor["data"], "<u2").astype(np.uint32) << 16).view(np.float32)
         elif tensor["dtype"] in _FLOAT_TYPES:
             values = np.frombuffer(tensor["data"], _FLOAT_TYPES[tensor["dtype"]])
-        else:  # such as a trainer's counter
+        else:  # an integer tensor, such as a trainer's step counter
             continue
         arrays[name] = values.astype(np.float32, copy=False).reshape(tensor["shape"])
     return arrays
@@ -110,6 +107,8 @@ def _read_pickle(file: Path) -> dict[str, Floats]:
 
 
 def _rename(stored: dict[str, Floats], dimensions: Dimensions) -> Iterator[tuple[str, Floats]]:
+    """Yields the `stored` tensors under the names in `network.py`, and checks their shapes."""
+
     def take(name: str, *shape: int) -> Floats:
         if name not in stored:
             raise RuntimeError(f"they have no {name} in float32, float16 or bfloat16")
@@ -118,7 +117,7 @@ def _rename(stored: dict[str, Floats], dimensions: Dimensions) -> Iterator[tuple
         return stored.pop(name)
 
     def module(ours: str, shape: tuple[int, ...], *theirs: str) -> Iterator[tuple[str, Floats]]:
-        """Joins one or more Hugging Face modules into one of ours. Their key projections have no bias."""
+        """Concatenates Hugging Face modules into one of ours. A key projection has no bias, so gets zeros."""
         weights = [take(f"{name}.weight", *shape) for name in theirs]
         biases = [
             np.zeros(shape[0], np.float32) if name.endswith("k_proj") else take(f"{name}.bias", shape[0])
@@ -150,8 +149,7 @@ def _rename(stored: dict[str, Floats], dimensions: Dimensions) -> Iterator[tuple
     layers = range(dimensions.decoder.layers)
     audio = (f"decoder.layers.{layer}.encoder_attn.{part}_proj" for layer in layers for part in "kv")
     yield from module("decoder.audio_key_value", square, *audio)
-    yield "decoder.tokens", (tokens := take("decoder.embed_tokens.weight", dimensions.vocabulary, width))
-    yield (
-        "decoder.logits.weight",
-        take("proj_out.weight", *tokens.shape) if "proj_out.weight" in stored else tokens,
-    )
+    tokens = take("decoder.embed_tokens.weight", dimensions.vocabulary, width)
+    is_tied = "proj_out.weight" not in stored  # the output layer usually shares the token embeddings
+    yield "decoder.tokens", tokens
+    yield "decoder.logits.weight", tokens if is_tied else take("proj_out.weight", *tokens.shape)

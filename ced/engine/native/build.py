@@ -31,7 +31,8 @@ PATHS = {
 # round differently.
 FLAGS = ["-std=gnu11", "-O3", "-ffp-contract=off", "-fno-math-errno", "-fvisibility=hidden", "-Wno-psabi"]
 FLAGS += ["-Wall", "-Wextra", "-Werror"]
-_SYSTEMS = {
+_ZIG = [sys.executable, "-m", "ziglang", "build-lib", "-dynamic", "-OReleaseFast", "-fstrip"]
+_SYSTEMS = {  # Zig's name for each system, and the suffix of its libraries
     "linux": ("linux-gnu", ".so"),
     "macos": ("macos.11.0", ".dylib"),
     "windows": ("windows-gnu", ".dll"),
@@ -57,26 +58,13 @@ def build(folder: Path, target: str, paths: Sequence[str] = ()) -> list[Path]:
     architecture, _, system = target.partition("-")
     if architecture not in PATHS or system not in _SYSTEMS:
         raise OSError(f"ced runs on x86-64 and 64-bit Arm with Linux, macOS or Windows, and not on {target}")
+    zig_target = f"{architecture}-{_SYSTEMS[system][0]}"
     folder.mkdir(parents=True, exist_ok=True)
 
     def compile_path(path: str) -> Path:
         if not (library := folder / library_name(path, target)).exists():
             with TemporaryDirectory(dir=folder) as scratch:
-                command = [
-                    sys.executable,
-                    "-m",
-                    "ziglang",
-                    "build-lib",
-                    "-dynamic",
-                    "-OReleaseFast",
-                    "-fstrip",
-                ]
-                command += [
-                    "-target",
-                    f"{architecture}-{_SYSTEMS[system][0]}",
-                    "-mcpu",
-                    PATHS[architecture][path],
-                ]
+                command = [*_ZIG, "-target", zig_target, "-mcpu", PATHS[architecture][path]]
                 command += ["-cflags", *FLAGS, "-ffreestanding", "--", str(SOURCES / "network.c")]
                 subprocess.run([*command, f"-femit-bin={library.name}"], cwd=scratch, check=True)
                 Path(scratch, library.name).replace(library)

@@ -1,4 +1,4 @@
-"""The native engine. Each step is one call into the C, which trusts its input, so Python checks it first."""
+"""The native engine. A step is one call into the C. The C checks nothing, so every size is checked here."""
 
 import math
 import mmap
@@ -25,24 +25,25 @@ from ced.whisper.weights import Floats
 class Caller:
     """Calls the C, and gives each call its working memory and helper threads.
 
-    Any number of threads may call at once. They then share the helpers.
+    Any number of threads may call at once. Their calls then share one set of helper threads.
     """
 
     def __init__(self, threads: int = 1, library: CDLL | None = None) -> None:
         self.library, self.threads = library or c.load(c.chosen_path()), threads
-        self.seconds: dict[str, float] | None = None  # a benchmark sets this, to learn where the time goes
+        # A benchmark sets this to collect the time of each kind of work.
+        self.seconds: dict[str, float] | None = None
         # Keyed by process ID, because a forked child does not inherit the threads.
         self._helpers: dict[int, ThreadPoolExecutor] = {}
 
     def call(self, name: str, *arguments: Any, rows: int, width: int, inner: int) -> None:
-        """Calls a C function with memory for `rows` rows.
+        """Calls a C function with working memory for `rows` rows.
 
-        A row is `width` wide between layers, and at most `inner` wide inside one.
+        `width` is a row's width between layers, and `inner` is its greatest width inside a layer.
         """
-        arrays = (
+        arrays = (  # in the order of the fields of `Work`
             np.empty((rows, width), np.float32),
             np.empty((rows, inner), np.float32),
-            np.zeros((rows, width), np.float32),  # attention does not write the padding
+            np.zeros((rows, width), np.float32),  # zeros, because attention does not write the padding
             np.empty((rows, inner), np.int8),
             np.empty((rows, inner // c.RUN, 2), np.uint16),
             np.empty((rows, 2), np.float32),
@@ -51,7 +52,7 @@ class Caller:
         started = time.perf_counter()
         try:
             if self.threads > 1:
-                self._summon_helpers(work)
+                self._start_helpers(work)
             getattr(self.library, name)(work, *arguments)
         finally:
             work.team.is_over = True
@@ -61,46 +62,37 @@ class Caller:
             self.seconds["attending"] += work.attending_ticks * tick
 
     def linear(self, layer: Any, x: Floats) -> Floats:
-        """`x` and the result are padded."""
+        """Applies one int8 layer. The widths of `x` and of the result are padded."""
         if x.shape[1:] != (layer.inputs,) or x.dtype != np.float32 or not x.flags.c_contiguous:
             raise ValueError(f"a layer with {layer.inputs} inputs cannot take {x.dtype} {x.shape}")
         out = np.empty((len(x), layer.outputs), np.float32)
-        self.call(
-            "ced_linear",
-            layer,
-            x.ctypes.data,
-            len(x),
-            out.ctypes.data,
-            rows=len(x),
-            width=0,
-            inner=layer.inputs,
-        )
+        arguments = layer, x.ctypes.data, len(x), out.ctypes.data
+        self.call("ced_linear", *arguments, rows=len(x), width=0, inner=layer.inputs)
         return out
 
-    def _summon_helpers(self, work: Any) -> None:
+    def _start_helpers(self, work: Any) -> None:
         if (process := os.getpid()) not in self._helpers:
             self._helpers[process] = ThreadPoolExecutor(self.threads - 1, "ced-helper")
-        # No thread can start during shutdown, and the call works without helpers.
+        # No thread can start while Python shuts down. The calling thread then does all the work.
         with suppress(RuntimeError):
             for _ in range(self.threads - 1):
                 self._helpers[process].submit(self.library.ced_help, work)
 
 
 class SlotCache:
-    """One stream's keys and values in float16. The silence memory is separate, as all streams share it."""
+    """One stream's keys and values in float16, laid out as `Cache` in attention.h describes.
+
+    The silence memory is not in it, since all streams share one copy. With `shares_layers`, each layer
+    overwrites the keys and values of the layer before, which is enough if no later pass reads them.
+    """
 
     def __init__(self, stack: TransformerConfig, capacity: int, *, shares_layers: bool = False) -> None:
-        """With `shares_layers`, all layers reuse the same memory.
-
-        That suits a pass that nothing reads later.
-        """
         if capacity < 0:
             raise ValueError(f"a cache cannot hold {capacity} positions")
         self.stack, self.capacity = stack, capacity
         slots, size = padded(max(capacity, 1), c.LANES), padded(stack.width // stack.heads, c.LANES)
         layers, layer_size = 1 if shares_layers else stack.layers, stack.heads * 2 * slots * size
-        # NumPy would ask for huge pages. With mmap's small pages, slots take no memory until they are
-        # written.
+        # With mmap's small pages, a slot takes no memory until it is written. NumPy would use huge pages.
         pages = mmap.mmap(-1, 2 * layers * layer_size, access=mmap.ACCESS_COPY)
         array = np.frombuffer(pages, np.float16).reshape(layers * stack.heads, 2, -1)
         self._keys = array[:, 0].reshape(len(array), -1, size, c.LANES)
@@ -115,15 +107,9 @@ class SlotCache:
             raise ValueError(f"positions {start} to {stop} are beyond a cache of {self.capacity}")
 
     def view(self, length: int, memory_frames: range = range(0), skipped: range = range(0)) -> Any:
-        """Shows the first `length` positions, except the `skipped` ones, and the silence beyond them."""
-        first_silent = visible_slots(memory_frames, length).start
-        return c.View(
-            self.struct,
-            length,
-            min(max(skipped.start, 0), length),
-            max(min(skipped.stop, length), 0),
-            first_silent,
-        )
+        """Returns a `View` of the first `length` positions, less `skipped`, and the silence after them."""
+        start, stop = (min(max(bound, 0), length) for bound in (skipped.start, skipped.stop))
+        return c.View(self.struct, length, start, stop, visible_slots(memory_frames, length).start)
 
     def copy_from(self, other: "SlotCache", length: int) -> None:
         panels, rest = divmod(length, c.LANES)
@@ -138,6 +124,8 @@ class NativeStates(NamedTuple):
 
 
 class NativeEngine:
+    """An `Engine` that runs packed int8 weights."""
+
     def __init__(self, dimensions: Dimensions, heads: AlignmentHeads, packed: Packed, caller: Caller) -> None:
         self.dimensions, self.heads, self.packed, self.caller = dimensions, heads, packed, caller
         self._structs = structs = Structs(packed)
@@ -152,7 +140,7 @@ class NativeEngine:
 
     @property
     def output_weights(self) -> int:
-        """How many weights of the output layer a pass reads, for one row."""
+        """How many of the output layer's weights are read to score one row. Benchmarks use it."""
         if isinstance(self._output, c.Linear):
             return self._output.inputs * self._output.outputs
         estimate, exact = self._output.estimate, self._output.exact
@@ -172,8 +160,9 @@ class NativeEngine:
         target.copy_from(source, positions)
 
     def encode(self, requests: Sequence[ChunkRequest]) -> list[NativeStates]:
-        stack, structs, held = self.dimensions.encoder, (c.Request * len(requests))(), []
-        for at, request in enumerate(requests):
+        stack, structs = self.dimensions.encoder, (c.Request * len(requests))()
+        keep_alive = []  # the structs hold only addresses, which do not keep these objects in memory
+        for index, request in enumerate(requests):
             start, commit, stop = request.start, request.commit, request.stop
             if not 0 <= start <= commit <= stop <= stack.positions or start == stop:
                 raise ValueError(f"cannot encode frames {start} to {stop} and commit those before {commit}")
@@ -182,13 +171,13 @@ class NativeEngine:
             if cache := request.cache:
                 cache.check(stack, start, stop)
                 view = cache.view(stop, self._encoder_memory)
-            else:
+            else:  # stock Whisper: a temporary cache, and no silence memory
                 cache = SlotCache(stack, stop - start, shares_layers=True)
                 view = c.View(cache.struct, stop - start, first_silent=len(self._encoder_memory))
-            held.append((cache, columns := request.columns()))
-            structs[at] = c.Request(start, stop - start, commit - start, view, columns=columns.ctypes.data)
+            keep_alive.append((cache, columns := request.columns()))
+            structs[index] = c.Request(start, stop - start, commit - start, view, columns=columns.ctypes.data)
         hidden = self._run("ced_encode", self._encoder, structs)
-        return [NativeStates(hidden[own, : stack.width]) for own in _spans([each.kept for each in structs])]
+        return [NativeStates(hidden[span, : stack.width]) for span in _spans([each.kept for each in structs])]
 
     def commit(self, states: NativeStates, audio: SlotCache, start: int) -> None:
         rows, width = states.hidden.shape
@@ -203,17 +192,17 @@ class NativeEngine:
         logits, unscored = self._logits(hidden, requests)
         spans = _spans([request.scored_rows for request in requests])
         return [
-            TokenResult(logits[own, : self.dimensions.vocabulary], attention, unscored[own])
-            for own, attention in zip(spans, attentions, strict=True)
+            TokenResult(logits[span, : self.dimensions.vocabulary], attention, unscored[span])
+            for span, attention in zip(spans, attentions, strict=True)
         ]
 
     def read(self, requests: Sequence[TokenRequest]) -> tuple[Floats, list[Floats]]:
-        """Runs `decode` without the output layer.
+        """Runs the decoder without its output layer.
 
-        It returns the padded states of the scored rows, and each request's attention.
+        It returns the padded states of all the scored rows, and each request's attention.
         """
         stack, structs, alignments = self.dimensions.decoder, (c.Request * len(requests))(), []
-        for at, request in enumerate(requests):
+        for index, request in enumerate(requests):
             rows, stop = len(request.tokens), request.position + len(request.tokens)
             request.text.check(stack, request.position, stop)
             request.audio.check(stack, 0, request.frames)
@@ -223,36 +212,34 @@ class NativeEngine:
                 )
             alignment = np.empty((self._alignment_heads, request.scored_rows, request.frames), np.float32)
             alignments.append(alignment)
-            views = (
-                request.text.view(stop),
-                request.audio.view(request.frames, self._decoder_memory, request.skipped),
-            )
-            structs[at] = c.Request(
-                request.position, rows, request.scored_rows, *views, None, alignment.ctypes.data
+            text = request.text.view(stop)
+            audio = request.audio.view(request.frames, self._decoder_memory, request.skipped)
+            structs[index] = c.Request(
+                request.position, rows, request.scored_rows, text, audio, alignment=alignment.ctypes.data
             )
         tokens = self._tokens([token for request in requests for token in request.tokens])
         hidden = self._run("ced_decode", self._decoder, structs, tokens.ctypes.data)
         return hidden, [np.add.reduce(alignment) / np.float32(len(alignment)) for alignment in alignments]
 
     def _logits(self, hidden: Floats, requests: Sequence[TokenRequest]) -> tuple[Floats, list[float]]:
+        """Applies the output layer. With a shortlist, it also returns each row's `unscored_logit`."""
         if isinstance(self._output, c.Linear):
             return self.caller.linear(self._output, hidden), []
-        rows, wanted, held = len(hidden), (c.Wanted * len(hidden))(), []
-        for request, own in zip(requests, _spans([request.scored_rows for request in requests]), strict=True):
+        rows, wanted, keep_alive = len(hidden), (c.Wanted * len(hidden))(), []
+        spans = _spans([request.scored_rows for request in requests])
+        for request, span in zip(requests, spans, strict=True):
             if request.wanted is not None:
-                held.append(tokens := self._tokens(request.wanted))
-                wanted[own] = [c.Wanted(tokens.ctypes.data, len(tokens))] * request.scored_rows
-        logits, tails = (
-            np.empty((rows, self._output.exact.outputs), np.float32),
-            np.empty((rows, 2), np.float32),
-        )
+                keep_alive.append(tokens := self._tokens(request.wanted))
+                wanted[span] = [c.Wanted(tokens.ctypes.data, len(tokens))] * request.scored_rows
+        logits = np.empty((rows, self._output.exact.outputs), np.float32)
+        tails = np.empty((rows, 2), np.float32)
         outputs = logits.ctypes.data, tails.ctypes.data
         self._call("ced_shortlist", self._output, hidden.ctypes.data, rows, wanted, *outputs, rows=rows)
         return logits, [base + math.log(total) if total > 0 else -math.inf for base, total in tails.tolist()]
 
     def _tokens(self, tokens: Sequence[int] | np.ndarray) -> np.ndarray:
         array = np.ascontiguousarray(tokens, np.int32).ravel()
-        # Negative tokens wrap around to large ones.
+        # Read as unsigned, a negative token is huge, so one comparison checks both bounds.
         if array.view(np.uint32).max(initial=0) >= self.dimensions.vocabulary:
             raise ValueError("a token is not in the vocabulary")
         return array
@@ -280,9 +267,10 @@ class Int8Linear:
     def __init__(self, weight: Floats, caller: Caller) -> None:
         self._caller, self._outputs, self._parts = caller, len(weight), []
         for start in range(0, weight.shape[1], c.MAX_WIDTH):  # a wider layer is a sum of several
-            own = weight[:, (inputs := slice(start, start + c.MAX_WIDTH))]
-            structs = Structs(Packed({f"layer.{name}": array for name, array in pack_linear(own).items()}))
-            self._parts.append((inputs, structs.linear("layer", own.shape[1], len(own)), structs))
+            inputs = slice(start, start + c.MAX_WIDTH)
+            part = weight[:, inputs]
+            structs = Structs(Packed({f"layer.{name}": array for name, array in pack_linear(part).items()}))
+            self._parts.append((inputs, structs.linear("layer", part.shape[1], len(part)), structs))
 
     def __call__(self, x: Floats) -> Floats:
         results = (self._caller.linear(layer, pad(x[:, inputs], 1)) for inputs, layer, _ in self._parts)

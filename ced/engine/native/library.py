@@ -1,4 +1,7 @@
-"""Choosing the vector path for this processor, and the structs and functions of its library."""
+"""Loading the build of the C that suits this processor, and declaring its structs and functions.
+
+A *vector path*, or *path*, is an instruction set for which the C is built, such as "avx2".
+"""
 
 import ctypes
 import os
@@ -67,7 +70,7 @@ Request = _struct(
     position=c_int,
     rows=c_int,
     kept=c_int,
-    own=View,
+    self_view=View,
     audio=View,
     columns=c_void_p,
     alignment=c_void_p,
@@ -112,7 +115,8 @@ def usable_paths() -> list[str]:
 def load(path: str) -> ctypes.CDLL:
     file = LIBRARIES / library_name(path, this_target())
     try:
-        # An editable install has the compiler, and compiles again when the C has changed.
+        # A library's name depends on the C's text. An editable install has the compiler, so it builds a
+        # missing library here.
         if not file.exists() and find_spec("ziglang"):
             build(LIBRARIES, this_target(), [path])
         return open_library(file)
@@ -132,7 +136,11 @@ def open_library(file: Path) -> ctypes.CDLL:
 
 
 def _x86_paths() -> dict[str, bool]:
-    """Reads the CPUID bits in Intel's manual. The operating system must also save a path's registers."""
+    """Says which paths can run, by the CPUID bits in Intel's manual.
+
+    The processor must have a path's instructions, and the operating system must save its registers when it
+    switches threads. Leaf -1 says which registers it saves.
+    """
     cpuid = load("plain").ced_cpuid
     cpuid.restype = c_uint32
     eax, ebx, ecx = range(3)
@@ -140,9 +148,9 @@ def _x86_paths() -> dict[str, bool]:
     def has(leaf: int, subleaf: int, register: int, *bits: int) -> bool:
         return leaf <= cpuid(0, 0, eax) and all(cpuid(leaf, subleaf, register) >> bit & 1 for bit in bits)
 
-    # FMA, MOVBE, XSAVE by the system, AVX and F16C; its 256-bit state; BMI1, AVX2 and BMI2.
+    # In order: FMA, MOVBE, OSXSAVE, AVX and F16C. The 256-bit registers are saved. BMI1, AVX2 and BMI2.
     avx2 = has(1, 0, ecx, 12, 22, 27, 28, 29) and has(-1, 0, eax, 1, 2) and has(7, 0, ebx, 3, 5, 8)
-    # The 512-bit state; AVX-512 F, DQ, CD, BW and VL.
+    # In order: the 512-bit registers are saved. AVX-512 F, DQ, CD, BW and VL.
     avx512 = avx2 and has(-1, 0, eax, 5, 6, 7) and has(7, 0, ebx, 16, 17, 28, 30, 31)
     return {
         "avx2": avx2,

@@ -1,6 +1,7 @@
 """A disk cache of packed weights. It makes later starts quick, and lets processes share their memory.
 
-A file is a line with the checksum of all that follows, a line of JSON, and the arrays.
+A file has three parts: a 16-byte line with the CRC-32 of the rest, a line of JSON that lists the arrays, and
+the arrays' bytes.
 """
 
 import hashlib
@@ -57,7 +58,7 @@ def stored(source: object, pack: Callable[[], Packed]) -> Packed:
 
 def _key(source: object) -> str:
     digest = hashlib.sha256(repr((FORMAT_VERSION, source)).encode())
-    # The code that packs is part of the key, so no change to that can leave stale weights in use.
+    # The packing code is part of the key, so a change to it can never leave stale weights in use.
     package = Path(__file__).parents[2]
     for path in sorted([*package.glob("engine/**/*.py"), *package.glob("whisper/*.py")]):
         digest.update(path.read_bytes())
@@ -70,7 +71,7 @@ def _read(path: Path) -> Packed | None:
         with path.open("rb") as file:
             expected, header = int(file.readline(16)), file.readline(2**24)
             checksum, origin = zlib.crc32(header), file.tell()
-            # Reading through the map would load every page into this process.
+            # The checksum is read in blocks, since reading it from the map would make every page resident.
             while block := file.read(2**18):
                 checksum = zlib.crc32(block, checksum)
             if checksum != expected:
@@ -82,19 +83,20 @@ def _read(path: Path) -> Packed | None:
         os.utime(path)
     index = json.loads(header)
     arrays = {
-        name: np.ndarray(shape, dtype, pages, origin + at) for name, shape, dtype, at in index["arrays"]
+        name: np.ndarray(shape, dtype, pages, origin + offset)
+        for name, shape, dtype, offset in index["arrays"]
     }
     return Packed(arrays, index["facts"])
 
 
 def _write(packed: Packed, path: Path) -> None:
     """Writes under a temporary name and renames. A file that a power cut damages fails its checksum."""
-    entries, at = [], 0
+    entries, offset = [], 0
     parts: list[bytes | memoryview] = []
     for name, array in packed.arrays.items():  # each starts at a multiple of 64 bytes, a cache line
-        entries.append([name, array.shape, array.dtype.str, at])
+        entries.append([name, array.shape, array.dtype.str, offset])
         parts += np.ascontiguousarray(array).data, bytes(padded(array.nbytes) - array.nbytes)
-        at += padded(array.nbytes)
+        offset += padded(array.nbytes)
     header = json.dumps({"version": FORMAT_VERSION, "arrays": entries, "facts": packed.facts}).encode()
     parts.insert(0, header.ljust(padded(16 + len(header) + 1) - 16 - 1) + b"\n")
     checksum = 0

@@ -1,4 +1,4 @@
-"""Describing packed weights to the C. Each array's shape is checked against the checkpoint's sizes."""
+"""Building the C's structs from packed weights. Each array's shape is checked against the checkpoint."""
 
 from typing import Any
 
@@ -13,11 +13,11 @@ from ced.whisper.shortlist import LENGTH
 
 
 class Structs:
-    """The structs point into `packed` and into this object, so they are valid while it lives."""
+    """Builds structs that point into `packed` and into this object, which must therefore outlive them."""
 
     def __init__(self, packed: Packed) -> None:
         self._packed = packed
-        self._places: list[np.ndarray] = []
+        self._keep_alive: list[np.ndarray] = []
 
     def encoder(self, dimensions: Dimensions) -> Any:
         stack = dimensions.encoder
@@ -30,17 +30,18 @@ class Structs:
 
     def decoder(self, dimensions: Dimensions, heads: AlignmentHeads) -> Any:
         stack, width, blocks = dimensions.decoder, dimensions.decoder.width, []
-        places = np.full((stack.layers, stack.heads), -1, np.int32)
-        for place, (layer, head) in enumerate(alignment_pairs(heads)):
-            places[layer, head] = place
-        self._places.append(places)
+        alignment_indices = np.full((stack.layers, stack.heads), -1, np.int32)
+        for index, (layer, head) in enumerate(alignment_pairs(heads)):
+            alignment_indices[layer, head] = index
+        self._keep_alive.append(alignment_indices)
         for layer in range(stack.layers):
-            blocks.append(block := self._block(name := f"decoder.blocks.{layer}", stack))
+            name = f"decoder.blocks.{layer}"
+            blocks.append(block := self._block(name, stack))
             block.cross_attention = self._sublayer(
                 f"{name}.cross_attention", "query", "out", width, width, width
             )
             block.audio_key_value = self.linear(f"{name}.audio_key_value", width, 2 * width)
-            block.alignment = places[layer].ctypes.data
+            block.alignment = alignment_indices[layer].ctypes.data
         return c.Decoder(
             self._stack("decoder", stack, blocks, self._attention(stack, is_causal=True)),
             self._address("decoder.tokens", np.float16, dimensions.vocabulary, padded(width)),
@@ -48,7 +49,7 @@ class Structs:
         )
 
     def output_layer(self, dimensions: Dimensions) -> Any:
-        """A `Shortlist` if the weights were packed with one, and else a `Linear`."""
+        """Returns a `Shortlist` if the weights were packed with one, and otherwise a `Linear`."""
         width, vocabulary = dimensions.decoder.width, dimensions.vocabulary
         exact = self.linear("decoder.logits", width, vocabulary)
         if "shortlist" not in self._packed.facts:
@@ -62,13 +63,14 @@ class Structs:
             self.linear("shortlist.estimate", rank, vocabulary),
             exact,
             LENGTH,
-            first_special // c.PADDING * c.PADDING,
+            first_special // c.PADDING * c.PADDING,  # the C reads the estimates in whole groups
             tail_gain,
         )
 
     def memory_frames(self, side: str) -> range:
-        *frames, _ = self._packed.facts.get(f"{side}.memory", (0, 0.0))
-        return range(*frames)
+        """The `Memory.frames` of the "encoder" or the "decoder". It is empty without a silence memory."""
+        start, stop, step, _bias = self._packed.facts.get(f"{side}.memory", (0, 0, 1, 0.0))
+        return range(start, stop, step)
 
     def linear(self, name: str, inputs: int, outputs: int) -> Any:
         _check(f"count of inputs to {name}", inputs, c.MAX_WIDTH)
@@ -141,7 +143,7 @@ class Structs:
 
 def alignment_pairs(heads: AlignmentHeads) -> list[tuple[int, int]]:
     """Returns the distinct (layer, head) pairs, in order."""
-    return sorted({(layer, head) for layer, own in heads.items() for head in own})
+    return sorted({(layer, head) for layer in heads for head in heads[layer]})
 
 
 def _check(what: str, value: int, limit: int) -> None:

@@ -1,6 +1,6 @@
-// Sharing a loop between threads. Python owns the threads: one leads a call, and the others run `ced_help`.
+// A parallel loop. Python owns the threads. The *leader* makes a call, and the *helpers* run `ced_help` meanwhile.
 //
-// The leader waits only for pieces that a helper has begun, so a helper that starts late costs nothing.
+// The leader works too, and waits only for pieces that a helper has begun. So a helper that starts late delays nothing.
 #pragma once
 
 #include <stdatomic.h>
@@ -11,8 +11,8 @@ typedef void Task(const void *job, int start, int stop);
 
 typedef struct {
     int threads;
-    atomic_int is_over, unclaimed, unfinished;
-    int count, pieces;
+    atomic_int is_over, unclaimed, unfinished;  // Python sets `is_over` after the call. The others count pieces
+    int count, pieces;                          // the current loop's length, and how many pieces it is split into
     Task *task;
     const void *job;
 } Team;
@@ -27,18 +27,18 @@ static void take_pieces(Team *team) {
 }
 
 // Runs `task` over the range 0 to `count`, split into pieces for the threads. Pieces must write to separate memory.
-static void share(Team *team, Task *task, const void *job, int count) {
+static void parallel_for(Team *team, Task *task, const void *job, int count) {
     if (team->threads == 1) {
         task(job, 0, count);
         return;
     }
     team->task = task, team->job = job, team->count = count;
-    team->unfinished = team->pieces = least(count, 2 * team->threads);
-    team->unclaimed = team->pieces;
+    team->unfinished = team->pieces = min_int(count, 2 * team->threads);
+    team->unclaimed = team->pieces;  // this store comes last, because it lets the helpers start
     take_pieces(team);
-    while (team->unfinished) relax();
+    while (team->unfinished) spin_pause();
 }
 
 EXPORT void ced_help(Team *team) {
-    for (; !team->is_over; relax()) take_pieces(team);
+    for (; !team->is_over; spin_pause()) take_pieces(team);
 }

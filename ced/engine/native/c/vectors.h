@@ -1,7 +1,7 @@
 // Vectors of 16 lanes, and the few primitives that differ between instruction sets.
 //
-// The compiler splits a vector over as many registers as it needs. So every path does the same operations in
-// the same order, and all that have a fused multiply-add give the same bits.
+// The compiler splits a vector over as many registers as it needs. So every instruction set does the same operations in
+// the same order, and all those that have a fused multiply-add give the same bits.
 #pragma once
 
 #include <stdbool.h>
@@ -36,13 +36,16 @@ typedef uint16_t Pairs __attribute__((ext_vector_type(2 * LANES)));  // two 16-b
 #define CONVERT(Type, value) __builtin_convertvector(value, Type)
 #define JOIN(low, high) __builtin_shufflevector(low, high, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15)
 
-// `dot` adds to each lane of `sums` the dot product of that lane's four bytes of `weights` and of `x`. The bytes of `x`
-// are signed. A weight is stored plus 128, and `dot` sees it as its true value plus WEIGHT_OFFSET.
+// Each instruction set defines `dot`, `widen` and a few constants.
 //
-// Without a dot-product instruction, it is nearly twice as fast to accumulate in 16 bits for a while. On such a path
+// `dot` adds to each lane of `sums` the dot product of that lane's four bytes of `weights` and of `x`. The bytes of `x`
+// are signed. A weight is stored plus 128, because x86 multiplies unsigned bytes by signed ones. `dot` sees each weight
+// as its true value plus WEIGHT_OFFSET, and the caller subtracts what that adds.
+//
+// Without a dot-product instruction, it is nearly twice as fast to accumulate in 16 bits for a while. In that case
 // (HAS_NARROW_SUMS), each lane of `sums` holds two 16-bit sums, which `widen` adds into one of 32 bits.
 //
-// A tile of TILE_ROWS by TILE_PANELS vectors of integers fits the registers, as do FLOAT_SUMS vectors of floats.
+// The registers can hold TILE_ROWS by TILE_PANELS vectors of integer sums, or FLOAT_SUMS vectors of float sums.
 #if defined(__AVX512VNNI__)
 #include <immintrin.h>
 enum { WEIGHT_OFFSET = 128, HAS_NARROW_SUMS = false, TILE_ROWS = 6, TILE_PANELS = 4, FLOAT_SUMS = 25 };
@@ -123,22 +126,22 @@ INLINE HalfBits to_halves(Floats x) {
 }
 #endif
 
-// `relax` tells the processor that this thread is spinning. `ticks` is a cheap clock whose rate depends on the machine.
+// `spin_pause` tells the processor that this thread is busy-waiting. `ticks` is a cheap clock with an unknown rate.
 #if defined(__x86_64__)
-INLINE void relax(void) { __builtin_ia32_pause(); }
+INLINE void spin_pause(void) { __builtin_ia32_pause(); }
 INLINE uint64_t ticks(void) { return __builtin_readcyclecounter(); }
 #elif defined(__aarch64__)
-INLINE void relax(void) { __asm__ volatile("yield"); }
+INLINE void spin_pause(void) { __asm__ volatile("yield"); }
 INLINE uint64_t ticks(void) { return __builtin_arm_rsr64("cntvct_el0"); }
 #endif
 
-// The rest is the same everywhere.
+// ---- The rest is the same for every instruction set
 
-INLINE int least(int a, int b) { return a < b ? a : b; }
+INLINE int min_int(int a, int b) { return a < b ? a : b; }
 INLINE int vectors_in(int count) { return (count + LANES - 1) / LANES; }
 INLINE Floats load(const float *values) { return LOAD(Floats, values); }
-INLINE float greater(float a, float b) { return a > b ? a : b; }
-INLINE Floats size_of(Floats x) { return __builtin_elementwise_abs(x); }
+INLINE float max_float(float a, float b) { return a > b ? a : b; }
+INLINE Floats absolute(Floats x) { return __builtin_elementwise_abs(x); }
 INLINE Floats minimum(Floats a, Floats b) { return a < b ? a : b; }
 INLINE Floats maximum(Floats a, Floats b) { return a > b ? a : b; }
 
@@ -149,7 +152,7 @@ INLINE float sum_of_lanes(Floats x) {
 
 INLINE float greatest_lane(Floats x) {
     float greatest = x[0];
-    UNROLLED for (int lane = 1; lane < LANES; lane++) greatest = greater(x[lane], greatest);
+    UNROLLED for (int lane = 1; lane < LANES; lane++) greatest = max_float(x[lane], greatest);
     return greatest;
 }
 
