@@ -1,1 +1,1 @@
-"""Audio in: decoding, resampling, the microphone, log-mel frames and voice activity."""
+"""Audio input: files, sockets and the microphone, then resampling, voice detection and log-mel features."""

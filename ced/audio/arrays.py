@@ -1,4 +1,4 @@
-"""Arrays of samples: checking and scaling them, and giving them in real time or in large blocks."""
+"""Arrays of samples: checking and scaling them, and delivering them in real time or in large blocks."""
 
 import math
 import time
@@ -15,18 +15,22 @@ from ced.errors import AudioError, UntilError
 # Float samples above this are refused. Speech is still recognised at 200 times full scale, but is garbled at
 # 300 and lost at 1000.
 MAX_LEVEL = 256.0
-SCALE_SECONDS = 30
+
+_SCALE_SECONDS = 30
 
 _INTEGER_SCALES = (2**15, 2**23, 2**31)
 _OVERSHOOT = 2  # resampling can push integer audio past its full scale
-_STRAY_SAMPLES = 16
+_STRAY_SAMPLES = 16  # a file is rescaled only if more samples than this exceed MAX_LEVEL
 
 BLOCK_SECONDS = 0.04
 LARGE_BLOCK_SECONDS = 3  # long enough for the encoder to take several chunks at once
 
 
 class Input:
-    """Converts a program's audio to frames. It takes arrays, or 16-bit little-endian PCM cut at any byte."""
+    """Converts a caller's audio to float32 [samples, channels].
+
+    It takes arrays, or bytes of 16-bit little-endian PCM, which may be cut anywhere.
+    """
 
     def __init__(self, channels: int = 1) -> None:
         self._channels, self._rest = channels, b""
@@ -63,10 +67,10 @@ def why_too_loud(peak: float) -> str:
 
 
 def rescaled(blocks: Iterable[Samples], sample_rate: int) -> Iterator[Samples]:
-    """Brings floats that are scaled like integers into -1 to 1, judging by the first `SCALE_SECONDS`."""
+    """Scales floats that have the range of integers down to -1 to 1. The first `_SCALE_SECONDS` decide."""
     blocks, held, count = iter(blocks), [], 0
     try:
-        while count < SCALE_SECONDS * sample_rate and (block := next(blocks, None)) is not None:
+        while count < _SCALE_SECONDS * sample_rate and (block := next(blocks, None)) is not None:
             held.append(block)
             count += len(block)
     finally:  # if the source fails, the blocks read so far still come out
@@ -76,6 +80,7 @@ def rescaled(blocks: Iterable[Samples], sample_rate: int) -> Iterator[Samples]:
 
 
 def _full_scale(blocks: list[Samples]) -> np.float32:
+    """Returns the smallest integer full scale that fits these samples, or 1 if they need no scaling."""
     levels = np.abs(np.concatenate([np.zeros(0, np.float32), *map(np.ravel, blocks)]))
     loud = levels[np.isfinite(levels) & (levels > MAX_LEVEL)]
     fitting = [scale for scale in _INTEGER_SCALES if loud.max(initial=0) <= _OVERSHOOT * scale]
@@ -83,7 +88,7 @@ def _full_scale(blocks: list[Samples]) -> np.float32:
 
 
 def in_real_time(blocks: Iterable[Samples], sample_rate: int) -> Iterator[Samples]:
-    """Yields each piece at the time that a microphone would. A consumer that falls behind may catch up."""
+    """Yields short blocks at the times that a microphone would. A consumer that falls behind can catch up."""
     step = round(BLOCK_SECONDS * sample_rate)
     due: float | None = None
     for block in blocks:

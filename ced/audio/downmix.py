@@ -1,4 +1,8 @@
-"""Mixing several channels down to one without losing the speech."""
+"""Mixing several channels down to one without losing the speech.
+
+The plain mean fails in two cases. Stereo channels of opposite polarity cancel each other. And in a film's
+surround sound, the music in the other channels can bury the speech in the centre.
+"""
 
 from collections import deque
 from dataclasses import dataclass
@@ -19,12 +23,13 @@ _BLOCKS_PER_SECOND = 50
 # unrelated channels, and 0 for channels of opposite polarity.
 _CANCELLING, _NO_LONGER_CANCELLING = 0.1, 0.6
 _FAINTEST_ENERGY = 1e-8  # -80 dB: below this is dither
-# Every surround layout from 5.0 to 7.1 starts left, right, centre. Raw samples and many files name no layout.
+# Audio with this many channels is taken to be surround sound, since raw samples and many files name no
+# layout. Every layout from 5.0 to 7.1 starts with left, right and centre.
 SURROUND_CHANNELS = range(5, 9)
 _CENTRE = 2
-_LOOK_AHEAD_BLOCKS = 25  # half a second, which the detector and the gain need to react
+_LOOK_AHEAD_BLOCKS = 25  # the voice detector and the gain need half a second to react
 
-_SPEECH = 0.8  # a voice probability. Music often exceeds the usual 0.5
+_SPEECH = 0.8  # the least probability that counts as speech. Music often exceeds the usual 0.5
 _LOWEST_GAIN = 0.01
 _TRAILING_WINDOWS = 8  # the detector's probability drops before a word has faded out
 # Every 32 ms, the gain of the other channels is multiplied by one of these. The key says whether there is
@@ -32,9 +37,9 @@ _TRAILING_WINDOWS = 8  # the detector's probability drops before a word has fade
 _GAIN_STEPS = {
     (True, False): 0.4,
     (False, True): 4.0,
-    # Recovers in 1 s: a second talker lasts that long, but a false alarm on music does not.
+    # The gain recovers in 1 s. A second talker lasts that long, but a false alarm on music does not.
     (True, True): 1.15,
-    (False, False): 1.02,  # recovers in 7 s, so that music does not bury the word after a pause
+    (False, False): 1.02,  # it recovers in 7 s, so that music does not bury the word after a pause
 }
 
 
@@ -74,13 +79,13 @@ class Downmix:
         self._filled = 0
         # A row for each block of the last second. The columns are each channel, and then their sum.
         self._energies = np.zeros((0, channels + 1))
-        self._lone_channel: int | None = None
-        self._rest_gain = 1.0
+        self._only_channel: int | None = None  # set while the channels cancel each other
+        self._rest_gain = 1.0  # "the rest" is every channel but the centre
         if channels in SURROUND_CHANNELS:
             self._ducking = Ducking(self._sample_rate)
 
     def mix(self, frames: NDArray[np.float32]) -> Samples:
-        """Take the next [samples, channels]."""
+        """Takes the next [samples, channels], and returns them as mono."""
         if frames.shape[1] == 1:
             return frames[:, 0]
         if frames.shape[1] != self._block.shape[1] and len(frames):
@@ -93,33 +98,35 @@ class Downmix:
             mono[start : start + count] = self._mixed(piece)
             start, self._filled = start + count, (self._filled + count) % len(self._block)
             if not self._filled:
-                self._choose()
+                self._choose_mix()
         return mono
 
     def _mixed(self, frames: NDArray[np.float32]) -> Samples:
         if self._rest_gain < 1:
             return _ducked(frames, self._rest_gain)
-        return frames.mean(axis=1) if self._lone_channel is None else frames[:, self._lone_channel]
+        return frames.mean(axis=1) if self._only_channel is None else frames[:, self._only_channel]
 
-    def _choose(self) -> None:
+    def _choose_mix(self) -> None:
+        """Measures the block that has just ended, and decides how the next block is mixed."""
         channels = np.array(self._block.T, np.float64, order="C")
         # Variance ignores DC offsets, which could make two silent channels seem to cancel.
         energy = np.vstack([channels, channels.sum(axis=0)]).var(axis=1)
         self._energies = np.vstack([self._energies[1 - _BLOCKS_PER_SECOND :], energy])
         recent = self._energies.mean(axis=0)
-        apart, together = recent[:-1].sum(), recent[-1]
-        if together > _NO_LONGER_CANCELLING * apart:
-            self._lone_channel = None
-        elif self._lone_channel is None and apart > _FAINTEST_ENERGY and together < _CANCELLING * apart:
-            self._lone_channel = int(recent[:-1].argmax())
+        sum_of_energies, energy_of_sum = recent[:-1].sum(), recent[-1]
+        are_cancelling = sum_of_energies > _FAINTEST_ENERGY and energy_of_sum < _CANCELLING * sum_of_energies
+        if energy_of_sum > _NO_LONGER_CANCELLING * sum_of_energies:
+            self._only_channel = None
+        elif self._only_channel is None and are_cancelling:
+            self._only_channel = int(recent[:-1].argmax())
         if len(channels) in SURROUND_CHANNELS:
-            lone = self._lone_channel
-            rest = np.delete(channels, _CENTRE, axis=0).mean(axis=0) if lone is None else channels[lone]
+            only = self._only_channel
+            rest = np.delete(channels, _CENTRE, axis=0).mean(axis=0) if only is None else channels[only]
             self._rest_gain = self._ducking.next_gain(channels[_CENTRE], rest)
 
 
 def _ducked(frames: NDArray[np.float32], rest_gain: float) -> Samples:
-    centre = frames[:, _CENTRE] / frames.shape[1]  # the centre's level in the mean, so that nothing jumps
+    centre = frames[:, _CENTRE] / frames.shape[1]  # as loud as it is in the mean, so its level never jumps
     return centre + np.float32(rest_gain) * (frames.mean(axis=1) - centre)
 
 
@@ -132,9 +139,10 @@ class _HeldBlock:
 
 
 class LookAheadDownmix(Downmix):
-    """A downmix for finished recordings, which delays surround sound to turn music down before a word starts.
+    """A downmix for finished recordings. It looks ahead, so music is turned down before a word starts.
 
-    `mix` may give fewer samples than it takes, and `drain` gives the rest.
+    Surround sound is therefore delayed: `mix` may return fewer samples than it takes, and `drain` returns the
+    rest.
     """
 
     def _start(self, channels: int) -> None:
@@ -142,7 +150,7 @@ class LookAheadDownmix(Downmix):
         self._held: deque[_HeldBlock] = deque()
 
     def mix(self, frames: NDArray[np.float32]) -> Samples:
-        """Call `drain` before the count of channels changes."""
+        """If the number of channels is about to change, call `drain` first."""
         mono = super().mix(frames)
         return self._release(_LOOK_AHEAD_BLOCKS) if frames.shape[1] in SURROUND_CHANNELS else mono
 
@@ -156,13 +164,14 @@ class LookAheadDownmix(Downmix):
         blocks = [self._held.popleft().mono for _ in range(len(self._held) - kept)]
         return np.concatenate([np.zeros(0, np.float32), *blocks])
 
-    def _choose(self) -> None:
+    def _choose_mix(self) -> None:
         if self._block.shape[1] not in SURROUND_CHANNELS:
-            super()._choose()
+            super()._choose_mix()
             return
         frames = self._block.copy()
         self._held.append(_HeldBlock(frames, self._mixed(frames), self._rest_gain, self._ducking.rest_speaks))
-        super()._choose()
+        super()._choose_mix()
+        # If the gain has just fallen, apply it to the held blocks too.
         for block in islice(reversed(self._held), _LOOK_AHEAD_BLOCKS):
             if block.rest_speaks:  # do not turn down the end of a word in another channel
                 break

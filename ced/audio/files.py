@@ -1,4 +1,4 @@
-"""Audio from any file that FFmpeg decodes, read a block at a time so that length costs no memory."""
+"""Reading any file that FFmpeg can decode. It is read in blocks, so a long file needs no more memory."""
 
 import io
 import os
@@ -16,22 +16,24 @@ from av.container import InputContainer
 from ced.audio.arrays import MAX_LEVEL, in_large_blocks, rescaled, why_too_loud
 from ced.audio.media import demuxing
 from ced.audio.media.demuxing import ByteSource
-from ced.audio.media.losses import TOLERATED_LOSS_SECONDS, Coverage
+from ced.audio.media.losses import TOLERATED_LOSS_SECONDS, Coverage, shortfall
 from ced.audio.media.ogg import OggPages
 from ced.audio.media.track import Track, check_shape, holds_floats, track_with_speech
 from ced.audio.units import MAX_STREAM_CHANNELS, SAMPLE_RATE, Samples
 from ced.errors import AudioError, SettingsError, shown_name
 
-MAX_GAP_SECONDS = 600
+MAX_GAP_SECONDS = 600  # a gap in the timestamps of up to this length is filled with silence
 
 
 class AudioReader:
-    """Iterate to get mono float32 blocks at `sample_rate`, the file's own.
+    """Iterating over it gives mono float32 blocks at the file's own `sample_rate`.
 
-    `duration` is None where the file does not say. A file that is cut short or damaged gives all
-    that it has, and then raises AudioError. `name` is what errors call the source. With
-    `multichannel`, blocks are [samples, channels]. `audio_track` counts from 1, and by default is one
-    that has speech. The attribute says which of the file's `audio_tracks` is read.
+    If the file is truncated or damaged, it gives all the audio that it can, and then raises AudioError.
+    `name` is what errors call the source. With `multichannel`, the blocks are [samples, channels].
+    `audio_track` counts from 1, and the default is a track that has speech.
+
+    Once the file is open, `audio_track` is the track being read and `audio_tracks` is how many there are.
+    `duration` is in seconds, or None if the file does not say.
     """
 
     def __init__(
@@ -71,7 +73,7 @@ class AudioReader:
             finally:
                 self._source.raise_if_interrupted()
             self.sample_rate: int = self._stream.codec_context.sample_rate
-            self.channels: int = self._stream.codec_context.channels if multichannel else 1  # of the blocks
+            self.channels: int = self._stream.codec_context.channels if multichannel else 1  # in each block
             if self.channels > MAX_STREAM_CHANNELS:
                 raise self._error(
                     f"has {self.channels} channels: multichannel's limit is {MAX_STREAM_CHANNELS}"
@@ -83,20 +85,20 @@ class AudioReader:
             self._resources = resources.pop_all()
 
     def _open_recording(self) -> float | None:
-        """Opens the next recording and returns its length. A file has several if files were concatenated."""
+        """Opens the next recording and returns its length in seconds. Concatenated files hold several."""
         source, start, seconds = self._source, b"", None
         self._recording.close()
         if self._pages is None:
             source.begin_recording()
             start = demuxing.first_bytes(source)
         is_ogg, is_adts = start.startswith(b"OggS"), demuxing.is_adts(start)
-        if (is_ogg or is_adts) and source.seekable():  # their length is unknown when they are read in order
+        if (is_ogg or is_adts) and source.seekable():  # these formats have no length in their header
             seconds = demuxing.surveyed_seconds(source)
         options = demuxing.ADTS_OPTIONS if is_adts else {}
         container = self._open_container(options, is_ogg)
         if not self.audio_track:
             container = self._choose_track(container, options, is_ogg)
-            source.settle()
+            source.forgo_restart()
         stream = self._chosen_stream(container)
         codec = stream.codec_context
         check_shape(codec.sample_rate, codec.channels)
@@ -126,8 +128,8 @@ class AudioReader:
             self._source.restart()
             return self._open_container(options | demuxing.THOROUGH_OPTIONS, is_ogg)
 
-        is_plain = len(container.streams.audio) == len(demuxing.ranked_tracks(container)) == 1
-        if not (is_plain or self._source.seekable()) and self._source.can_read_on_and_return:
+        has_one_track = len(container.streams.audio) == len(demuxing.ranked_tracks(container)) == 1
+        if not (has_one_track or self._source.seekable()) and self._source.can_restart:
             container = reopened()  # the short probe of a pipe may have missed some tracks
         tracks, ranked = list(container.streams.audio), demuxing.ranked_tracks(container)
         self.audio_tracks = count = len(tracks)
@@ -135,7 +137,7 @@ class AudioReader:
             if 0 < count < self._wanted_track:
                 raise AudioError(f"has no audio track {self._wanted_track}: it has {count}")
             self.audio_track = self._wanted_track
-        elif len(ranked) > 1 and self._source.can_read_on_and_return:
+        elif len(ranked) > 1 and self._source.can_restart:
             self.audio_track = 1 + tracks.index(track_with_speech(container, ranked, self._source))
             return reopened()
         else:
@@ -145,7 +147,7 @@ class AudioReader:
     def _chosen_stream(self, container: InputContainer) -> AudioStream:
         if not (tracks := container.streams.audio):
             raise AudioError("has no audio track")
-        # A concatenated recording may have fewer tracks.
+        # In concatenated files, a later recording may have fewer tracks than the first.
         stream = tracks[min(self.audio_track, len(tracks)) - 1]
         if not demuxing.can_decode(stream):
             raise AudioError("its audio is damaged, or in a codec that FFmpeg cannot decode")
@@ -173,7 +175,7 @@ class AudioReader:
                 if not np.isfinite(levels[usable]):
                     raise self._error(f"has NaN or infinite samples {when}")
                 raise self._error(f"{when} it has {why_too_loud(float(levels[usable]))}")
-        self._check_whole()
+        self._raise_if_incomplete()
 
     def large_blocks(self) -> Iterator[Samples]:
         """Yields larger blocks, which decode faster. A pipe may be live, so its blocks stay small."""
@@ -184,8 +186,7 @@ class AudioReader:
         return self._samples_given / self.sample_rate
 
     def _blocks(self) -> Iterator[Samples]:
-        # A video's sound may start after its picture. Silence fills that time, so that subtitles stay in
-        # sync.
+        # A video's sound may start after its picture. Silence fills that time, to keep subtitles in sync.
         lead_in = demuxing.lead_in_seconds(self._container, self._stream)
         yield from self._track.silence(min(lead_in, MAX_GAP_SECONDS))
         try:
@@ -207,16 +208,16 @@ class AudioReader:
         finally:
             self._source.raise_if_interrupted()
 
-    def _check_whole(self) -> None:
+    def _raise_if_incomplete(self) -> None:
         seconds, declared = self._seconds_given, self._declared_seconds
         damage = self._track.damage
+        also = f", and {damage}" if damage else ""
         if seconds + self._track.jumped_seconds < declared - TOLERATED_LOSS_SECONDS:
-            shortfall = f"it holds {seconds:.1f} s of the {declared:.1f} s declared"
-            raise self._error(f"truncated or damaged: {shortfall}" + (f", and {damage}" if damage else ""))
+            raise self._error(shortfall(seconds, declared) + also)
         if not self._samples_given:
             raise self._error("holds no audio samples")
         if self._missing:
-            raise self._error(self._missing + (f", and {damage}" if damage else ""))
+            raise self._error(self._missing + also)
         if damage:
             raise self._error(f"damaged: {damage}")
 
@@ -242,7 +243,7 @@ def _why_unreadable(source: ByteSource) -> str:
 
 
 def read_audio(source: str | Path | BinaryIO, sample_rate: int = SAMPLE_RATE) -> Samples:
-    """A whole file as mono float32 at `sample_rate`."""
+    """Reads a whole file as mono float32 at `sample_rate`."""
     with AudioReader(source) as reader:
         samples = np.concatenate(list(reader))
     if reader.sample_rate == sample_rate:

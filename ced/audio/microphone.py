@@ -16,8 +16,8 @@ from ced.errors import AudioError
 
 BLOCK_SECONDS = 0.02
 MAX_JOINED_BLOCKS = 25
-MAX_BACKLOG_SECONDS = 300
-STALL_SECONDS = 10
+MAX_BACKLOG_SECONDS = 300  # recording stops with an error when the consumer is this far behind
+STALL_SECONDS = 10  # a device that gives no audio for this long has failed
 SILENCE_DB = -100.0
 
 _NO_PORTAUDIO = (
@@ -54,7 +54,7 @@ def _sounddevice() -> Any:
 
 
 def input_devices() -> list[InputDevice]:
-    """Raises AudioError if there are none."""
+    """Lists the devices that can record. Raises AudioError if there are none."""
     sounddevice = _sounddevice()
     default_index = sounddevice.default.device[0]
     devices = [
@@ -165,8 +165,8 @@ class Microphone:
             self.on_record(samples)
 
     def blocks(self, stop: Event) -> Iterator[Samples]:
-        """Audio until `stop` is set, and then what was recorded before that."""
-        heard_at = time.monotonic()
+        """Yields audio until `stop` is set, and then the audio that was already recorded."""
+        last_block_time = time.monotonic()
         while not stop.is_set():
             if self._is_full:
                 yield from self._backlog()
@@ -174,13 +174,13 @@ class Microphone:
             try:
                 block = self._take(timeout=0.1)
             except queue.Empty:
-                if time.monotonic() - heard_at > STALL_SECONDS:
+                if time.monotonic() - last_block_time > STALL_SECONDS:
                     raise AudioError(
                         f"{self.device.name} stopped giving audio: it may be unplugged"
                     ) from None
                 continue
             yield block
-            heard_at = time.monotonic()
+            last_block_time = time.monotonic()
         yield from self._backlog()
 
     def _backlog(self) -> Iterator[Samples]:

@@ -11,10 +11,7 @@ if TYPE_CHECKING:
 
 
 class Resampler:
-    """Uses FFmpeg's filter, which delays audio by about 2 ms.
-
-    soxr would delay it by up to 40 ms, and by 115 ms from 8 kHz.
-    """
+    """Uses FFmpeg's filter, whose delay is about 2 ms. That of soxr is up to 40 ms, or 115 ms from 8 kHz."""
 
     def __init__(self, sample_rate: int) -> None:
         self._sample_rate = sample_rate
@@ -36,7 +33,7 @@ class Resampler:
         return samples
 
     def drain(self) -> Samples:
-        """Returns the delayed samples, cut or padded so that repeated calls cause no drift in time."""
+        """Returns the samples still in the filter. They are cut or padded to keep the total length exact."""
         held = _joined(self._filter.resample(None) if self._filter else [])
         self._filter = None
         owed = max(self._taken * SAMPLE_RATE // self._sample_rate - self._given, 0)

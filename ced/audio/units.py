@@ -1,4 +1,4 @@
-"""Whisper's fixed rates and sizes."""
+"""Whisper's fixed rates and sizes, and the limits on the audio that ced accepts."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -11,8 +11,8 @@ else:  # `ced --help` reads these limits, and should not wait for NumPy
 
 SAMPLE_RATE = 16_000
 FFT_SAMPLES = 400
-HOP_SAMPLES = 160
-FRAME_SAMPLES = 2 * HOP_SAMPLES  # the encoder's second convolution has a stride of 2
+HOP_SAMPLES = 160  # one log-mel column, 10 ms
+FRAME_SAMPLES = 2 * HOP_SAMPLES  # one encoder frame, since the second convolution has a stride of 2
 FRAMES_PER_SECOND = SAMPLE_RATE // FRAME_SAMPLES
 FRAME_MS = 1000 // FRAMES_PER_SECOND
 WINDOW_SECONDS = 30

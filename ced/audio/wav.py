@@ -19,10 +19,10 @@ _HEADER_BYTES = 44
 def wav_header(encoding: str, sample_rate: int, channels: int, data_bytes: int = _UNKNOWN_SIZE) -> bytes:
     frame_bytes = SAMPLE_BYTES[encoding] * channels
     shape = (channels, sample_rate, sample_rate * frame_bytes, frame_bytes, 8 * SAMPLE_BYTES[encoding])
-    whole = min(data_bytes + _HEADER_BYTES - 8, _UNKNOWN_SIZE)
-    data = data_bytes if whole < _UNKNOWN_SIZE else _UNKNOWN_SIZE
-    chunks = struct.pack("<4sIHHIIHH4sI", b"fmt ", 16, _CODES[encoding], *shape, b"data", data)
-    return struct.pack("<4sI4s", b"RIFF", whole, b"WAVE") + chunks
+    riff_size = min(data_bytes + _HEADER_BYTES - 8, _UNKNOWN_SIZE)
+    data_size = data_bytes if riff_size < _UNKNOWN_SIZE else _UNKNOWN_SIZE
+    chunks = struct.pack("<4sIHHIIHH4sI", b"fmt ", 16, _CODES[encoding], *shape, b"data", data_size)
+    return struct.pack("<4sI4s", b"RIFF", riff_size, b"WAVE") + chunks
 
 
 class WithHeader(io.RawIOBase):
@@ -43,7 +43,7 @@ class WithHeader(io.RawIOBase):
 
 
 class WavRecording:
-    """A new 16-bit file. Its header is updated after every write, so it is always valid."""
+    """Writes a new 16-bit WAV file. Its header is updated after every write, so the file is always valid."""
 
     def __init__(self, path: Path, sample_rate: int, channels: int) -> None:
         self._path, self._shape, self._bytes = path, (sample_rate, channels), 0

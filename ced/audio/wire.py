@@ -1,4 +1,9 @@
-"""Decoding audio that comes from a socket in pieces of any size: PCM, G.711 or a container like WebM."""
+"""Decoding audio that comes from a socket in pieces of any size: PCM, G.711 or a container such as WebM.
+
+Both decoders work alike. Call `push` with bytes, and then `pull` until it returns None. Call `end` after the
+last bytes, and pull again. `blocks` says that `pull` may be slow, so that a server should call it on a
+thread. `can_fail` says that more bytes may still raise AudioError.
+"""
 
 import threading
 from queue import SimpleQueue
@@ -46,12 +51,12 @@ _G711 = {"mulaw": _mulaw_table(), "alaw": _alaw_table()}
 
 
 class PcmDecoder:
-    """Push bytes, and pull samples until there are none. An incomplete sample waits for its other bytes."""
+    """Decodes raw samples. If a piece ends inside a sample, that sample waits for its other bytes."""
 
     def __init__(
         self, encoding: str, channels: int, sample_rate: int, separate_channels: int | None = None
     ) -> None:
-        # `pull` is slow then, because the downmix runs the voice detector.
+        # Surround sound is slow, because its downmix runs the voice detector.
         self.blocks = channels in SURROUND_CHANNELS
         self._encoding = encoding
         self._channels = channels
@@ -92,7 +97,7 @@ class PcmDecoder:
     def _convert(self, data: bytes) -> Samples:
         if self._encoding == "f32le":
             samples = np.frombuffer(data, "<f4").astype(np.float32)
-            # Other encodings soon exceed this when read as floats.
+            # Audio in another encoding soon exceeds this limit when it is read as floats.
             if not np.all(np.abs(samples) <= MAX_LEVEL):
                 raise AudioError(
                     "the audio holds NaN or values far outside -1 to 1: "
@@ -105,7 +110,7 @@ class PcmDecoder:
 
 
 def certain_container(head: bytes) -> str | None:
-    """Names the container that starts with these bytes, if its signature cannot be raw samples by chance."""
+    """Names the container that starts with these bytes, if raw samples are very unlikely to start so."""
     if head.startswith(b"RIFF") and head[8:12] == b"WAVE":
         return "wav"
     if head[4:8] == b"ftyp":
@@ -118,18 +123,19 @@ def certain_container(head: bytes) -> str | None:
 def _likely_container(head: bytes) -> str | None:
     if name := certain_container(head):
         return name
-    if len(head) > 1 and head[0] == 0xFF and head[1] & 0xE0 == 0xE0:  # a frame's sync bits, then its layer
-        return "mp3" if head[1] & 0x06 else "aac"
+    if len(head) > 1 and head[0] == 0xFF and head[1] & 0xE0 == 0xE0:  # the sync bits of an MPEG frame
+        return "mp3" if head[1] & 0x06 else "aac"  # AAC has 0 in the layer bits
     return None
 
 
 class ContainerDecoder:
-    """Push bytes, and pull mono samples at 16 kHz until there are none. `pull` blocks while FFmpeg works.
+    """Decodes a container to mono samples at 16 kHz.
 
-    FFmpeg pulls its input, so it runs on a thread that takes turns with the caller. When `pull` returns None,
-    every byte pushed so far has been decoded. That lets a flush act at the right place in the audio.
+    FFmpeg asks for its input and cannot be pushed, so it runs on a thread that takes turns with the caller.
+    `pull` gives that thread a turn, and waits for its answer. When `pull` returns None, every byte pushed so
+    far has been decoded, which lets a flush act at the right place in the audio.
 
-    Silence takes the place of a damaged stretch, and the last `pull` raises AudioError to report it.
+    Damaged audio is replaced by silence, and the last `pull` raises AudioError to report it.
     """
 
     blocks = can_fail = True
@@ -140,8 +146,8 @@ class ContainerDecoder:
         self._encoding = encoding
         self._pending = bytearray()
         self._ended = self._closed = self._finished = False
-        self._bytes_read = self._bytes_at_last_audio = self._samples_made = 0
-        self._made: list[Samples] = []
+        self._bytes_read = self._bytes_at_last_audio = self._samples_decoded = 0
+        self._decoded: list[Samples] = []
         self._track = Track(SAMPLE_RATE, MAX_GAP_SECONDS, separate_channels)
         self._turns: SimpleQueue[None] = SimpleQueue()
         self._answers: SimpleQueue[Samples | AudioError | None] = SimpleQueue()
@@ -150,9 +156,9 @@ class ContainerDecoder:
     @property
     def bytes_per_second(self) -> float:
         """An estimate from the audio so far."""
-        if self._samples_made < SAMPLE_RATE:
+        if self._samples_decoded < SAMPLE_RATE:
             return float("inf")
-        return self._bytes_at_last_audio * SAMPLE_RATE / self._samples_made
+        return self._bytes_at_last_audio * SAMPLE_RATE / self._samples_decoded
 
     def push(self, data: bytes) -> None:
         self._pending += data
@@ -210,8 +216,8 @@ class ContainerDecoder:
             failure = AudioError(
                 f"the {name} recording has ended or is damaged, and no more of it can be read"
             )
-        if self._ended and self._samples_made:
-            # A recorder that is stopped leaves a cut packet behind, which is no error.
+        if self._ended and self._samples_decoded:
+            # Stopping a recorder leaves half a packet at the end, so only earlier damage is reported.
             damage = self._track.damage
             failure = AudioError(f"the {name} recording is damaged: {damage}") if damage else None
         self._answers.put(failure)
@@ -221,9 +227,10 @@ class ContainerDecoder:
 
         from ced.audio.media.demuxing import ADTS_OPTIONS
 
-        own_options = {
+        format_options = {
             "wav": {"ignore_length": "1", "max_size": "4096"},  # a recorder cannot know its length beforehand
-            "aac": ADTS_OPTIONS | {"probesize": str(MAX_BYTES_WITHOUT_AUDIO)},  # how far it looks for a frame
+            # For AAC, probesize is how far FFmpeg searches for a frame.
+            "aac": ADTS_OPTIONS | {"probesize": str(MAX_BYTES_WITHOUT_AUDIO)},
         }
         pages = OggPages(self.read) if name == "ogg" else None
         while True:
@@ -231,7 +238,7 @@ class ContainerDecoder:
                 pages or self,
                 "r",
                 format=_DEMUXERS[name],
-                options=_NO_READ_AHEAD | own_options.get(name, {}),
+                options=_NO_READ_AHEAD | format_options.get(name, {}),
                 buffer_size=4096,
                 metadata_errors="ignore",
             ) as container:
@@ -245,17 +252,18 @@ class ContainerDecoder:
                 return
 
     def _keep(self, block: Samples) -> None:
-        self._made.append(block)
-        self._samples_made += len(block)
+        self._decoded.append(block)
+        self._samples_decoded += len(block)
         self._bytes_at_last_audio = self._bytes_read
         # A few bytes can decode to hours of silence, so wait for the caller after each second.
-        if sum(map(len, self._made)) >= SAMPLE_RATE:
+        if sum(map(len, self._decoded)) >= SAMPLE_RATE:
             self._hand_over()
 
     def _hand_over(self) -> None:
-        if self._made:
-            made, self._made = self._made, []
-            self._answer(np.concatenate(made))
+        """Gives any decoded samples to the caller, and waits for the next turn."""
+        if self._decoded:
+            decoded, self._decoded = self._decoded, []
+            self._answer(np.concatenate(decoded))
 
     def _answer(self, answer: Samples | None) -> None:
         if not self._closed:

@@ -10,14 +10,14 @@ from typing import IO, Any, TextIO, cast
 
 from ced.errors import CedError, shown_name
 
-_MAX_NAME_BYTES = 230  # leaves room for a number and a suffix in the usual 255
+_MAX_NAME_BYTES = 230  # a name may usually have 255, and a .partial file adds a number and a suffix
 _WRITE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EPIPE)
 
 
 def write_atomically(files: Mapping[Path, bytes]) -> None:
-    """Writes and syncs every file under a temporary name, before it renames any of them."""
+    """Writes every file under a temporary name and syncs it, and only then renames them all, in order."""
     with ExitStack() as stack:
-        for path, content in reversed(list(files.items())):  # a stack unwinds from its end
+        for path, content in reversed(list(files.items())):  # reversed, since a stack unwinds from its end
             stack.enter_context(_errors_naming(path))
             file = stack.enter_context(
                 _open(path, "ab") if _is_stream(path) else _replacing(path, "wb", keep_unfinished=False)
@@ -46,15 +46,16 @@ def open_text(path: Path, in_place: bool = True) -> Iterator[TextIO]:
         except OSError as error:
             if error.errno in _WRITE_ERRORS:
                 raise
-            raise CedError(str(error)) from error  # keeps `_errors_naming` from blaming this file
+            raise CedError(str(error)) from error  # so that `_errors_naming` does not blame this file
 
 
 @contextmanager
 def _replacing(path: Path, mode: str, keep_unfinished: bool) -> Iterator[IO[Any]]:
-    real = Path(os.path.realpath(path))  # a link stays, and the file that it names is replaced
+    """Opens a .partial file, which replaces `path` if the block ends normally."""
+    real = Path(os.path.realpath(path))  # a symbolic link is kept, and its target is replaced
     old = real.stat() if real.exists() else None
     if old:
-        os.close(os.open(real, os.O_WRONLY))  # fails on a read-only file, which a rename would replace
+        os.close(os.open(real, os.O_WRONLY))  # a rename would replace even a read-only file, so check first
     real.parent.mkdir(parents=True, exist_ok=True)
     partial, descriptor = _create_beside(real, 0o600 if old else 0o666)
     try:
@@ -127,6 +128,7 @@ def _sync(file: IO[Any]) -> None:
 
 @contextmanager
 def _errors_naming(path: Path) -> Iterator[None]:
+    """Turns an OSError into a CedError that names `path`."""
     try:
         yield
     except BrokenPipeError:

@@ -1,4 +1,4 @@
-"""Why pydantic refused a value, in words for users. Typer and the server's protocols check values with it."""
+"""Explaining in plain words why pydantic refused a value. The commands and the server's protocols use it."""
 
 _WANTED = {
     "int": "a whole number",

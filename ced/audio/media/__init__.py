@@ -1,1 +1,1 @@
-"""Reading containers through FFmpeg: their tracks, their packets, and what they have lost."""
+"""Reading audio and video containers through FFmpeg, and detecting the audio that a damaged one has lost."""

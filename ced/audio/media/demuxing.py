@@ -17,9 +17,9 @@ from ced.audio.media.ogg import OggPages
 
 MAX_REREAD_BYTES = 128 * 2**20  # this much of a pipe is kept while its audio track is chosen
 
-_RECENT_BYTES = 16 * 2**20
+_RECENT_BYTES = 16 * 2**20  # this much is kept afterwards, to check what follows the last packet
 _HEAD_BYTES = 65_536
-_MAX_BOXES = 100_000
+_MAX_BOXES = 100_000  # the most MP4 boxes that are searched for an appended file
 
 # Only formats that hold their own audio are allowed. Playlists (hls, dash, concat, sdp and others) name other
 # files and URLs, which an untrusted recording must not make ced open.
@@ -34,7 +34,7 @@ THOROUGH_OPTIONS = {"analyzeduration": "0", "max_probe_packets": "2500"}  # FFmp
 # FFmpeg's AAC parser would renumber the packets' byte positions, which are the only sign of skipped bytes.
 ADTS_OPTIONS = {"fflags": "noparse"}
 
-_FIRST_BYTES = 48  # enough to reach an MP3's count of frames
+_FIRST_BYTES = 48  # enough to include the frame count in an MP3's first frame
 _MAX_TAG_BYTES = 16 * 2**20
 _MP3_FRAMES = re.compile(rb"(?:Xing|Info)\0\0\0.(.{4})", re.DOTALL)
 _UNKNOWN_WAV_BYTES = 0x7FFF_0000  # programs that write to a pipe declare about 2 or 4 GiB
@@ -44,9 +44,10 @@ _UNKNOWN_SIZE = re.compile(rb"\x18\x53\x80\x67\x01\xff{7}|\x08filesize\0{9}")  #
 class ByteSource:
     """The file object that FFmpeg reads. It hides the file's name, and never waits to fill a buffer.
 
-    FFmpeg silently stops at the end of a WAV, AIFF or MP4 file, even if another is appended to it. This
-    source therefore ends there too, and `next_recording` moves on to the appended file. The latest bytes of a
-    pipe are kept, so that they can be read again.
+    Files may have been concatenated, and each is then called a *recording*. Positions count from the start of
+    the current one. FFmpeg silently stops at the end of a WAV, AIFF or MP4 recording. So this source ends
+    there too, and `next_recording` moves on to the next. The latest bytes of a pipe are kept, so that they
+    can be read again.
     """
 
     def __init__(self, file: BinaryIO) -> None:
@@ -59,9 +60,10 @@ class ByteSource:
         self._recent, self._max_recent_bytes = bytearray(), MAX_REREAD_BYTES + _RECENT_BYTES
         self._end: int | None = None
         self._interrupted = False
-        self.head = b""
+        self.head = b""  # the recording's first bytes
 
     def begin_recording(self) -> None:
+        """Starts a recording at the current position. Reads will stop at its end, if another follows it."""
         self._origin, self._position, self._end, self.head = self._origin + self._position, 0, None, b""
         self._recent.clear()
         start = self.peek(12)
@@ -76,6 +78,7 @@ class ByteSource:
             self.seek(0)
 
     def next_recording(self) -> bool:
+        """Skips to the end of this recording, and returns whether another follows."""
         if self._seekable and self._end is not None:
             self.seek(self._end)
         while self._end is not None and self.read(_HEAD_BYTES):
@@ -87,18 +90,19 @@ class ByteSource:
             raise KeyboardInterrupt
 
     @property
-    def can_read_on_and_return(self) -> bool:
+    def can_restart(self) -> bool:
+        """Whether `restart` would still work after reading a little more."""
         return self._seekable or self._position < MAX_REREAD_BYTES
 
     def restart(self) -> None:
-        """Go back to the recording's first byte."""
+        """Goes back to the recording's first byte."""
         self._go_to(0)
 
-    def settle(self) -> None:
-        """Promise that `restart` will not be called, so that fewer of a pipe's bytes need to be kept."""
+    def forgo_restart(self) -> None:
+        """Promises that `restart` will not be called, so that fewer of a pipe's bytes need to be kept."""
         self._max_recent_bytes = _RECENT_BYTES
 
-    def look_at(self, position: int, size: int) -> bytes:
+    def read_at(self, position: int, size: int) -> bytes:
         """Reads `size` bytes at `position`. A pipe goes back only as far as its bytes were kept."""
         self._go_to(position)
         found = bytearray()
@@ -166,6 +170,7 @@ class ByteSource:
             self._end = None
 
     def _second_mp4(self) -> int | None:
+        """Returns the position at which an appended MP4 file starts, if there is one."""
         offset = 0
         for _ in range(_MAX_BOXES):
             if self.seek(offset) < 0:
@@ -195,7 +200,7 @@ def _can_seek(file: BinaryIO) -> bool:
 
 
 def first_bytes(source: ByteSource) -> bytes:
-    """The first bytes after any ID3 tag. They are not consumed."""
+    """Returns the first bytes after any ID3 tag, without consuming them."""
     start = source.peek(10)
     tag_bytes = 10 + id3_size(start[6:]) if start.startswith(b"ID3") else 0
     return source.peek(tag_bytes + _FIRST_BYTES)[tag_bytes:] if tag_bytes <= _MAX_TAG_BYTES else b""
@@ -207,6 +212,7 @@ def id3_size(field: bytes) -> int:
 
 
 def is_adts(start: bytes) -> bool:
+    """Whether these bytes start a frame of ADTS, the format of a bare .aac file."""
     return len(start) > 1 and start[0] == 0xFF and start[1] & 0xF6 == 0xF0
 
 
@@ -228,7 +234,7 @@ def can_decode(stream: AudioStream) -> bool:
 
 
 def surveyed_seconds(source: ByteSource) -> float | None:
-    """The length of a source that can seek, found by opening it once beforehand."""
+    """Finds the length of a seekable source by opening it separately, and then rewinds it."""
     try:
         with open_container(source) as container:
             tracks = ranked_tracks(container)
@@ -252,12 +258,13 @@ def stated_seconds(source: ByteSource, stream: AudioStream) -> float:
         return 0.0
 
 
-def is_forecast(head: bytes) -> bool:
-    """Whether the writer never went back to finish the header, so that its length is only a prediction."""
+def has_unfinished_header(head: bytes) -> bool:
+    """Whether the writer never went back to finish the header. Any length in it is then only a prediction."""
     return bool(_UNKNOWN_SIZE.search(head))
 
 
 def estimated_seconds(container: InputContainer, stream: AudioStream) -> float | None:
+    """Returns FFmpeg's figure for the track's length, which may be a guess."""
     if stream.duration and stream.time_base:
         return float(stream.duration * stream.time_base)
     if not container.duration:
@@ -274,13 +281,13 @@ def declared_seconds(
     demuxer = container.format.name.split(",")[0]
     if demuxer == "wav":
         return _wav_seconds(head) if stream.codec_context.name.startswith("pcm_") else None
-    counted = (
+    is_exact = (
         demuxer in ("flac", "mov", "aiff", "wv")
-        or (demuxer == "mp3" and bool(stream.start_time))  # set only by the header that counts frames
+        or (demuxer == "mp3" and bool(stream.start_time))  # set only if a header counts frames
         or (demuxer == "matroska" and len(container.streams) == 1 and stream.duration is None)
     )
-    seconds = estimated_seconds(container, stream) if counted and not is_forecast(head) else None
-    if counted and demuxer == "mp3" and (frames := _MP3_FRAMES.search(start)):
+    seconds = estimated_seconds(container, stream) if is_exact and not has_unfinished_header(head) else None
+    if is_exact and demuxer == "mp3" and (frames := _MP3_FRAMES.search(start)):
         # If there are more bytes than the header counts, as in concatenated files, FFmpeg estimates the
         # length from the bit rate. For a pipe it gives no length at all.
         rate = stream.codec_context.sample_rate

@@ -9,20 +9,20 @@ import zlib
 from collections import deque
 from collections.abc import Callable
 
-_CAPTURE = b"OggS\0"
+_PAGE_START = b"OggS\0"
 _HEADER = struct.Struct("<5xBqIIIB")  # flags, granule, serial, sequence, checksum, segments
 _FIRST_PAGE, _LAST_PAGE = 0x02, 0x04
 _READ_BYTES = 65_536
-_MIRRORED = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
+_BIT_REVERSED = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 
 
 class OggPages:
-    """A file object with one recording's intact pages. `next_recording` moves on in a chained file."""
+    """A file object that gives one recording's intact pages. In a chained file, call `next_recording`."""
 
     def __init__(self, read: Callable[[int], bytes]) -> None:
         self._read = read
         self._buffer = bytearray()
-        self._bytes_read = self._bytes_checked_in_vain = 0
+        self._bytes_read = self._bad_page_bytes = 0
         self._start_recording()
 
     def _start_recording(self) -> None:
@@ -77,11 +77,11 @@ class OggPages:
         return page
 
     def _find_page(self) -> int:
-        """Bring an intact page to the front of the buffer, and give its size. At the end, 0."""
+        """Brings the next intact page to the front of the buffer. Returns its size, or 0 if there is none."""
         while self._fill(_HEADER.size):
-            start = self._buffer.find(_CAPTURE)
+            start = self._buffer.find(_PAGE_START)
             if start:
-                self._skip(start if start > 0 else len(self._buffer) - len(_CAPTURE))
+                self._skip(start if start > 0 else len(self._buffer) - len(_PAGE_START))
                 continue
             *_, checksum, segments = _HEADER.unpack_from(self._buffer)
             self._fill(_HEADER.size + segments)
@@ -89,12 +89,12 @@ class OggPages:
             if self._fill(size):
                 if _checksum(self._buffer[:size]) == checksum:
                     return size
-            elif self._buffer.find(_CAPTURE, 1) < 0:
+            elif self._buffer.find(_PAGE_START, 1) < 0:
                 return 0  # a recorder that is stopped leaves a cut page behind
-            # A page that lost bytes contains the start of the next page. Searching inside every bad page
-            # would take quadratic time, so after too much wasted work the whole page is skipped.
-            self._bytes_checked_in_vain += size
-            self._skip(1 if self._bytes_checked_in_vain < 4 * (self._bytes_read + _READ_BYTES) else size)
+            # A page that lost bytes overlaps the next one, so the search resumes one byte further on. Doing
+            # that for every bad page could take quadratic time, so after many the whole page is skipped.
+            self._bad_page_bytes += size
+            self._skip(1 if self._bad_page_bytes < 4 * (self._bytes_read + _READ_BYTES) else size)
         return 0
 
     def _fill(self, size: int) -> bool:
@@ -109,7 +109,7 @@ class OggPages:
 
 
 def _checksum(page: bytearray) -> int:
-    """Ogg's CRC is zlib's with every bit mirrored, and no inversion."""
+    """Ogg's CRC-32 equals zlib's with the bits of each byte reversed, and without the inversions."""
     page[22:26] = bytes(4)
-    mirrored = zlib.crc32(page.translate(_MIRRORED), 0xFFFF_FFFF) ^ 0xFFFF_FFFF
-    return int.from_bytes(mirrored.to_bytes(4, "little").translate(_MIRRORED), "big")
+    mirrored = zlib.crc32(page.translate(_BIT_REVERSED), 0xFFFF_FFFF) ^ 0xFFFF_FFFF
+    return int.from_bytes(mirrored.to_bytes(4, "little").translate(_BIT_REVERSED), "big")
