@@ -1,1 +1,1 @@
-"""Tokens, words and scripts, and the forms in which a transcript is written."""
+"""Text: tokens, words and scripts, numerals, dictation, and the output formats."""

@@ -27,7 +27,7 @@ _WORD_JOINER = "\u2060"
 
 
 class Formatter:
-    """One recording's output. Give it events up to Done, or end it early with `fail`.
+    """Formats one recording. Call `write` with each event up to `Done`, or end it early with `fail`.
 
     Each method returns the text to append to the output, which is often empty.
     """
@@ -39,7 +39,7 @@ class Formatter:
         raise NotImplementedError
 
     def tick(self, audio_time: float) -> str:
-        """All events up to this time have been written."""
+        """Says that the stream has reached `audio_time`, in case some text is due without a new event."""
         return ""
 
 
@@ -48,9 +48,8 @@ def make_formatter(
 ) -> Formatter:
     """Makes the formatter for a format's name.
 
-    `file` goes into the records of JSON and RTTM. Subtitles that are not `live` wait for better breaks.
-
-    `speaker_names` maps a speaker's number, or else a channel's, to a name.
+    `file` is named in the records of JSON and RTTM. Subtitles that are not `live` wait for more text, and so
+    break in better places. `speaker_names` maps the number of a speaker or a channel to a name.
     """
     match name:
         case "text":
@@ -71,23 +70,23 @@ def make_formatter(
 
 
 def render(events: Iterable[Event], name: str, file: str | None = None) -> str:
-    """The whole output for events that end with Done."""
+    """Returns the whole output for events that end with `Done`."""
     events = events if name == "jsonl" else apply_revisions(events)
     return "".join(map(make_formatter(name, file, live=False).write, events))
 
 
 def render_cues(cues: list[Cue], name: str, speaker_names: Mapping[int, str]) -> str:
-    """`name` is srt or vtt."""
+    """Returns a whole subtitle file. `name` is "srt" or "vtt"."""
     subtitles = {"srt": _SubRip, "vtt": _WebVtt}[name](live=False, speaker_names=speaker_names)
     return subtitles.header + subtitles.blocks(cues)
 
 
 class TextFormatter(Formatter):
-    """Writes the transcript as one line, or one line for each segment. `label` goes before the first line.
+    """Writes plain text, by default as one line that starts with `label`.
 
-    With `paragraphs`, each paragraph starts with `label` and its speaker. `timestamps` or `speaker_names` ask
-    for the minutes of a meeting, which have paragraphs even with several channels. `dictated` text keeps its
-    own line breaks.
+    With `paragraphs`, each paragraph starts with `label` and its speaker. `timestamps` or `speaker_names`
+    give the layout of a meeting's minutes: paragraphs, in which several channels take turns as speakers do.
+    `dictated` text keeps its own line breaks.
     """
 
     def __init__(
@@ -102,7 +101,7 @@ class TextFormatter(Formatter):
         dictated: bool = False,
     ) -> None:
         are_minutes = timestamps or bool(speaker_names)
-        self._label = self._lead = label
+        self._label = self._lead = label  # `_lead` goes before the next line's text
         self._timestamps, self._speaker_names = timestamps, speaker_names
         self._cutter = ProseCutter(PARAGRAPHS, speaker_names) if paragraphs or are_minutes else None
         self._sentences = Sentences(live) if are_minutes else None
@@ -138,8 +137,8 @@ class TextFormatter(Formatter):
         return "".join(self._write_part(opens, part) for opens, part in parts)
 
     def _heading(self, word: Word, channel: int | None) -> str:
-        voice = _voice(self._speaker_names, word.speaker if channel is None else None, channel)
-        return (f"[{_timestamp(word.start)}] " if self._timestamps else "") + (voice and f"{voice}: ")
+        who = _speaker_label(self._speaker_names, word.speaker if channel is None else None, channel)
+        return (f"[{_timestamp(word.start)}] " if self._timestamps else "") + (who and f"{who}: ")
 
     def _write_part(self, opens_paragraph: bool, part: Commit) -> str:
         lines = part.text.split("\n") if self._dictated else [part.text]
@@ -153,7 +152,7 @@ class TextFormatter(Formatter):
         return gap + text
 
     def _write_channel(self, event: Event, channel: int) -> str:
-        """Channels overlap, so each segment is a line, written when it closes."""
+        """Channels can overlap in time, so each segment is written as one line when it closes."""
         if isinstance(event, Commit):
             self._open_texts[channel] += event.text
         return self._channel_line(channel) if isinstance(event, Segment | Done) else ""
@@ -174,12 +173,11 @@ def _on_one_line(text: str) -> str:
 def _timestamp(seconds: float) -> str:
     """Rounds down, so that seeking to this time misses no word."""
     minutes, seconds = divmod(max(0, int(seconds)), 60)
-    return (
-        f"{minutes // 60}:{minutes % 60:02}:{seconds:02}" if minutes >= 60 else f"{minutes:02}:{seconds:02}"
-    )
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours}:{minutes:02}:{seconds:02}" if hours else f"{minutes:02}:{seconds:02}"
 
 
-def _voice(names: Mapping[int, str], speaker: int | None, channel: int | None) -> str:
+def _speaker_label(names: Mapping[int, str], speaker: int | None, channel: int | None) -> str:
     """Returns the label of the speaker or the channel, or an empty string if neither is known."""
     kind, number = ("Channel", channel) if speaker is None else ("Speaker", speaker)
     return "" if number is None else _on_one_line(names.get(number, "")).strip() or f"{kind} {number}"
@@ -209,8 +207,8 @@ class TsvFormatter(Formatter):
     def _row(self, sentence: Sentence) -> str:
         speaker = sentence.words[0].speaker if sentence.words else None
         times = (str(round(1000 * seconds)) for seconds in (sentence.start, sentence.end))
-        voice = _voice(self._speaker_names, speaker, sentence.channel)
-        return self._line(*times, _cell(sentence.text), _cell(voice))
+        who = _speaker_label(self._speaker_names, speaker, sentence.channel)
+        return self._line(*times, _cell(sentence.text), _cell(who))
 
     def _line(self, *cells: str) -> str:
         return "\t".join(cells[: self._columns]) + "\n"
@@ -250,7 +248,7 @@ class _JsonLines(Formatter):
 
 
 class _Json(_JsonLines):
-    """Writes segments as they close, so that a kill does not lose the text. The other fields come last."""
+    """Writes each segment when it closes, so that a killed run keeps its text. The other fields come last."""
 
     def __init__(self, file: str | None, speaker_names: Mapping[int, str]) -> None:
         super().__init__(file, speaker_names)
@@ -266,7 +264,7 @@ class _Json(_JsonLines):
             self._unwritten.append(event)
         if is_last(event):
             return self._ending({})
-        # Segments go in the order of their starts, and another channel's earlier one may still be open.
+        # Segments are written in order of their starts, so wait in case another channel has an earlier one.
         return self._segments(math.inf if event.channel is None else event.audio_time - CHANNEL_WAIT_SECONDS)
 
     def fail(self, message: str, code: str = "bad_audio") -> str:
@@ -283,9 +281,9 @@ class _Json(_JsonLines):
                 "end": part.end,
                 "language": part.language,
             }
-            text += (self._opening or ", ") + _json(
-                record | ({} if part.channel is None else {"channel": part.channel})
-            )
+            if part.channel is not None:
+                record["channel"] = part.channel
+            text += (self._opening or ", ") + _json(record)
             self._opening = ""
         return text
 
@@ -303,16 +301,16 @@ class _Json(_JsonLines):
 
 
 def _words(transcript: Transcript) -> list[dict[str, Any]]:
-    apart = [
+    by_channel = [
         word.to_dict() | {"channel": channel}
-        for channel, own in enumerate(transcript.channels)
-        for word in own.words
+        for channel, part in enumerate(transcript.channels)
+        for word in part.words
     ]
-    return sorted(apart, key=lambda word: word["start"]) or [word.to_dict() for word in transcript.words]
+    return sorted(by_channel, key=lambda word: word["start"]) or [word.to_dict() for word in transcript.words]
 
 
 class _Rttm(Formatter):
-    """Who spoke when, as diarisation tools read it."""
+    """Writes who spoke when, in the format that diarisation tools read."""
 
     def __init__(self, file: str | None, speaker_names: Mapping[int, str]) -> None:
         self._recording = _one_field(PurePath(file or "-").stem or "-")
@@ -373,8 +371,8 @@ class _Subtitles(Formatter):
     def _block(self, number: int, cue: Cue) -> str:
         raise NotImplementedError
 
-    def _voice(self, cue: Cue) -> str:
-        return _voice(self._speaker_names, cue.speaker, cue.channel)
+    def _speaker_label(self, cue: Cue) -> str:
+        return _speaker_label(self._speaker_names, cue.speaker, cue.channel)
 
 
 class _SubRip(_Subtitles):
@@ -382,11 +380,10 @@ class _SubRip(_Subtitles):
 
     def _block(self, number: int, cue: Cue) -> str:
         text = "\n".join(cue.lines)
-        if (voice := self._voice(cue)) and (cue.channel is not None or cue.speaker != self._speaker):
-            text = f"[{voice}]\n{text}"
+        if (who := self._speaker_label(cue)) and (cue.channel is not None or cue.speaker != self._speaker):
+            text = f"[{who}]\n{text}"
         self._speaker = cue.speaker
-        # SubRip has no escapes, so an invisible character stops a player from parsing text as a tag or a
-        # time.
+        # SubRip has no escapes. An invisible character stops players from reading text as a tag or a time.
         text = re.sub(r"[<{\\]|--(?=>)", rf"\g<0>{_WORD_JOINER}", text)
         return f"{number}\n{_clock(cue.start_ms, ',')} --> {_clock(cue.end_ms, ',')}\n{text}\n\n"
 
@@ -396,7 +393,7 @@ class _WebVtt(_Subtitles):
 
     def _block(self, number: int, cue: Cue) -> str:
         text = html.escape("\n".join(cue.lines), quote=False)
-        text = f"<v {html.escape(voice, quote=False)}>{text}" if (voice := self._voice(cue)) else text
+        text = f"<v {html.escape(who, quote=False)}>{text}" if (who := self._speaker_label(cue)) else text
         return f"{_clock(cue.start_ms, '.')} --> {_clock(cue.end_ms, '.')}\n{text}\n\n"
 
 

@@ -1,4 +1,4 @@
-"""Whisper's language codes, from the ways that people write them."""
+"""Converting language names and tags, such as "German" or "de-AT", to Whisper's language codes."""
 
 from collections.abc import Collection
 
@@ -22,22 +22,14 @@ my:myanmar nl:flemish pa:panjabi ps:pushto ro:moldavian ro:moldovan si:sinhalese
 _CODES = {name: code for code, name in (entry.split(":") for entry in _NAMES.split())}
 _CODES["haitian creole"] = "ht"
 WHISPER_CODES = frozenset(_CODES.values())
-_SCRIPTS = dict.fromkeys(("hans", "cn", "sg", "my"), "Hans") | dict.fromkeys(
-    ("hant", "tw", "hk", "mo"), "Hant"
-)
+_SCRIPTS = dict.fromkeys(("hans", "cn", "sg", "my"), "Hans")  # by a subtag of "zh"
+_SCRIPTS |= dict.fromkeys(("hant", "tw", "hk", "mo"), "Hant")
 
 
 def language_code(language: str | None) -> str | None:
-    """`en`, `en-US`, `en_GB`, `English` and `<|en|>` give `en`. Nothing and `auto` give None."""
-    name = (
-        (language or "")
-        .strip()
-        .removeprefix("<|")
-        .removesuffix("|>")
-        .lower()
-        .replace("_", "-")
-        .partition("-")[0]
-    )
+    """Returns "en" for "en", "en-US", "en_GB", "English" or "<|en|>". An empty name or "auto" gives None."""
+    tag = (language or "").strip().removeprefix("<|").removesuffix("|>")
+    name = tag.lower().replace("_", "-").partition("-")[0]
     return None if name in ("", "auto") else _CODES.get(name, name)
 
 
@@ -51,7 +43,7 @@ def resolve_language(language: str | None, known: Collection[str]) -> str | None
 
 
 def chinese_script(language: str | None) -> str | None:
-    """`Hans` or `Hant`, if one of the languages is a tag such as zh-CN or zh-Hant."""
+    """Returns "Hans" or "Hant" if one of the languages has a tag that says so, such as zh-CN or zh-Hant."""
     tags = (name.lower().replace("_", "-") for name in _names(language) if language_code(name) == "zh")
     return next((_SCRIPTS[part] for tag in tags for part in tag.split("-") if part in _SCRIPTS), None)
 

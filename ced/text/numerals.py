@@ -1,31 +1,35 @@
-"""One spelling for spoken numbers and for spelled letters, however Whisper wrote them.
+"""Writing spoken numbers and spelled letters in one standard form, however Whisper wrote them.
 
-There are three passes. text2num reads each number, then the groups of a long number are joined, and then
-letters that were said one by one. Joining the wrong things gives a number that nobody said, so text that may
-be a list, a range, a date or an ordinary word stays as it is.
+There are three passes:
+
+ 1. `_read_numbers` turns number words into digits, with the text2num library: "twenty five" gives 25.
+ 2. `_join_groups` joins the *groups* of digits in a long number: "555, 01 23" gives 5550123.
+ 3. `_join_letters` joins letters that were said one by one: "S-M-I-T-H" gives SMITH.
+
+Joining the wrong things gives a number that nobody said. So text that may be a list, a range, a date or an
+ordinary word stays as it is.
 """
 
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise, takewhile
 
 from text_to_num import Occurence, Token, find_numbers
 
-from ced.text.number_words import VOCABULARIES
 from ced.text.scripts import ends_sentence, is_spoken_symbol
 from ced.text.words import Piece
 
 # Counts of digits.
 _PHONE_DIGITS = range(7, 20)  # from a local number to a bank card's
-_OPEN_DIGITS = (*range(2, 10), 12)  # less than a phone number, or three groups of a card's
-_WHOLE_DIGITS = (7, 10, 11)  # a phone number that long is not continued past a full stop
+_UNFINISHED_DIGITS = (*range(2, 10), 12)  # fewer than a phone number's ten, or three of a card's four groups
+_COMPLETE_DIGITS = (7, 10, 11)  # a phone number of this length is not continued past a full stop
 _PHONE_GROUPINGS = ([3, 4], [3, 2, 2], [3, 3, 4], [1, 3, 3, 4], [3, 3, 2, 2], [3, 2, 2, 2], [4, 6, 5])
-_LEAST_DICTATED_DIGITS, _MOST_OTHER_WORDS = 5, 2
+_MIN_DICTATED_DIGITS, _MAX_OTHER_WORDS = 5, 2
 
-_MOST_WAITING_WORDS = 8
-_LEAST_ORDINAL = 3  # "first" and "second" are seldom numbers
-_CENTURIES = range(15, 21)  # another pair of groups, as in "ten thirty", may be a time or a price
+_MAX_WAITING_WORDS = 8
+_MIN_ORDINAL = 3  # "first" and "second" are seldom numbers
+_CENTURIES = range(15, 21)  # "nineteen ninety" is a year, but "ten thirty" may be a time or a price
 _SEPARATORS = ("", ",", ".", "-", "...", "…")
 _DIGIT_GROUPS = re.compile(r"\d+(?:-\d+)*")
 _DOTTED_DIGITS = re.compile(r"\d{3}([.,])\d{3}\1\d{4}|\d([.,])\d(?:\2\d){3,}")  # 412.555.0123 or 6.5.5.8.7
@@ -37,11 +41,84 @@ _IP_ADDRESS = re.compile(r"\d+(?:\.[12]\d\d){3}")
 _AMOUNT = re.compile(r"[$€£¥%]")
 
 _ONE_LETTER_WORDS = frozenset("aeioy")  # in any of the languages
-_MOST_INITIALS, _SURNAME = 3, re.compile(r"\. [A-Z][a-z]")
+_MAX_INITIALS, _SURNAME = 3, re.compile(r"\. [A-Z][a-z]")
+
+
+@dataclass(frozen=True)
+class _Vocabulary:
+    """The lower-case words of one language that help to decide whether the words near them are a number."""
+
+    list_ends: Collection[str]  # "and" and "or"
+    # Number words that also have an ordinary meaning, and so stay words inside a sentence. The word for "one"
+    # is treated in this way in every language, and is not listed.
+    homographs: Collection[str] = ()
+    labels: Collection[str] = ()  # after these, a homograph is a number
+    units: Collection[str] = ()  # before these, a number is an amount, and not a year or a code
+    multipliers: Collection[str] = ()  # these cannot open a number: "a few hundred", "miles de personas"
+    idioms: Collection[str] = ()  # words, or pairs of words, that look like numbers but are not
+    zeros: Collection[str] = ()  # other words for the digit 0
+    repeats: dict[str, int] = field(default_factory=dict)  # as in "double five"
+    months: Collection[str] = ()  # only for languages that put the month before the day
+    misheard_digits: Collection[str] = ()  # what Whisper may write for a first digit until more follow
+
+
+def _split(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_VOCABULARIES = {
+    "da": _Vocabulary(("og", "eller"), multipliers=("hundreder", "tusinder")),
+    "de": _Vocabulary(
+        ("und", "oder"), multipliers=("hunderte", "tausende"), idioms=("paar hundert", "paar tausend")
+    ),
+    "en": _Vocabulary(
+        ("and", "or"),
+        labels=_split("number option press enter dial line room floor gate page chapter step level version"),
+        units=_split(
+            "seconds minutes hours days weeks months year years times people percent per degrees "
+            "dollars bucks cents pounds euros feet miles metres meters kilometres kilometers kilos grams"
+        ),
+        multipliers=("hundred", "thousand", "million", "billion"),
+        zeros=("oh", "o"),
+        repeats={"double": 2, "triple": 3},
+        months=_split(
+            "january february march april may june july august september october november december"
+        ),
+        misheard_digits=("for", "to", "too"),
+    ),
+    "es": _Vocabulary(
+        ("y", "o"),
+        homographs=("cuarto", "cuarta"),
+        multipliers=("cientos", "miles"),
+        idioms=("unos", "unas", "por ciento", "por cien", "por mil"),
+    ),
+    "fr": _Vocabulary(
+        ("et", "ou"),
+        homographs=("neuf",),
+        units=_split("secondes minutes heures jours semaines ans euros personnes"),
+        multipliers=("cents", "milles"),
+        idioms=("uns", "unes", "pour cent", "pour mille"),
+    ),
+    "it": _Vocabulary(
+        ("e", "o"),
+        homographs=("sei", "quarto"),
+        units=_split("secondi minuti ore giorni settimane mesi anni persone"),
+        multipliers=("mila",),
+        idioms=("per cento", "per mille", "grazie mille"),
+    ),
+    "nl": _Vocabulary(
+        ("en", "of"), multipliers=("honderden", "duizenden"), idioms=("paar honderd", "paar duizend")
+    ),
+    "pt": _Vocabulary(
+        ("e", "ou"), homographs=("quarto", "quarta", "quinta", "sexta"), idioms=("uns", "umas", "por cento")
+    ),
+}
 
 
 @dataclass
 class _Word(Token):
+    """A token in the form that text2num reads. `opens_number` keeps it apart from the number before."""
+
     written: str
     opens_number: bool = False
 
@@ -55,11 +132,12 @@ class _Word(Token):
 def with_numerals(
     pieces: Sequence[Piece], language: str, kept: Collection[int] = (), before: str = ""
 ) -> list[Piece]:
-    """Makes each number or spelled word one piece.
+    """Rewrites `pieces` so that each number or spelled word is one piece in the standard form.
 
-    Pieces that start at the `kept` tokens stay as they are. `before` is the committed text that they follow.
+    Pieces that start at one of the `kept` tokens stay as they are. `before` is the committed text that comes
+    before the pieces, whose last words are read as context.
     """
-    if language not in VOCABULARIES:
+    if language not in _VOCABULARIES:
         return list(pieces)
     texts = re.findall(r"\s*(?:\w+|\S)", before)[-2:]
     context = [Piece(text, at, at + 1) for at, text in enumerate(texts, -len(texts))]
@@ -73,19 +151,19 @@ def with_numerals(
 
 
 def may_be_number(piece: Piece, language: str) -> bool:
-    word, known = _bare(piece), VOCABULARIES.get(language)
-    return known is not None and (
-        word[:1].isdigit() or word in (*known.zeros, *known.repeats) or bool(_read(word, language))
+    word, vocabulary = _bare(piece), _VOCABULARIES.get(language)
+    return vocabulary is not None and (
+        word[:1].isdigit() or word in (*vocabulary.zeros, *vocabulary.repeats) or bool(_read(word, language))
     )
 
 
 def may_go_on(words: Sequence[Piece], language: str) -> bool:
-    """Whether words that are yet to come could be joined to the first of these, which end the text."""
-    if language not in VOCABULARIES or len(words) > _MOST_WAITING_WORDS:
+    """Whether the first of `words`, which run to the end of the text, could be joined with words to come."""
+    if language not in _VOCABULARIES or len(words) > _MAX_WAITING_WORDS:
         return False
 
     def is_part(word: Piece) -> bool:
-        is_misheard = word.text.istitle() and _bare(word) in VOCABULARIES[language].misheard_digits
+        is_misheard = word.text.istitle() and _bare(word) in _VOCABULARIES[language].misheard_digits
         is_spelled = word.text.isupper() or bool(_letters(word) or _groups(_bare(word), language))
         return is_misheard or _bare(word)[:1] in "(+" or is_spelled or may_be_number(word, language)
 
@@ -95,12 +173,12 @@ def may_go_on(words: Sequence[Piece], language: str) -> bool:
 
 
 def dictated_digits(pieces: Sequence[Piece], language: str) -> str:
-    """The digits of a text that is little else than a long number, such as a phone number."""
+    """Returns the digits of a text that is mostly one long number, such as a phone number, or else ""."""
     written = with_numerals(pieces, language)
     text = "".join(piece.text for piece in written)
     digits = "".join(filter(str.isdecimal, text))
     others = sum(not any(map(str.isdecimal, word.text)) for word in _words(written))
-    is_dictated = len(digits) >= _LEAST_DICTATED_DIGITS and others <= _MOST_OTHER_WORDS
+    is_dictated = len(digits) >= _MIN_DICTATED_DIGITS and others <= _MAX_OTHER_WORDS
     return digits if is_dictated and not _AMOUNT.search(text) else ""
 
 
@@ -110,50 +188,50 @@ def is_lone_digit(pieces: Sequence[Piece], language: str) -> bool:
 
 
 def ends_in_open_number(pieces: Sequence[Piece], language: str) -> bool:
-    """Whether the last words are a few digits, such as the first group of a phone number, or are spelled."""
+    """Whether the text ends in spelled letters, or in a few digits that may begin a longer number."""
     if not (words := _words(with_numerals(pieces, language))):
         return False
     said = [piece for piece in _words(pieces) if piece.start >= words[-1].start]
-    if language in VOCABULARIES and len("".join(map(_letters, said))) > 1:
+    if language in _VOCABULARIES and len("".join(map(_letters, said))) > 1:
         return True
     groups = list(takewhile(lambda word: _DIGIT_GROUPS.fullmatch(_bare(word)), reversed(words)))
     digits = "".join(filter(str.isdigit, "".join(group.text for group in reversed(groups))))
-    if language in VOCABULARIES and len(digits) == 2 and len(groups) == 1 and "-" not in groups[0].text:
-        # "Twenty five" is an answer, and "four one" or "06" is a start.
+    if language in _VOCABULARIES and len(digits) == 2 and len(groups) == 1 and "-" not in groups[0].text:
+        # "Twenty five" is a complete number, but "four one" and "06" are probably the start of one.
         return digits[0] == "0" or sum(len(_digit(_bare(word), language)) == 1 for word in said) == 2
-    return len(digits) in _OPEN_DIGITS
+    return len(digits) in _UNFINISHED_DIGITS
 
 
 def _read(word: str, language: str) -> Occurence | None:
     # text2num ignores an English plural's "s", and would read "the little ones" as "the little 1".
-    if word in VOCABULARIES[language].idioms or (language == "en" and word.endswith("s")):
+    if word in _VOCABULARIES[language].idioms or (language == "en" and word.endswith("s")):
         return None
     return next(iter(find_numbers([_Word(word)], language, 0)), None)
 
 
 def _value(word: str, language: str) -> float | None:
-    """Of a word that is a cardinal number, in figures or in letters."""
-    if word.isdecimal() or word in VOCABULARIES[language].zeros:
+    """Returns the value of a cardinal number in digits or in letters, or None for any other word."""
+    if word.isdecimal() or word in _VOCABULARIES[language].zeros:
         return float(word) if word.isdecimal() else 0
     number = _read(word, language)
     return number.value if number and not number.is_ordinal else None
 
 
 def _for_text2num(pieces: Sequence[Piece], at: int, language: str) -> _Word:
-    """A piece as text2num is to see it. "_" hides one that it would wrongly take into a number."""
-    known = VOCABULARIES[language]
+    """Returns the piece at index `at` for text2num, or "_" to hide a word that it would misread."""
+    vocabulary = _VOCABULARIES[language]
     third, second, previous, word, following = (
         _bare(pieces[place]) if 0 <= place < len(pieces) else "" for place in range(at - 3, at + 2)
     )
-    if word in known.idioms or f"{previous} {word}" in known.idioms or _is_spelled_o(pieces, at):
+    if word in vocabulary.idioms or f"{previous} {word}" in vocabulary.idioms or _is_spelled_o(pieces, at):
         return _Word("_")
     if language != "en":
         return _Word(word)
     if word == "oh" and "point" in (third, second, previous):
         return _Word("o")
-    if word.endswith("s") or (word == "and" and previous not in known.multipliers):
+    if word.endswith("s") or (word == "and" and previous not in vocabulary.multipliers):
         return _Word("_")  # "between twenty and five"
-    if word in known.multipliers and second in ("or", "to"):
+    if word in vocabulary.multipliers and second in ("or", "to"):
         low, high = _value(third, language), _value(previous, language)
         return _Word("_" if low and high and low < high else word)  # "two or three hundred"
     # "Eight hundred five five five" is 800 555, and not 805 55.
@@ -164,67 +242,71 @@ def _for_text2num(pieces: Sequence[Piece], at: int, language: str) -> _Word:
 def _read_numbers(
     pieces: Sequence[Piece], language: str, kept: Collection[int]
 ) -> tuple[list[Piece], dict[Piece, Piece]]:
-    """Also gives the word to put back for each doubtful digit, such as "one", if nothing is joined to it."""
+    """Replaces number words with digits.
+
+    It also maps each doubtful digit to its original word, such as "one". That word is put back later if
+    nothing has been joined to the digit.
+    """
     words = [
         _Word("_") if piece.start in kept else _for_text2num(pieces, at, language)
         for at, piece in enumerate(pieces)
     ]
     read, doubtful = list(pieces), {}
     for number in reversed(find_numbers(words, language, 0)):
-        before, own, after = pieces[: number.start], pieces[number.start : number.end], pieces[number.end :]
-        has_article = _has_article(before, own, language) and before[-1].start not in kept
-        if not _is_number(number, before, own, after, language, has_article):
+        before, span, after = pieces[: number.start], pieces[number.start : number.end], pieces[number.end :]
+        has_article = _has_article(before, span, language) and before[-1].start not in kept
+        if not _is_number(number, before, span, after, language, has_article):
             continue
         start = number.start - has_article
         read[start : number.end] = [digits := _merged(pieces[start : number.end], number.text)]
-        is_homograph = number.value == 1 or _bare(own[0]) in VOCABULARIES[language].homographs
-        if len(own) == 1 and is_homograph and _is_in_prose(before, after, language):
-            doubtful[digits] = own[0]
+        is_homograph = number.value == 1 or _bare(span[0]) in _VOCABULARIES[language].homographs
+        if len(span) == 1 and is_homograph and _is_in_prose(before, after, language):
+            doubtful[digits] = span[0]
     return read, doubtful
 
 
-def _has_article(before: Sequence[Piece], own: Sequence[Piece], language: str) -> bool:
-    """As in "a hundred and five", where it stands for "one", but not in "half a million"."""
+def _has_article(before: Sequence[Piece], span: Sequence[Piece], language: str) -> bool:
+    """Whether "a" comes first and means "one", as in "a hundred and five" but not in "half a million"."""
     lead = [_bare(piece) for piece in before[-2:]]
-    is_multiplier = language == "en" and _bare(own[0]) in VOCABULARIES[language].multipliers
+    is_multiplier = language == "en" and _bare(span[0]) in _VOCABULARIES[language].multipliers
     return is_multiplier and lead[-1:] == ["a"] and lead[0] not in ("half", "quarter")
 
 
 def _is_number(
     number: Occurence,
     before: Sequence[Piece],
-    own: Sequence[Piece],
+    span: Sequence[Piece],
     after: Sequence[Piece],
     language: str,
     has_article: bool,
 ) -> bool:
-    """Whether text2num's reading of the `own` pieces can be trusted."""
-    known, following = VOCABULARIES[language], _next_word(after)
+    """Whether text2num's reading of the `span` pieces can be trusted."""
+    vocabulary, following = _VOCABULARIES[language], _next_word(after)
     previous = _bare(before[-1]) if before else ""
-    if all(_bare(word) in known.zeros for word in own):
+    if all(_bare(word) in vocabulary.zeros for word in span):
         return False
-    if _is_multiplier(_bare(own[0]), language) and not has_article:
+    if _is_multiplier(_bare(span[0]), language) and not has_article:
         return False  # "a few thousand"
-    if previous[-1:].isdigit() and number.value >= 100 and len(own) == 1:
+    if previous[-1:].isdigit() and number.value >= 100 and len(span) == 1:
         return False  # "5 mil"
-    if number.value >= 100 and len(own) > 1 and _is_multiplier(following, language):
+    if number.value >= 100 and len(span) > 1 and _is_multiplier(following, language):
         return False  # "two hundred and three hundred" holds no 203
     if not number.is_ordinal:
         return True
     is_fraction = (previous, language) == ("a", "en") or _value(previous, language) == 1
-    is_duration = _bare(own[-1]).endswith("second") and following not in ("", "of")  # "thirty second delay"
-    return number.value >= _LEAST_ORDINAL and not is_fraction and not is_duration
+    is_duration = _bare(span[-1]).endswith("second") and following not in ("", "of")  # "thirty second delay"
+    return number.value >= _MIN_ORDINAL and not is_fraction and not is_duration
 
 
 def _is_multiplier(word: str, language: str) -> bool:
     is_huge = word.startswith(("mil", "bil")) and (_value(word, language) or 0) >= 10**6
-    return is_huge or word in VOCABULARIES[language].multipliers
+    return is_huge or word in _VOCABULARIES[language].multipliers
 
 
 def _is_in_prose(before: Sequence[Piece], after: Sequence[Piece], language: str) -> bool:
-    """Whether the word between these may be an article or a pronoun, as "one" is in "this one"."""
+    """Whether the word between `before` and `after` may be an article or a pronoun, as in "this one"."""
     previous, following = _next_word(before[-1:]), _next_word(after)
-    if previous in VOCABULARIES[language].labels or _opens_with_unit(after, language):
+    if previous in _VOCABULARIES[language].labels or _opens_with_unit(after, language):
         return False
     if neighbour := following or previous:
         return _value(neighbour, language) is None and not _groups(neighbour, language)
@@ -239,7 +321,7 @@ def _join_groups(pieces: list[Piece], language: str, kept: Collection[int]) -> l
     while pieces:
         ends_spelling = _is_spelled_o([*joined[-2:], pieces[0]], len(joined[-2:]))
         count, groups = (0, []) if ends_spelling else _leading_groups(_until_kept(pieces, kept), language)
-        follows_month = bool(joined) and _bare(joined[-1]) in VOCABULARIES[language].months
+        follows_month = bool(joined) and _bare(joined[-1]) in _VOCABULARIES[language].months
         if follows_month and len(groups) > 2 and int(groups[1]) in _CENTURIES:
             count, groups = 1, []  # the day, in "June five nineteen ninety"
         if _is_one_number(groups, pieces[:count], pieces[count:], language):
@@ -251,42 +333,42 @@ def _join_groups(pieces: list[Piece], language: str, kept: Collection[int]) -> l
 
 
 def _leading_groups(pieces: Sequence[Piece], language: str) -> tuple[int, list[str]]:
-    """How many pieces are groups of digits and the marks between them, and those groups."""
-    known = VOCABULARIES[language]
+    """Reads the groups of digits at the start of `pieces`. Returns the count of pieces, and the groups."""
+    vocabulary = _VOCABULARIES[language]
     count, copies, has_digit = 0, 1, False
     in_sentence = 0  # digits since the last full stop
     groups: list[str] = []
     for at, piece in enumerate(pieces):
         word, following = _bare(piece), _bare(pieces[at + 1]) if at + 1 < len(pieces) else ""
         is_bracketed = word.startswith("(") and following == ")"
-        if own := _groups(word[is_bracketed or (not at and word.startswith("+")) :], language):
+        if new_groups := _groups(word[is_bracketed or (not at and word.startswith("+")) :], language):
             if not groups and word == "oh" and following and not pieces[at + 1].is_word:
                 break  # "Oh, five."
-            if not groups and copies > 1 and len(own[0]) > 1 and own[0][0] != "0":
+            if not groups and copies > 1 and len(new_groups[0]) > 1 and new_groups[0][0] != "0":
                 break  # "double 500"
-            if groups and _is_another_number(groups, own, pieces[0], pieces[at + 1 :], language):
+            if groups and _is_another_number(groups, new_groups, pieces[0], pieces[at + 1 :], language):
                 break
-            own = [own[0][0]] * (copies - 1) + own
-            groups, in_sentence = groups + own, in_sentence + len("".join(own))
-            count, copies, has_digit = at + 1, 1, has_digit or word not in known.zeros
-        elif word in known.repeats:
-            copies = known.repeats[word]
+            new_groups = [new_groups[0][0]] * (copies - 1) + new_groups
+            groups, in_sentence = groups + new_groups, in_sentence + len("".join(new_groups))
+            count, copies, has_digit = at + 1, 1, has_digit or word not in vocabulary.zeros
+        elif word in vocabulary.repeats:
+            copies = vocabulary.repeats[word]
         elif word == ")" and at and _bare(pieces[at - 1]).startswith("("):
             count = at + 1
         elif not groups or word not in _SEPARATORS:
             break
         elif word in (".", ","):
-            if in_sentence in _WHOLE_DIGITS and (word == "." or len(groups[-1]) > 1):
+            if in_sentence in _COMPLETE_DIGITS and (word == "." or len(groups[-1]) > 1):
                 break
             in_sentence = in_sentence if word == "," else 0
     return count, groups if has_digit else []
 
 
 def _is_another_number(
-    groups: list[str], own: list[str], first: Piece, after: Sequence[Piece], language: str
+    groups: list[str], new_groups: list[str], first: Piece, after: Sequence[Piece], language: str
 ) -> bool:
-    """Whether a word's `own` groups are no part of the number whose `groups` began at the `first` piece."""
-    earlier, digits = "".join(groups), "".join(own)
+    """Whether a word's `new_groups` begin a new number. `groups` is the number so far, from `first` on."""
+    earlier, digits = "".join(groups), "".join(new_groups)
     if len(earlier) >= _PHONE_DIGITS.start and _opens_with_unit(after, language):
         return True  # "555-0123 24 hours a day"
     if _bare(first).startswith(("+", "0")):
@@ -297,8 +379,11 @@ def _is_another_number(
 
 
 def _groups(word: str, language: str) -> list[str]:
-    """Of a word such as "555-0123" or "six-5-5". A date, a range, a score or a decimal has none."""
-    if word in VOCABULARIES[language].zeros:
+    """Returns the groups of digits in a word such as "555-0123" or "six-5-5".
+
+    A date, a range, a score or a decimal has none.
+    """
+    if word in _VOCABULARIES[language].zeros:
         return ["0"]
     if _DOTTED_DIGITS.fullmatch(word) or (language == "en" and re.fullmatch(r"\d{3},\d{4}", word)):
         return re.split("[.,]", word)
@@ -316,18 +401,18 @@ def _groups(word: str, language: str) -> list[str]:
 
 
 def _digit(word: str, language: str) -> str:
-    """A word that names no single digit stays as it is."""
+    """Returns the digit that a word names, or else the word itself."""
     value = None if word.isdecimal() else _value(word, language)
     return f"{value:.0f}" if value in range(10) else word
 
 
-def _is_one_number(groups: list[str], own: Sequence[Piece], after: Sequence[Piece], language: str) -> bool:
-    """Whether the `groups` of digits in the `own` pieces make one number, and not a list or a date."""
+def _is_one_number(groups: list[str], span: Sequence[Piece], after: Sequence[Piece], language: str) -> bool:
+    """Whether the `groups` of digits in the `span` pieces make one number, and not a list or a date."""
     if len(groups) < 2 or _is_series(groups) or _DATE.fullmatch("-".join(groups)):
         return False
-    if len(own) == 1 or _bare(own[0]).startswith(("+", "(")):
+    if len(span) == 1 or _bare(span[0]).startswith(("+", "(")):
         return len(groups) > 2 or len("".join(groups)) >= _PHONE_DIGITS.start
-    marks = {_bare(piece) for piece in own if not piece.is_word}
+    marks = {_bare(piece) for piece in span if not piece.is_word}
     lengths = [len(group) for group in groups]
     if len(groups) == 2:
         # A word straight after them is what the second one counts: "two five dollar bills".
@@ -339,16 +424,16 @@ def _is_one_number(groups: list[str], own: Sequence[Piece], after: Sequence[Piec
     if not marks:
         return True
     is_short, is_rising = sum(lengths) < _PHONE_DIGITS.start, _is_rising(groups)
-    if _opens_with_unit(after, language) or ((is_short or is_rising) and _ends_list(own, after, language)):
+    if _opens_with_unit(after, language) or ((is_short or is_rising) and _ends_list(span, after, language)):
         return False
     if max(lengths) == 1:
         return not (len(groups) == 3 and is_rising and _next_word(after))  # "2, 3, 4 Tage"
-    return sum(lengths) in _PHONE_DIGITS and _looks_dialled(groups, own, language)
+    return sum(lengths) in _PHONE_DIGITS and _looks_dialled(groups, span, language)
 
 
-def _looks_dialled(groups: list[str], own: Sequence[Piece], language: str) -> bool:
-    """Whether groups with commas or full stops between them have a trait that lists of numbers lack."""
-    words = [_groups(_bare(piece), language) if piece.is_word else [","] for piece in own]
+def _looks_dialled(groups: list[str], span: Sequence[Piece], language: str) -> bool:
+    """Whether groups that are separated by commas or full stops look more like one number than a list."""
+    words = [_groups(_bare(piece), language) if piece.is_word else [","] for piece in span]
     grouping = [len(part) for part in "".join(map("".join, words)).split(",") if part]
     has_hyphens = any(len(word) > 1 for word in words)
     has_leading_zero = groups[0] == "0" or any(len(group) > 1 and group[0] == "0" for group in groups)
@@ -362,7 +447,7 @@ def _is_rising(groups: list[str]) -> bool:
 
 
 def _is_series(groups: list[str]) -> bool:
-    """Round numbers that rise, as in 750-1250, or a count that goes beyond single digits."""
+    """Whether these are rising round numbers, as in 750-1250, or counting that goes beyond single digits."""
     steps = {int(second) - int(first) for first, second in pairwise(groups)}
     is_count = len(groups) > 2 and steps in ({1}, {-1}) and max(map(int, groups)) > 9
     return is_count or (all(map(_ROUND_NUMBER.fullmatch, groups)) and _is_rising(groups))
@@ -380,18 +465,18 @@ def _join_letters(pieces: list[Piece], language: str, kept: Collection[int]) -> 
     joined: list[Piece] = []
     while pieces:
         count, parts = _leading_letters(_until_kept(pieces, kept), language)
-        own, after = pieces[:count], pieces[count:]
-        marks = {_bare(piece) for piece in own if not piece.is_word}
+        span, after = pieces[:count], pieces[count:]
+        marks = {_bare(piece) for piece in span if not piece.is_word}
         letters = list(filter(str.isalpha, "".join(parts)))
         following = "".join(piece.text for piece in after[:2])
         is_pair = len(letters) == 2 and not marks and _ONE_LETTER_WORDS.isdisjoint("".join(letters).lower())
-        are_initials = "." in marks and len(letters) <= _MOST_INITIALS and _SURNAME.match(following)
+        are_initials = "." in marks and len(letters) <= _MAX_INITIALS and _SURNAME.match(following)
         is_stammer = set("".join(parts)) == {"I"}
         if (len(letters) > 2 or is_pair) and not (
-            are_initials or is_stammer or _ends_list(own, after, language)
+            are_initials or is_stammer or _ends_list(span, after, language)
         ):
             # The last full stop of "U.S.A. is" ends no sentence.
-            is_dotted = any("." in piece.text for piece in own)
+            is_dotted = any("." in piece.text for piece in span)
             count += is_dotted and following.startswith(". ") and following[2:3].islower()
             joined.append(_merged(pieces[:count], "".join(parts)))
         else:
@@ -401,8 +486,11 @@ def _join_letters(pieces: list[Piece], language: str, kept: Collection[int]) -> 
 
 
 def _leading_letters(pieces: Sequence[Piece], language: str) -> tuple[int, list[str]]:
-    """How many pieces are spelled letters and the digits that follow any, and those characters."""
-    repeats = VOCABULARIES[language].repeats
+    """Reads the spelled letters, and any digits among them, that `pieces` begin with.
+
+    Returns the count of pieces used, and the characters of each.
+    """
+    repeats = _VOCABULARIES[language].repeats
     count, copies = 0, 1
     parts: list[str] = []
     for at, piece in enumerate(pieces):
@@ -428,7 +516,7 @@ def _leading_letters(pieces: Sequence[Piece], language: str) -> tuple[int, list[
 
 
 def _letters(piece: Piece) -> str:
-    """Of a capital that stands alone, or of a word such as "S-M-I-TH" or "B-T-2-4". Other words have none."""
+    """Returns the letters of a lone capital, or of a word such as "S-M-I-TH" or "B-T-2-4", or else ""."""
     text = piece.text.strip()
     parts = re.split(r"[-.,]", text)
     singles = sum(len(part) == 1 and part.isalpha() for part in parts)
@@ -440,23 +528,23 @@ def _letters(piece: Piece) -> str:
 
 
 def _is_spelled_o(pieces: Sequence[Piece], at: int) -> bool:
-    """After a letter, an O is no zero."""
+    """Whether this piece is an O that follows a spelled letter, and so does not mean zero."""
     return _bare(pieces[at]) == "o" and any(map(_letters, _words(pieces[max(at - 2, 0) : at])[-1:]))
 
 
-def _ends_list(own: Sequence[Piece], after: Sequence[Piece], language: str) -> bool:
-    """Whether the `own` pieces open a list such as "1, 2, 3 or 4"."""
-    has_commas = any(_bare(piece) == "," for piece in own)
-    return has_commas and _next_word(_words(after[:2])) in VOCABULARIES[language].list_ends
+def _ends_list(span: Sequence[Piece], after: Sequence[Piece], language: str) -> bool:
+    """Whether the `span` pieces open a list such as "1, 2, 3 or 4"."""
+    has_commas = any(_bare(piece) == "," for piece in span)
+    return has_commas and _next_word(_words(after[:2])) in _VOCABULARIES[language].list_ends
 
 
 def _opens_with_unit(pieces: Sequence[Piece], language: str) -> bool:
     word = _bare(pieces[0]) if pieces else ""
-    return word in VOCABULARIES[language].units or (not _next_word(pieces) and is_spoken_symbol(word[:1]))
+    return word in _VOCABULARIES[language].units or (not _next_word(pieces) and is_spoken_symbol(word[:1]))
 
 
 def _next_word(pieces: Sequence[Piece]) -> str:
-    """The first piece in lower case, unless it is punctuation."""
+    """Returns the first piece in lower case, or "" if it is punctuation."""
     return _bare(pieces[0]) if pieces and pieces[0].is_word else ""
 
 

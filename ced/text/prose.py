@@ -1,4 +1,4 @@
-"""Dividing committed text for reading: into each speaker's runs, into paragraphs and into sentences."""
+"""Dividing committed text for reading: into speakers' runs, paragraphs and sentences."""
 
 import math
 import re
@@ -11,10 +11,10 @@ from ced.text.scripts import continues_word, end_of, ends_sentence
 from ced.text.transcript import find_words, spelled_words
 
 OPENING_MARKS = "¿¡([{“‘«「『（《"
-# Matches the marks that belong to the word before a gap.
-CLOSING = re.compile(rf"[^\s{re.escape(OPENING_MARKS)}]*")
+_CLOSING = re.compile(rf"[^\s{re.escape(OPENING_MARKS)}]*")
 
-CHANNEL_WAIT_SECONDS = 60  # twice the longest segment
+# How long output waits in case another channel has earlier text. It is twice the longest segment.
+CHANNEL_WAIT_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class SpeakerRun:
 
 
 class RunCutter:
-    """Cuts commits into runs. A run is what one speaker says with no pause of `pause_seconds` or more."""
+    """Cuts commits into runs. A run is what one speaker says without a pause of `pause_seconds` or more."""
 
     def __init__(self, pause_seconds: float = math.inf) -> None:
         self._pause_seconds = pause_seconds
@@ -46,10 +46,12 @@ class RunCutter:
         opens, part = False, replace(commit, text="", words=())
         placed, rest = find_words([commit])
         for between, word in placed:
-            text, last, self._last = "" if between is None else between + word.text, self._last, word
-            marks, self._since_last = _closing(self._since_last + (between or "")), ""
-            if not last or (self._is_apart(last, marks, word) and not continues_word(last.text, text)):
-                closing, self._run_start = _closing(between or "") if last else "", word.start
+            text = "" if between is None else between + word.text
+            last, marks = self._last, closing_marks(self._since_last + (between or ""))
+            self._last, self._since_last = word, ""
+            if not last or (self._opens_run(last, marks, word) and not continues_word(last.text, text)):
+                self._run_start = word.start
+                closing = closing_marks(between or "") if last else ""  # these marks end the old run
                 if part.text + closing or part.words:
                     yield opens, replace(part, text=part.text + closing)
                 opens, part, text = True, replace(part, text="", words=()), text[len(closing) :]
@@ -57,13 +59,14 @@ class RunCutter:
         self._since_last = end_of(self._since_last + rest)
         yield opens, replace(part, text=part.text + rest)
 
-    def _is_apart(self, last: Word, marks: str, word: Word) -> bool:
+    def _opens_run(self, last: Word, marks: str, word: Word) -> bool:
         """Whether `word` opens a new run. `marks` is the punctuation after the `last` word."""
         return last.speaker != word.speaker or word.start - last.end >= self._pause_seconds
 
 
-def _closing(between: str) -> str:
-    return match[0] if (match := CLOSING.match(between)) else ""
+def closing_marks(between: str) -> str:
+    """Returns the marks at the start of a gap between words, which belong to the word before it."""
+    return match[0] if (match := _CLOSING.match(between)) else ""
 
 
 def speaker_runs(commits: Iterable[Commit], pause_seconds: float = math.inf) -> list[SpeakerRun]:
@@ -86,16 +89,16 @@ def cut_runs(commits: Iterable[Commit], cutter: RunCutter) -> list[SpeakerRun]:
 
 @dataclass(frozen=True)
 class Break:
-    """The pause that ends a passage.
+    """How long a pause must be to end a run.
 
-    The pause needed shrinks to nothing as the passage nears `max_seconds`.
+    It is `pause_seconds` until the run is half of `max_seconds` long, and then shrinks steadily to nothing.
     """
 
     pause_seconds: float
     max_seconds: float
 
     def is_due(self, pause_seconds: float, length_seconds: float) -> bool:
-        left = 2 * (1 - length_seconds / self.max_seconds)  # it shrinks over the second half
+        left = 2 * (1 - length_seconds / self.max_seconds)
         return max(0.0, pause_seconds) >= self.pause_seconds * min(1.0, left)
 
 
@@ -116,7 +119,7 @@ class ProseCutter(RunCutter):
         super().__init__()
         self._breaks, self._names = breaks, speaker_names
 
-    def _is_apart(self, last: Word, marks: str, word: Word) -> bool:
+    def _opens_run(self, last: Word, marks: str, word: Word) -> bool:
         is_sentence = ends_sentence(last.text + marks, word.text)
         rule = self._breaks.after_sentence if is_sentence else self._breaks.in_sentence
         is_due = rule.is_due(word.start - last.end, last.end - self._run_start)
@@ -136,9 +139,9 @@ class Sentence:
 
 
 class Sentences:
-    """Turns events into the sentences of all channels, in the order of their starts.
+    """Turns events into the sentences of all channels, in order of their starts.
 
-    If it is `live`, a pause ends a sentence, and a sentence does not wait for earlier ones in other channels.
+    If it is `live`, a pause also ends a sentence, and sentences do not wait for other channels.
     """
 
     def __init__(self, live: bool) -> None:

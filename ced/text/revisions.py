@@ -25,7 +25,10 @@ class ChannelRevisions:
 
 
 class RevisionApplier:
-    """Holds commits and segments until a revision replaces them. Those that no revision covers are kept."""
+    """Holds one channel's commits and segments until a revision replaces them.
+
+    Those that no revision covers come out unchanged.
+    """
 
     def __init__(self) -> None:
         self._held: list[Commit | Segment] = []
@@ -36,7 +39,7 @@ class RevisionApplier:
         return "".join(event.text for event in self._held if isinstance(event, Commit))
 
     def feed(self, event: Event) -> list[Event]:
-        """A revision comes out as a commit and a segment."""
+        """Returns the events that are now final. A revision comes out as a commit and a segment."""
         match event:
             case Commit() | Segment():
                 self._held.append(event)
@@ -52,16 +55,17 @@ class RevisionApplier:
         return self._release(held)
 
     def _apply(self, revision: Revision) -> list[Event]:
-        # A word's punctuation and `Segment` come after it, so the held events are split just before a word.
-        worded = [
+        # The revision replaces the held events from `first` to `stop`. Both bounds lie just before a commit
+        # that has words, so that punctuation and `Segment` events stay with the word before them.
+        with_words = [
             (index, event.words)
             for index, event in enumerate(self._held)
             if isinstance(event, Commit) and event.words
         ]
-        stop = next((index for index, words in worded if words[-1].end > revision.end), len(self._held))
-        first = next((index for index, words in worded if _is_from(words, revision.start)), stop)
-        first = first if worded and first > worded[0][0] else 0
-        last = max((index for index, _ in worded if index < stop), default=0)
+        stop = next((index for index, words in with_words if words[-1].end > revision.end), len(self._held))
+        first = next((index for index, words in with_words if _is_from(words, revision.start)), stop)
+        first = first if with_words and first > with_words[0][0] else 0
+        last = max((index for index, _ in with_words if index < stop), default=0)
         closing = next((each for each in self._held[last:stop] if isinstance(each, Segment)), None)
         released = self._release(self._held[:first])
         del self._held[:stop]
@@ -82,7 +86,7 @@ class RevisionApplier:
 def _is_from(words: Sequence[Word], start: float) -> bool:
     """Whether these words belong to a revision that begins at `start`.
 
-    The previous commit may end exactly at `start`, and the revision's first word may have no length.
+    Words that end exactly at `start` do not, unless they have no length and so also begin there.
     """
     return words[-1].end > start or words[0].start >= start
 
@@ -95,6 +99,7 @@ def apply_revisions(events: Iterable[Event]) -> Iterator[Event]:
 
 
 def in_english(event: Event) -> Event:
+    """Turns translations into commits and hides the original text, so that formatters write the English."""
     if isinstance(event, Translation):
         return Commit(event.text, event.words, event.audio_time, "en", event.channel)
     if isinstance(event, Commit | Partial | Revision):  # an empty partial still carries `audio_time`

@@ -1,4 +1,4 @@
-"""Cutting committed words into cues that can be read in the time that they are shown."""
+"""Cutting committed words into subtitle cues that can be read in the time for which they are shown."""
 
 import math
 import re
@@ -9,19 +9,19 @@ from dataclasses import dataclass, replace
 from itertools import accumulate, takewhile
 
 from ced.events import Commit, Done, Event, Partial, Segment, SpeechStart, Word, is_last
-from ced.text.prose import CLOSING, OPENING_MARKS
+from ced.text.prose import OPENING_MARKS, closing_marks
 from ced.text.scripts import continues_word, ends_in_abbreviation, ends_sentence, is_spoken_symbol
 from ced.text.transcript import find_words
 
 MAX_LINE_COLUMNS = 42  # a Chinese or Japanese character takes two
 MAX_CUE_SECONDS = 7.0
 MIN_CUE_SECONDS = 1.0  # unless the next cue starts sooner
-SHORTEST_CUE_SECONDS = 0.5  # always, even if the next cue then starts late
-LINGER_SECONDS = 0.3
+SHORTEST_CUE_SECONDS = 0.5  # a cue lasts this long even if the next must then start late
+LINGER_SECONDS = 0.3  # a cue stays this long after its last word
 CUE_BREAK_PAUSE_SECONDS = 1.0
-MAX_DELAY_SECONDS = 1.5
+MAX_DELAY_SECONDS = 1.5  # a live cue is written at most this long after its last word was committed
 
-_SPARE_SECONDS = 0.2  # a margin, since the next tick may come this much later
+_SPARE_SECONDS = 0.2  # a cue is due this much early, since the next tick may come that much later
 _MAX_HELD_CHARACTERS = 500  # the longest piece, and the longest text between two pieces
 _CLOSING_MARKS = re.compile(r"[^\w\s]+(?!\S)")
 _MAX_HELD_WORDS = 100  # text without full stops is cut after this many
@@ -42,7 +42,7 @@ class Cue:
 
 @dataclass
 class _Piece:
-    """Text that is never split, with its leading space if it has one."""
+    """Text that is kept on one line, usually a word with its punctuation and its leading space."""
 
     text: str
     start: float
@@ -52,10 +52,11 @@ class _Piece:
 
 
 class CueCutter:
-    """Turns events into cues, a sentence at a time. Cues are in order, and never overlap or lose a word.
+    """Turns one channel's events into cues, a sentence at a time. Cues never overlap or lose a word.
 
-    If it is `live`, no cue waits for more than `MAX_DELAY_SECONDS` after its last word was committed.
-    A cue that has a channel or a new speaker has one line of text, which leaves the other for its label.
+    A cue has up to two lines. If it needs the label of a channel or a new speaker, it has only one line of
+    text. A `live` cutter must write each cue within `MAX_DELAY_SECONDS`, so it cannot always wait for the
+    best break.
     """
 
     def __init__(self, live: bool = True) -> None:
@@ -89,14 +90,14 @@ class CueCutter:
     def tick(self, audio_time: float) -> list[Cue]:
         """Returns the cues that are due now that the stream has reached `audio_time`."""
         self._audio_time = max(self._audio_time, audio_time)
-        if not (
-            self._live and self._pieces and self._age(self._pieces[-1]) >= MAX_DELAY_SECONDS - _SPARE_SECONDS
-        ):
+        if not self._live or not self._pieces:
+            return []
+        if self._age(self._pieces[-1]) < MAX_DELAY_SECONDS - _SPARE_SECONDS:
             return []
         if not self._between and (guess := _CLOSING_MARKS.match(self._partial)):
             self._between = guess[0]  # take the mark from the partial, as its commit would be too late
         self._close_last()
-        return self._cut(len(self._pieces), self._pieces[-1].end)  # no lingering, as speech may go on
+        return self._cut(len(self._pieces), self._pieces[-1].end)  # it does not linger, as speech may go on
 
     def drain(self) -> list[Cue]:
         self._close_last()
@@ -121,7 +122,7 @@ class CueCutter:
 
     def _close_last(self) -> None:
         """Attaches pending punctuation to the last word, up to the first space or opening mark."""
-        closing = match[0] if (match := CLOSING.match(self._between)) else ""
+        closing = closing_marks(self._between)
         if self._pieces:
             self._pieces[-1].text += closing
         elif not self._shown_until_ms or any(each.isalnum() or is_spoken_symbol(each) for each in closing):
@@ -130,17 +131,18 @@ class CueCutter:
         self._between = self._between[len(closing) :]
 
     def _add(self, word: Word) -> None:
-        if self._pieces or not (
-            len(self._between.strip()) == len(self._between) == 1 and word.text[:1].isdigit()
-        ):
-            self._close_last()  # but the point of "3.5" is never left out
+        # If the cue that ends in "3" was already written, `_close_last` would drop the point of "3.5".
+        is_inside_number = len(self._between.strip()) == len(self._between) == 1 and word.text[:1].isdigit()
+        if self._pieces or not is_inside_number:
+            self._close_last()
         text, start, self._between = self._between + word.text, word.start, ""
         last = self._pieces[-1].text if self._pieces else ""
-        if 0 < len(last) < _MAX_HELD_CHARACTERS and _is_tied(last, _tidy(text)):
+        if 0 < len(last) < _MAX_HELD_CHARACTERS and _must_stay_together(last, _tidy(text)):
             text, start = last + text, self._pieces.pop().start
         self._pieces.append(_Piece(text, start, word.end, self._audio_time, word.speaker))
 
     def _cut_if_due(self) -> list[Cue]:
+        """Called after each new word. Cuts at the end of a sentence, a new speaker, a pause or a full cue."""
         *head, word = pieces = self._pieces
         if not head:
             return []
@@ -151,9 +153,9 @@ class CueCutter:
         elif not self._live:
             count = _best_break(pieces, range(1, len(pieces))) if len(pieces) > _MAX_HELD_WORDS else 0
         elif not self._fits(pieces):
-            count = _best_break(pieces, self._places(pieces))
+            count = _best_break(pieces, self._allowed_breaks(pieces))
         elif _CLAUSE_END.search(last.text) and columns(_text(head)) > MAX_LINE_COLUMNS:
-            count = len(head)  # cut now: the sentence is unlikely to fit, and later this cue would be late
+            count = len(head)  # the whole sentence is unlikely to fit, and a later cut here would be too late
         return self._cut(count, pieces[count].start)
 
     def _age(self, piece: _Piece) -> float:
@@ -167,17 +169,14 @@ class CueCutter:
         lines = _lines(run) if run[-1].end - run[0].start <= MAX_CUE_SECONDS else None
         return lines is not None and len(lines) + self._is_labelled(run) <= 2
 
-    def _places(self, run: Sequence[_Piece]) -> Sequence[int]:
-        """Returns where the run may break.
-
-        Live, only breaks whose first part would not be late are allowed.
-        """
-        places: Sequence[int] = range(1, len(run))
+    def _allowed_breaks(self, run: Sequence[_Piece]) -> Sequence[int]:
+        """Returns the indices at which the run may break. If live, the part before must not be overdue."""
+        breaks: Sequence[int] = range(1, len(run))
         if self._is_labelled(run):  # a labelled cue has one line, so only breaks that fit it are offered
-            places = list(takewhile(lambda at: self._fits(run[:at]), places)) or places
+            breaks = list(takewhile(lambda at: self._fits(run[:at]), breaks)) or breaks
         if not self._live:
-            return places
-        return [at for at in places if self._age(run[at - 1]) <= MAX_DELAY_SECONDS] or places[-1:]
+            return breaks
+        return [at for at in breaks if self._age(run[at - 1]) <= MAX_DELAY_SECONDS] or breaks[-1:]
 
     def _split(self, run: Sequence[_Piece]) -> Iterator[Sequence[_Piece]]:
         """Splits near the middle, at the most natural place, until each part fits a cue.
@@ -191,11 +190,12 @@ class CueCutter:
             self._speaker = run[0].speaker
             yield run
             return
-        at = _best_break(run, pauses or self._places(run))
+        at = _best_break(run, pauses or self._allowed_breaks(run))
         yield from self._split(run[:at])
         yield from self._split(run[at:])
 
     def _cut(self, count: int, latest_end: float) -> list[Cue]:
+        """Turns the first `count` pieces into cues. The last cue may linger until `latest_end`."""
         whole, self._pieces = self._pieces[:count], self._pieces[count:]
         pieces = [part for piece in whole for part in _within_line(piece) if part.text.strip()]
         runs = list(self._split(pieces)) if pieces else []
@@ -211,6 +211,7 @@ class CueCutter:
 
 
 def columns(text: str) -> int:
+    """Returns the width of the text on screen, in which a Latin letter takes one column."""
     return sum(_character_columns(character) for character in text)
 
 
@@ -221,11 +222,11 @@ def _character_columns(character: str) -> int:
 
 
 def _tidy(text: str) -> str:
-    # A line break inside a cue could end it, and start a forged one.
+    # A blank line inside a cue would end it, and the text after it could pass for another cue.
     return re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", text)
 
 
-def _is_tied(previous: str, text: str) -> bool:
+def _must_stay_together(previous: str, text: str) -> bool:
     return (
         previous[-1] in OPENING_MARKS
         or text[0] in _NEVER_STARTS_LINE
@@ -270,20 +271,21 @@ def _lines(run: Sequence[_Piece]) -> tuple[str, ...] | None:
     return _text(run[:at]), _text(run[at:])
 
 
-def _best_break(run: Sequence[_Piece], places: Sequence[int]) -> int:
+def _best_break(run: Sequence[_Piece], breaks: Sequence[int]) -> int:
+    """Chooses among `breaks`. It prefers punctuation, a pause, and parts of equal width."""
     columns_before = [0, *accumulate(columns(piece.text) for piece in run)]
 
     def score(at: int) -> float:
         previous = run[at - 1]
-        punctuation = _break_worth(previous.text, run[at].text)
+        punctuation = _punctuation_score(previous.text, run[at].text)
         pause = min(0.5, max(0.0, run[at].start - previous.end))
         imbalance = abs(2 * columns_before[at] / max(1, columns_before[-1]) - 1)  # 0 midway, 1 at an end
         return punctuation + pause - imbalance
 
-    return max(places, key=score)
+    return max(breaks, key=score)
 
 
-def _break_worth(before: str, after: str) -> float:
+def _punctuation_score(before: str, after: str) -> float:
     if ends_in_abbreviation(before):  # a title or an initial stays with its name
         return -1.0
     if ends_sentence(before, after):
@@ -314,7 +316,9 @@ class ChannelCues:
             self._open_since.setdefault(event.channel, event.words[0].start)
         elif isinstance(event, Segment):
             self._open_since.pop(event.channel, None)
-            self._open_since |= {event.channel: event.end} if event.reason == "length" else {}
+            if event.reason == "length":  # the speech goes on
+                self._open_since[event.channel] = event.end
+        # A cue is released once no channel can still make an earlier one.
         uncut = [start for cutter in self._cutters.values() if (start := cutter.open_since) is not None]
         horizon = min([event.audio_time, *self._open_since.values(), *uncut]) - _LEAD_SECONDS
         return self._release(math.inf if is_last(event) else horizon)

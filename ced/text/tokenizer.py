@@ -21,7 +21,7 @@ Tokens = dict[str, int]
 
 _LANGUAGE_TOKEN = re.compile(r"<\|([a-z]{2,3})\|>")
 _FIRST_MULTILINGUAL_VOCABULARY = 51_865
-# GPT-2's rule, which Whisper shares: no token spans two of these pieces.
+# GPT-2's pre-tokeniser, which Whisper shares. It splits text into pieces, and no token spans two of them.
 _PIECES = r"'(?:s|t|re|ve|m|ll|d)| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 # Symbols that Whisper uses to describe sounds and speakers rather than to write speech.
 _NON_SPEECH = re.compile(
@@ -31,20 +31,21 @@ _NON_SPEECH = re.compile(
     rb"|\xe2\x99|(?:\xe2\x99[\xa9-\xaf]){1,3}"  # musical notes, and the bytes that begin one
     rb")"
 )
-# The first bytes of letters in scripts with spaces, such as Devanagari and Hangul, which take several tokens.
+# The UTF-8 lead bytes of letters in scripts that have spaces, such as Devanagari and Hangul. One such letter
+# may take several tokens, and its first token alone decodes to no text.
 _SPACED_LEAD_BYTES = {*range(0xC3, 0xE2), *range(0xEA, 0xEE)}
 
 _SENTENCE_END = regex.compile(r"\p{Sentence_Terminal}[\p{Close_Punctuation}\p{Quotation_Mark}]*$")
 _TAKES_WIDE_STOP = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}ー]$")
 _TRAILS_OFF = regex.compile(r"(?r)(\.{2,}+|[…,;:，、；：\s])+$")
 _LATER_SENTENCE_START = regex.compile(r"(?<=\p{Sentence_Terminal}\s+)\p{Ll}")
-_WORD_IN_CAPITALS = r"\b(\p{Lu}[\p{Lu}\p{M}]*)(['’]\p{Lu}+)?\b"  # with any ending, as in "DON'T"
+_WORD_IN_CAPITALS = r"\b(\p{Lu}[\p{Lu}\p{M}]*)(['’]\p{Lu}+)?\b"  # with any suffix, as in "DON'T"
 _RUN_IN_CAPITALS = regex.compile(rf"{_WORD_IN_CAPITALS}(?:\P{{L}}+{_WORD_IN_CAPITALS}){{2,}}")
 _ACRONYM_LETTERS = 4
 
 
 def _byte_table() -> dict[int, int]:
-    """Byte-level BPE spells printable bytes as themselves, and the others from U+0100 on."""
+    """Maps characters back to bytes. Byte-level BPE writes the unprintable bytes as U+0100 and onwards."""
     printable = {*range(33, 127), *range(161, 173), *range(174, 256)}
     return {256 + rank: byte for rank, byte in enumerate(sorted(set(range(256)) - printable))}
 
@@ -54,7 +55,11 @@ _BYTE_TABLE = _byte_table()
 
 class Tokenizer:
     def __init__(self, spellings: Tokens, special: Tokens, size: int, generation: dict[str, Any]) -> None:
-        """`size` is the decoder's count of tokens, and `generation` the checkpoint's configuration."""
+        """`spellings` maps text tokens to their numbers, and `special` does so for the special tokens.
+
+        `size` is the decoder's number of tokens, and `generation` is the checkpoint's generation
+        configuration.
+        """
         self._size = size
         try:
             self.end_of_text = special["<|endoftext|>"]
@@ -70,8 +75,8 @@ class Tokenizer:
         for spelling, token in spellings.items():
             if 0 <= token < self.end_of_text:
                 pieces[token] = spelling.translate(_BYTE_TABLE).encode("latin-1", errors="ignore")
-        # One bytes object holds all tokens. 50,000 small objects would keep Python from freeing the memory in
-        # which their JSON was parsed.
+        # One bytes object holds all the tokens. 50,000 small objects would be scattered over the memory in
+        # which the JSON was parsed, and Python could not then free it.
         self._bytes, self._starts = b"".join(pieces), array("I", accumulate(map(len, pieces), initial=0))
         self.first_timestamp = self.no_timestamps + 1
         self.multilingual = generation.get("is_multilingual", size >= _FIRST_MULTILINGUAL_VOCABULARY)
@@ -81,7 +86,7 @@ class Tokenizer:
         self._default_language = (
             _published_language(generation, self.language_tokens) if self.language_tokens else None
         )
-        # Fine-tuned checkpoints often have an empty list, so the default is found from the vocabulary.
+        # Fine-tunes often list no tokens to suppress, so the stock list is then rebuilt from the vocabulary.
         listed = [token for token in generation.get("suppress_tokens") or [] if 0 <= token < size]
         symbols = (token for token, piece in enumerate(pieces) if _NON_SPEECH.fullmatch(piece))
         self.suppressed = np.array(listed or sorted(symbols), np.int64)
@@ -103,7 +108,7 @@ class Tokenizer:
 
     @cached_property
     def continuing(self) -> NDArray[np.float32]:
-        """Has 1 for each token that would continue the previous word, and 0 for the others."""
+        """A mask over the vocabulary, with 1 for each token that would continue the previous word."""
         return np.array([_continues(self.token_bytes(token)) for token in range(self._size)], np.float32)
 
     @cached_property
@@ -121,10 +126,7 @@ class Tokenizer:
     def prefix(
         self, language: str, previous: list[int], *, timestamps: bool = False, translate: bool = False
     ) -> list[int]:
-        """Returns the tokens that the decoder reads before a transcript.
-
-        `previous` is a prompt or earlier text.
-        """
+        """Returns the tokens that the decoder reads before a transcript. `previous` is the prompt."""
         tokens = [self.start_of_previous, *previous] if previous else []
         tokens.append(self.start_of_transcript)
         if self.multilingual:
@@ -140,7 +142,7 @@ def _continues(piece: bytes) -> bool:
 
 
 def _published_language(generation: dict[str, Any], tokens: dict[str, int]) -> str | None:
-    """The language that a checkpoint was fine-tuned for, if it says."""
+    """Returns the language that a checkpoint was fine-tuned for, if its configuration names one."""
     if named := generation.get("language"):
         try:
             return resolve_language(str(named), tokens)
@@ -163,13 +165,13 @@ def prompt_tokens(tokenizer: Tokenizer, prompt: str) -> list[int]:
         return []
     if not _SENTENCE_END.search(text):
         text += "。" if _TAKES_WIDE_STOP.search(text) else "."
-    calm = _without_shouting(tokenizer, text)
-    if calm != text or text.islower():
-        text = _LATER_SENTENCE_START.sub(lambda letter: letter[0].upper(), calm)
+    recased_text = _in_ordinary_case(tokenizer, text)
+    if recased_text != text or text.islower():
+        text = _LATER_SENTENCE_START.sub(lambda letter: letter[0].upper(), recased_text)
     return tokenizer.encode(" " + text)
 
 
-def _without_shouting(tokenizer: Tokenizer, text: str) -> str:
+def _in_ordinary_case(tokenizer: Tokenizer, text: str) -> str:
     """Converts runs of capitals to ordinary case. One or two such words in ordinary text are left alone."""
 
     def recased(words: str) -> str:
@@ -177,8 +179,10 @@ def _without_shouting(tokenizer: Tokenizer, text: str) -> str:
             _WORD_IN_CAPITALS, lambda word: _usual_case(tokenizer, word[1]) + (word[2] or "").lower(), words
         )
 
-    calm = recased(text) if text.isupper() else _RUN_IN_CAPITALS.sub(lambda run: recased(run[0]), text)
-    return text[0] + calm[1:]
+    recased_text = (
+        recased(text) if text.isupper() else _RUN_IN_CAPITALS.sub(lambda run: recased(run[0]), text)
+    )
+    return text[0] + recased_text[1:]
 
 
 def _usual_case(tokenizer: Tokenizer, word: str) -> str:

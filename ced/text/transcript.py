@@ -18,10 +18,10 @@ _FIELDS: dict[type, str] = {Commit: "text", Revision: "revised_text", Translatio
 
 @dataclass(frozen=True)
 class Transcript:
-    """A whole recording's text, revised if there are revisions. `language` is that of most of the text.
+    """A whole recording's text, with any revisions applied. `language` is that of most of the text.
 
-    With `multichannel`, `channels` has a transcript for each channel. This one then holds the segments of
-    them all, in the order of their starts.
+    With `multichannel`, `channels` has a transcript for each channel. The other fields then combine all the
+    channels, in order of time.
     """
 
     text: str
@@ -41,15 +41,14 @@ class Transcript:
             return cls._of_channel(by_channel[None])
         channels = tuple(cls._of_channel(by_channel[number]) for number in range(max(numbers) + 1))
         passages = sorted(each for number in numbers for each in _translated_passages(by_channel[number]))
-        segments = sorted((each for own in channels for each in own.segments), key=lambda each: each.start)
+        segments = sorted((each for one in channels for each in one.segments), key=lambda each: each.start)
+        words = sorted((word for one in channels for word in one.words), key=lambda word: word.start)
         return cls(
             text=" ".join(segment.text for segment in segments),
-            words=tuple(
-                sorted((word for own in channels for word in own.words), key=lambda word: word.start)
-            ),
+            words=tuple(words),
             segments=tuple(segments),
             language=_main_language(segments),
-            duration=max(own.duration for own in channels),
+            duration=max(channel.duration for channel in channels),
             channels=channels,
             translation=None if channels[0].translation is None else " ".join(text for _, text in passages),
         )
@@ -82,7 +81,7 @@ def _translation(events: Sequence[Event]) -> str | None:
 
 
 def _translated_passages(events: Iterable[Event]) -> list[tuple[float, str]]:
-    """Returns (start, text) for each passage. Passages end at pauses, so channels do not interleave."""
+    """Splits a translation at pauses into (start, text), so that channels merge in whole passages."""
     passages: list[list[Translation]] = []
     last_end = -math.inf
     for event in (each for each in events if isinstance(each, Translation)):
@@ -91,7 +90,7 @@ def _translated_passages(events: Iterable[Event]) -> list[tuple[float, str]]:
         if passages:
             passages[-1].append(event)
         last_end = event.words[-1].end if event.words else last_end
-    return [(own[0].words[0].start, "".join(event.text for event in own).strip()) for own in passages]
+    return [(run[0].words[0].start, "".join(event.text for event in run).strip()) for run in passages]
 
 
 def _main_language(segments: Iterable[Segment]) -> str | None:
@@ -102,10 +101,9 @@ def _main_language(segments: Iterable[Segment]) -> str | None:
 
 
 def find_words(commits: Iterable[Commit]) -> tuple[list[tuple[str | None, Word]], str]:
-    """Locates each word in its commit's text.
+    """Locates each word in its commit's text. Returns (gap, word) pairs, and the text after the last word.
 
-    Returns the words, each with the text between it and the previous word, and then the text after the last
-    word. A word that its commit's text lacks has None instead.
+    A gap is the text between a word and the one before. It is None if the commit's text lacks the word.
     """
     placed: list[tuple[str | None, Word]] = []
     between = ""
@@ -121,7 +119,7 @@ def find_words(commits: Iterable[Commit]) -> tuple[list[tuple[str | None, Word]]
 
 
 def spelled_words(commits: Iterable[Commit]) -> tuple[Word, ...]:
-    """Returns whole words with their punctuation, even if an ending or a mark came in a later commit."""
+    """Returns whole words with their punctuation, even where a suffix or a mark came in a later commit."""
     words: list[Word] = []
     placed, rest = find_words(commits)
     for between, word in placed:
@@ -132,6 +130,7 @@ def spelled_words(commits: Iterable[Commit]) -> tuple[Word, ...]:
 
 
 def _append(words: list[Word], between: str, word: Word) -> None:
+    """Adds `word`, and shares the marks `between` it and the last word out between the two."""
     if not words:
         words.append(replace(word, text=between.lstrip() + word.text))
         return
@@ -147,9 +146,9 @@ def _append(words: list[Word], between: str, word: Word) -> None:
 
 
 class DoneTexts:
-    """Fills in the texts of `Done` from earlier events.
+    """Collects a stream's text, and puts it into the `Done` event.
 
-    With `limit`, it keeps only that many last characters.
+    With `limit`, it keeps only that many characters from the end of each text.
     """
 
     def __init__(self, limit: int | None = None) -> None:
@@ -168,7 +167,7 @@ class DoneTexts:
     def _add(self, key: tuple[int | None, str], text: str) -> None:
         self._texts[key].write(text)
         if self._limit and self._texts[key].tell() > 2 * self._limit:
-            # The one character past the limit shows that the text was longer.
+            # One extra character is kept, so that `_filled` can tell that the text was truncated.
             end = self._texts.pop(key).getvalue()[-self._limit - 1 :]
             self._texts[key].write(end)
 
@@ -184,10 +183,10 @@ class TurnText:
 
     def __init__(self) -> None:
         self._text = ""
-        self.end = 0.0  # of the last word
+        self.end = 0.0  # when the last word ended
 
     def add(self, commit: Commit) -> None:
-        """Punctuation that arrives after its turn has ended does not start a new turn."""
+        """Adds a commit, unless it is only punctuation that arrives after its turn has ended."""
         if commit.words or self._text:
             self._text = (self._text + commit.text)[-MAX_DONE_CHARACTERS:]
         if commit.words:

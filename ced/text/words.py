@@ -16,7 +16,10 @@ _converter = cache(OpenCC)
 
 @dataclass(frozen=True)
 class Piece:
-    """Tokens `start` to `stop`: a word with what leads into it, or the punctuation that follows one."""
+    """The text of tokens `start` to `stop`.
+
+    It is either a word with any space and opening marks before it, or the punctuation after a word.
+    """
 
     text: str
     start: int
@@ -31,7 +34,7 @@ def split_pieces(tokenizer: Tokenizer, tokens: Sequence[int]) -> list[Piece]:
     """Splits `tokens` into pieces. An incomplete character at the end is left out."""
     pieces: list[Piece] = []
     for atom in _atoms(tokenizer, tokens):
-        joined = _pieces_joined(pieces, atom)
+        joined = _pieces_to_join(pieces, atom)
         parts = [*pieces[len(pieces) - joined :], atom]
         pieces[len(pieces) - joined :] = [
             Piece("".join(part.text for part in parts), parts[0].start, atom.stop)
@@ -39,8 +42,8 @@ def split_pieces(tokenizer: Tokenizer, tokens: Sequence[int]) -> list[Piece]:
     return pieces
 
 
-def _pieces_joined(pieces: list[Piece], atom: Piece) -> int:
-    """How many of the last pieces form one piece with `atom`."""
+def _pieces_to_join(pieces: list[Piece], atom: Piece) -> int:
+    """Returns how many of the last `pieces` must be joined with `atom` into one piece: 0, 1 or 2."""
     if not pieces or atom.text[:1].isspace():
         return 0
     last = pieces[-1]
@@ -58,7 +61,7 @@ def _pieces_joined(pieces: list[Piece], atom: Piece) -> int:
 
 
 def _atoms(tokenizer: Tokenizer, tokens: Sequence[int]) -> list[Piece]:
-    """The shortest runs of tokens that end between characters. Invalid bytes give no text."""
+    """Groups tokens into the shortest runs that hold whole characters. Invalid bytes give no text."""
     decoder = codecs.getincrementaldecoder("utf-8")(errors="ignore")
     atoms, text, start = [], "", 0
     for index, token in enumerate(tokens):
@@ -72,7 +75,7 @@ def _atoms(tokenizer: Tokenizer, tokens: Sequence[int]) -> list[Piece]:
 def in_script(pieces: Sequence[Piece], script: str, before: str = "") -> list[Piece]:
     """Converts pieces to simplified (Hans) or traditional (Hant) characters.
 
-    The text `before` them decides the form of a character that has several traditional ones, such as 发.
+    A character such as 发 has several traditional forms. `before` is the earlier text, which helps to choose.
     """
     text = "".join(piece.text for piece in pieces)
     if script == "Hans":

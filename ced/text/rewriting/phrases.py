@@ -1,11 +1,11 @@
-"""The phrases that are rewritten, from a language's table and a stream's settings.
+"""The phrases that are rewritten. They come from a language's table and from a stream's settings.
 
 A file in tables/ has these keys:
 
-    commands     Each mark with the phrases that write it. Spaces around a mark say where spaces go.
-    articles     After one of these a command is an ordinary noun, as in "a comma".
-    nouns_after  More such words, for single commands.
-    kept         Phrases that stay, though they begin with a command or a filler.
+    commands     Maps each mark to the phrases that write it. Any spaces around the mark are written too.
+    articles     After one of these, a command is an ordinary noun, as in "a comma".
+    nouns_after  Maps a command to more words that have that effect on it alone, as in "trial period".
+    kept         Phrases that are left alone, although they begin with a command or a filler.
     fillers      Words such as "um", which can be dropped.
     profanity    The words that the profanity filter masks.
 """
@@ -28,7 +28,7 @@ from ced.text.scripts import UNSPACED_SCRIPTS
 
 _TABLES = Path(__file__).with_name("tables")
 LANGUAGES = tuple(sorted(path.stem for path in _TABLES.glob("*.toml")))
-_MAX_TRIED_RULES = 16  # a word that begins this many phrases is held without checking each one
+_MAX_TRIED_RULES = 16  # a word that begins this many phrases is held back without checking each of them
 STOPS = ".,;:!?…。、，；：！？،؟।"
 
 _LETTER = rf"[[\p{{L}}\p{{M}}\p{{N}}\p{{S}}%‰#&@]--[{UNSPACED_SCRIPTS}]]"
@@ -43,7 +43,7 @@ Key = str  # a phrase's normalised words, each followed by a space
 
 
 def key_of(text: str) -> Key:
-    """Case is ignored, and a hyphen counts as a space."""
+    """Normalises text for matching. Case is ignored, and a hyphen counts as a space."""
     text = unicodedata.normalize("NFC", text).casefold().replace("’", "'")
     return " ".join([*WORD.findall(_HYPHENS.sub(" ", text)), ""])
 
@@ -53,7 +53,7 @@ class Rule:
     kind: Literal["command", "replace", "filler", "mask", "keep"]
     text: str = ""  # what a command or a replacement writes
     inner_marks: str = ""  # the marks that may stand between the phrase's words
-    not_after: frozenset[Key] = frozenset()
+    not_after: frozenset[Key] = frozenset()  # the rule does not apply after these words
     first_marks: str = ""  # the phrase begins with these, as ".net" does
     last_marks: str = ""  # and ends with these, as "Dr." does
 
@@ -63,7 +63,7 @@ class Rule:
 
 class _Index:
     def __init__(self, rules: Iterable[tuple[str, Rule]]) -> None:
-        """Of two rules for one phrase, the later wins."""
+        """If a phrase has two rules, the later one wins."""
         self.rules = {key_of(phrase): rule for phrase, rule in rules}
         self._keys = sorted(self.rules)
 
@@ -85,6 +85,7 @@ class Phrases:
         return rule if rule and rule.fits(word_before, marks) else None
 
     def may_go_on(self, key: Key, word_before: Key, marks: str) -> bool:
+        """Whether more words could turn `key` into a longer phrase."""
         rules = self._own.longer(key) + self._table.longer(key)
         return len(rules) >= _MAX_TRIED_RULES or any(rule.fits(word_before, marks) for rule in rules)
 
@@ -119,7 +120,7 @@ def phrases_by_language(settings: StreamSettings) -> Callable[[str | None], Phra
 
 
 def opens(mark: str) -> bool:
-    """Whether a command's mark belongs to the word after it."""
+    """Whether a command's mark belongs to the word after it, as an opening bracket does."""
     return mark.strip(" ") in OPENING or (mark.startswith(" ") and not mark.endswith(" "))
 
 

@@ -1,4 +1,4 @@
-"""Rewriting the text in one channel's events. Segments and turns repeat the rewritten commits."""
+"""Rewriting the text in one channel's events. Segments and turns are rebuilt from the rewritten commits."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
@@ -29,7 +29,7 @@ _MAX_UNREVISED_CHANGES = 16
 
 
 def check_tables(settings: StreamSettings) -> None:
-    """Refuse a setting that could do nothing in the stream's language."""
+    """Refuses a setting that needs a table which the stream's language lacks."""
     if not settings.language or set(settings.language.split(",")) & set(LANGUAGES):
         return
     known = f"for {', '.join(LANGUAGES)}, and none for {settings.language}"
@@ -49,8 +49,10 @@ class Rewriter:
     """Rewrites events. They pass through unchanged until a setting asks for rewriting.
 
     If it is `live`, a pause releases all held text. Otherwise a segment waits for the next word, so that a
-    mark which is dictated after a pause still replaces Whisper's. One thread may pass in the revisions while
-    another passes in the other events.
+    mark which is dictated after a pause still replaces Whisper's.
+
+    Commits, revisions and translations each have their own `Editor`. One thread may therefore pass in the
+    revisions while another passes in the other events.
     """
 
     def __init__(self, settings: StreamSettings, tokenizer: Tokenizer, live: bool = True) -> None:
@@ -59,12 +61,13 @@ class Rewriter:
         self._commits, self._revisions, self._translations = (
             Editor(phrases_by_language(settings), partial(_is_common, tokenizer)) for _ in range(3)
         )
+        # Revisions lag behind the commits, so each change of settings waits here for them to reach its time.
         self._unrevised_changes: deque[tuple[float, StreamSettings]] = deque(maxlen=_MAX_UNREVISED_CHANGES)
         self._revisions_are_on = self._is_on
         self._language = settings.fixed_language  # the language of the latest words
         self._written_language: str | None = None
         self._time = 0.0
-        self._guess = self._shown_guess = ""
+        self._partial = self._shown_partial = ""
         self._segments = 0  # how many segments have come in
         self._closing: Segment | None = None  # a segment that waits for its final punctuation
         self._segment_text = ""
@@ -72,6 +75,7 @@ class Rewriter:
         self._turn = TurnText()
 
     def adopt(self, settings: StreamSettings, audio_time: float) -> None:
+        """Takes new settings, which apply from `audio_time` on."""
         self._is_on |= settings.rewrites
         self._commits.phrases = self._translations.phrases = phrases_by_language(settings)
         self._language = settings.fixed_language or self._language
@@ -79,34 +83,34 @@ class Rewriter:
             self._unrevised_changes.append((audio_time, settings))
 
     def follow(self, events: Sequence[Event], revised_until: float = 0.0) -> list[Event]:
-        """Rewrites the events of one step, which must come together.
+        """Rewrites events. All the events of one step must come in one call.
 
-        Words before `revised_until` are released, because their revision is about to follow.
+        Held words that start before `revised_until` are released, because their revision is about to follow.
         """
         if events and isinstance(events[0], Revision):
             return [self._revise(event) if isinstance(event, Revision) else event for event in events]
         if not self._is_on:
             for event in events:
-                self._pass(event)
+                self._track(event)
             return list(events)
         written: list[Event] = []
         for at, event in enumerate(events):
             self._time = event.audio_time
-            written += self._take(event, _guess_after(events[at + 1 :]))
+            written += self._take(event, _text_after(events[at + 1 :]))
         if (since := self._commits.held_since) is not None and since < revised_until:
             written += self._write(self._commits.release())
         if self._live and events and not isinstance(events[-1], Done):
-            written += self._show(self._commits.preview(self._guess, self._language))
+            written += self._new_partial(self._commits.preview(self._partial, self._language))
         return written
 
-    def _take(self, event: Event, guess: str) -> list[Event]:
+    def _take(self, event: Event, partial_text: str) -> list[Event]:
         match event:
             case Commit():
-                self._guess, self._language = "", event.language or self._language
+                self._partial, self._language = "", event.language or self._language
                 self._commits.add(event.text, event.words, self._language, self._segments)
-                return self._write(self._commits.take(guess))
+                return self._write(self._commits.take(partial_text))
             case Partial():
-                self._guess = event.text
+                self._partial = event.text
                 return self._write(self._commits.take(event.text))
             case Translation():
                 self._translations.add(event.text, event.words, "en")
@@ -114,8 +118,9 @@ class Rewriter:
                 editor = self._translations
                 return self._translate(editor.take() if self._live else editor.release())
             case Segment():
-                written = self._write(self._commits.take(" " * (event.reason != "length"))) + self._close()
-                self._closing, self._segments, self._guess = event, self._segments + 1, ""
+                following = "" if event.reason == "length" else " "  # a space shows that the word is complete
+                written = self._write(self._commits.take(following)) + self._close_segment()
+                self._closing, self._segments, self._partial = event, self._segments + 1, ""
                 goes_on = event.reason == "length" or (event.reason == "pause" and not self._live)
                 return written if goes_on else written + self._release(is_last=event.reason != "pause")
             case TurnEnd():
@@ -127,15 +132,15 @@ class Rewriter:
                 self._turn.take()
         return [event]
 
-    def _pass(self, event: Event) -> None:
+    def _track(self, event: Event) -> None:
         """Tracks text that is not rewritten, since `adopt` may turn rewriting on at any point."""
         match event:
             case Commit():
                 self._commits.skip(event.text)
                 self._record(event)
-                self._guess, self._language = "", event.language or self._language
+                self._partial, self._language = "", event.language or self._language
             case Partial():
-                self._guess = self._shown_guess = event.text
+                self._partial = self._shown_partial = event.text
             case Translation():
                 self._translations.skip(event.text)
             case Segment():
@@ -147,29 +152,29 @@ class Rewriter:
         written = self._write(self._commits.release(is_last))
         if self._live or is_last:
             written += self._translate(self._translations.release(is_last))
-        return written + self._show("") + self._close()
+        return written + self._new_partial("") + self._close_segment()
 
     def _write(self, pieces: Sequence[Piece]) -> list[Event]:
         written: list[Event] = []
         for run in _runs(pieces):
             if run[0].word:
                 if self._closing and run[0].segment == self._segments:
-                    written += self._close()
+                    written += self._close_segment()
                 self._written_language = run[0].language
-            text, words = _spelled(run)
+            text, words = _text_and_words(run)
             written.append(commit := Commit(text, words, self._time, self._written_language))
             self._record(commit)
         return written
 
     def _record(self, commit: Commit) -> None:
-        self._shown_guess = ""
+        self._shown_partial = ""
         self._segment_text += commit.text
         self._turn.add(commit)
         if commit.words:
             start = self._segment_span[0] if self._segment_span else commit.words[0].start
             self._segment_span = start, commit.words[-1].end
 
-    def _close(self) -> list[Event]:
+    def _close_segment(self) -> list[Event]:
         segment, self._closing = self._closing, None
         if not segment:
             return []
@@ -177,12 +182,12 @@ class Rewriter:
         self._segment_text, self._segment_span = "", None
         return [replace(segment, text=text, start=start, end=end, audio_time=self._time)]
 
-    def _show(self, guess: str) -> list[Event]:
-        shown, self._shown_guess = self._shown_guess, guess
-        return [] if guess == shown else [Partial(guess, self._time)]
+    def _new_partial(self, partial_text: str) -> list[Event]:
+        shown, self._shown_partial = self._shown_partial, partial_text
+        return [] if partial_text == shown else [Partial(partial_text, self._time)]
 
     def _translate(self, pieces: Sequence[Piece]) -> list[Event]:
-        return [Translation(text, self._time, words) for text, words in map(_spelled, _runs(pieces))]
+        return [Translation(text, self._time, words) for text, words in map(_text_and_words, _runs(pieces))]
 
     def _revise(self, revision: Revision) -> Revision:
         editor, changes = self._revisions, self._unrevised_changes
@@ -194,22 +199,21 @@ class Rewriter:
             editor.skip(revision.text)
             return revision
         editor.add(revision.text, revision.words, revision.language)
-        parts = [_spelled(run) for run in _runs(editor.release())]
-        words = tuple(word for _, own in parts for word in own)
+        parts = [_text_and_words(run) for run in _runs(editor.release())]
+        words = tuple(word for _, part_words in parts for word in part_words)
         return replace(revision, text="".join(text for text, _ in parts), words=words)
 
 
 def _is_common(tokenizer: Tokenizer, word: str) -> bool:
-    """Whether a word is usually in lower case.
+    """Whether a word is usually written in lower case.
 
-    Whisper's tokens are numbered by frequency, so the more common spelling has fewer tokens or a lower
-    number.
+    Whisper's tokens are numbered by frequency, so the more common spelling has fewer tokens or lower ones.
     """
     small, capital = (tokenizer.encode(" " + each) for each in (word.lower(), word))
     return (len(small), small[0]) < (len(capital), capital[0])
 
 
-def _guess_after(events: Sequence[Event]) -> str:
+def _text_after(events: Sequence[Event]) -> str:
     """Returns the text that follows in the same step, whether it is committed or partial."""
     return next((event.text for event in events if isinstance(event, Commit | Partial)), "")
 
@@ -226,7 +230,7 @@ def _runs(pieces: Sequence[Piece]) -> Iterator[list[Piece]]:
         yield run
 
 
-def _spelled(run: Sequence[Piece]) -> tuple[str, tuple[Word, ...]]:
+def _text_and_words(run: Sequence[Piece]) -> tuple[str, tuple[Word, ...]]:
     text, start, last = "", 0, None
     words: list[Word] = []
     for piece in run:
