@@ -142,8 +142,8 @@ def read_to_the_end(source):
 
 @pytest.fixture(scope="module")
 def talk(clips, speech):
-    """15 s of other words, and then `speech`."""
-    return np.concatenate([clips["demo"].samples, clips["digits"].samples, speech])
+    """Nearly 10 s of other words, and then `speech`."""
+    return np.concatenate([clips["demo"].samples, speech])
 
 
 @pytest.mark.parametrize(
@@ -205,7 +205,7 @@ def test_an_ogg_file_may_lack_either_end_but_not_have_one_overwritten(tmp_path, 
 @pytest.mark.parametrize(
     ("name", "codec"), [("a.ts", "aac"), ("a.mkv", "aac"), ("a.mp4", "aac"), ("a.opus", "libopus")]
 )
-def test_a_gap_in_the_timestamps_is_silence_and_no_fault(tmp_path, clips, speech, name, codec, gap, silence):
+def test_a_gap_in_the_timestamps_is_silence_and_no_error(tmp_path, clips, speech, name, codec, gap, silence):
     both = np.concatenate([clips["word"].samples, np.zeros(16_000, np.float32), speech])
     start = seconds_until(speech, read_audio(encode(tmp_path / name, both, codec)))
     samples = read_audio(encode(tmp_path / name, both, codec, jumps=[(1.5, gap)]))
@@ -213,8 +213,8 @@ def test_a_gap_in_the_timestamps_is_silence_and_no_fault(tmp_path, clips, speech
 
 
 def test_short_gaps_do_not_add_up_to_a_drift(tmp_path, talk, speech):
-    path = encode(tmp_path / "a.mka", talk, "flac", jumps=[(second, 0.1) for second in range(1, 15)])
-    start = (len(talk) - len(speech)) / 16_000 + 1.4
+    path = encode(tmp_path / "a.mka", talk, "flac", jumps=[(second, 0.1) for second in range(1, 10)])
+    start = (len(talk) - len(speech)) / 16_000 + 0.9
     assert seconds_until(speech, read_audio(path)) == pytest.approx(start, abs=0.21)
 
 

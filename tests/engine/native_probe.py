@@ -27,7 +27,7 @@ class Stream(NamedTuple):
 
 
 def play(engine, streams):
-    """In one batch, with no room to spare in any cache. Gives each one's states, logits and attention."""
+    """Runs the streams as one batch, in caches with no spare room. Returns states, logits and attention."""
     chunks, audios, texts = [], [], []
     for mel, chunk, look_ahead, frames, tokens, *_ in streams:
         cache = engine.encoder_cache(frames) if chunk < frames else None

@@ -1,8 +1,8 @@
-"""Jobs share passes, and not their faults."""
+"""Jobs share batches, and one job's error does not affect the others."""
 
 import pytest
 
-from ced.engine.batching import run_all, run_jobs
+from ced.engine.batching import run_all, run_jobs, together
 
 
 class Inverter:
@@ -48,8 +48,8 @@ def test_a_job_that_raises_leaves_the_others_unharmed():
 
 def test_a_failed_batch_runs_again_one_by_one_and_only_the_culprit_ends():
     run = Inverter()
-    first, fault, last = run_jobs(run, [job([1], [2]), job([4, 0], [4]), job([5], [10])])
-    assert isinstance(fault, ZeroDivisionError)
+    first, error, last = run_jobs(run, [job([1], [2]), job([4, 0], [4]), job([5], [10])])
+    assert isinstance(error, ZeroDivisionError)
     assert (first, last) == ([[1], [0.5]], [[0.2], [0.1]])
     assert run.batches == [[1, 4, 0, 5], [1], [4, 0], [5], [2, 10]]
 
@@ -63,7 +63,7 @@ def test_a_batch_that_is_only_too_large_fails_no_job():
     assert run_jobs(run, [job([1]), job([2])]) == [[[1]], [[2]]]
 
 
-def test_a_job_is_told_of_its_fault_and_may_go_on():
+def test_a_job_may_catch_the_engines_error_and_go_on():
     def recovering():
         try:
             yield [0]
@@ -75,7 +75,7 @@ def test_a_job_is_told_of_its_fault_and_may_go_on():
     assert run.batches == [[0], [2]]
 
 
-def test_ctrl_c_is_no_fault_of_one_job():
+def test_ctrl_c_stops_all_jobs():
     def interrupted(requests):
         raise KeyboardInterrupt
 
@@ -84,7 +84,14 @@ def test_ctrl_c_is_no_fault_of_one_job():
             run_jobs(run, jobs)
 
 
-def test_jobs_that_stand_together_fall_together():
+def test_run_all_raises_if_any_job_fails():
     assert run_all(Inverter(), [job([1]), job([2])]) == [[[1]], [[0.5]]]
     with pytest.raises(ZeroDivisionError):
         run_all(Inverter(), [job([1]), job([0])])
+
+
+def test_combined_jobs_share_batches_with_each_other_and_with_other_jobs():
+    run = Inverter()
+    outcomes = run_all(run, [together([job([1, 2], [4]), job(), job([5])]), job([10]), together([])])
+    assert outcomes == [[[[1, 0.5], [0.25]], [], [[0.2]]], [[0.1]], []]
+    assert run.batches == [[1, 2, 5, 10], [4]]

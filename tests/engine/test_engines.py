@@ -1,4 +1,4 @@
-"""What every engine must do. States and caches are opaque, so they are judged by what the decoder says."""
+"""What every engine must do. States and caches are opaque, so the tests check the decoder's output."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -25,9 +25,10 @@ from ced.whisper.shortening import short_silence
 
 
 class Kind(NamedTuple):
-    make: Callable[..., Engine]  # from weights, its alignment heads and a silence memory
-    error: float  # how far its number format may move the small checkpoint's logits, whose deviation is 1
-    attention_error: float  # and its attention, as a share of each weight
+    make: Callable[..., Engine]  # takes weights, their alignment heads and a silence memory
+    # The most that its number format may change the small checkpoint's logits, whose deviation is 1.
+    error: float
+    attention_error: float  # the same for attention weights, as a relative error
 
 
 def in_pytorch(engine):
@@ -37,9 +38,10 @@ def in_pytorch(engine):
 ENGINES = {
     "eager": Kind(in_pytorch(EagerEngine), error=1e-4, attention_error=1e-4),
     "pooled": Kind(in_pytorch(PooledEngine), error=1e-4, attention_error=1e-4),
+    # test_native_paths.py shows that the other vector paths give the same bits as the fastest.
     **{
         path: Kind(partial(native_engine, path=path), error=0.25, attention_error=0.08)
-        for path in usable_paths()
+        for path in (usable_paths()[0], "plain")
     },
 }
 REFERENCE = ENGINES["eager"].make
@@ -85,7 +87,7 @@ def engine(kind, small, strides):
 
 
 def chunks(engine, samples, chunk=16, look_ahead=12, frames=FRAMES):
-    """One stream's requests. Each is given all the audio, and must take no more than its own."""
+    """Returns one stream's requests. Each is given all the audio, so a test can catch it reading too far."""
     cache, mel = engine.encoder_cache(frames), segment_mel(samples, engine.dimensions.mels)
     return [
         ChunkRequest(cache, mel, start, min(start + chunk, frames), min(start + chunk + look_ahead, frames))
@@ -100,8 +102,8 @@ def commit(engine, requests, states):
     return audio
 
 
-def hear(engine, *how):
-    """The audio cache of a stream that was encoded alone, chunk by chunk."""
+def encoded(engine, *how):
+    """Encodes a stream alone, chunk by chunk, and returns its audio cache."""
     requests = chunks(engine, *how)
     return commit(engine, requests, [engine.encode([request])[0] for request in requests])
 
@@ -120,7 +122,7 @@ def distance(first, second):
 
 
 def test_a_result_has_the_last_rows_and_the_committed_frames(engine):
-    audio = hear(engine, AUDIO)
+    audio = encoded(engine, AUDIO)
     [result] = engine.decode([TokenRequest(engine.text_cache(20), audio, 40, TOKENS, 0, 3)])
     assert result.logits.shape == (3, engine.dimensions.vocabulary) and result.attention.shape == (3, 40)
     assert result.logits.dtype == result.attention.dtype == np.float32
@@ -133,7 +135,7 @@ def test_a_result_has_the_last_rows_and_the_committed_frames(engine):
 def test_chunk_by_chunk_equals_several_at_once(engine, step):
     requests = chunks(engine, AUDIO, *step)
     at_once = commit(engine, requests, engine.encode(requests))
-    assert distance(read(engine, at_once), read(engine, hear(engine, AUDIO, *step))) < ROUNDING
+    assert distance(read(engine, at_once), read(engine, encoded(engine, AUDIO, *step))) < ROUNDING
 
 
 def test_batched_chunks_equal_solo(engine):
@@ -142,13 +144,14 @@ def test_batched_chunks_equal_solo(engine):
     together = zip(*map(engine.encode, zip(*requests, strict=True)), strict=True)
     for how, own, states in zip(streams, requests, together, strict=True):
         assert (
-            distance(read(engine, commit(engine, own, states)), read(engine, hear(engine, *how))) < ROUNDING
+            distance(read(engine, commit(engine, own, states)), read(engine, encoded(engine, *how)))
+            < ROUNDING
         )
 
 
 def test_skipped_frames_are_not_heard_and_the_others_are(engine):
     def read_around(states_of_skipped, skipped):
-        audio = hear(engine, AUDIO, 20, 0)
+        audio = encoded(engine, AUDIO, 20, 0)
         engine.commit(states_of_skipped, audio, 20)
         return engine.decode([replace(reading(engine, audio), skipped=skipped)])[0]
 
@@ -159,22 +162,11 @@ def test_skipped_frames_are_not_heard_and_the_others_are(engine):
     assert distance(read_around(own, range(20, 39)), read_around(other, range(20, 39))) > ROUNDING
 
 
-def test_batched_tokens_equal_solo(engine):
-    streams = [
-        (hear(engine, AUDIO), 40, TOKENS),
-        (hear(engine, OTHER_AUDIO), 90, [1]),
-        (hear(engine, AUDIO),),
-    ]
-    together = engine.decode([reading(engine, *what) for what in streams])
-    for what, result in zip(streams, together, strict=True):
-        assert distance(result, read(engine, *what)) < ROUNDING
-
-
 @pytest.mark.parametrize(("chunk", "look_ahead"), [(8, 0), (16, 12)])
 def test_states_hear_their_look_ahead_and_nothing_later(engine, chunk, look_ahead):
     def first_chunks(changed_from):
         samples = np.concatenate([AUDIO[:changed_from], OTHER_AUDIO])
-        return read(engine, hear(engine, samples, chunk, look_ahead), 3 * chunk)
+        return read(engine, encoded(engine, samples, chunk, look_ahead), 3 * chunk)
 
     needed, original = samples_needed(3 * chunk + look_ahead), first_chunks(len(AUDIO))
     assert distance(first_chunks(needed), original) == 0
@@ -183,11 +175,11 @@ def test_states_hear_their_look_ahead_and_nothing_later(engine, chunk, look_ahea
 
 def test_states_hear_the_chunks_before_them(engine):
     def last_chunk_after(samples):
-        """The same last chunk, behind this past in the encoder and the same past in the decoder."""
+        """Encodes AUDIO's last chunk after `samples`. The decoder's earlier states are always AUDIO's."""
         *past, last = chunks(engine, samples)
         engine.encode(past)
         request = ChunkRequest(last.cache, segment_mel(AUDIO, 80), last.start, last.commit, last.stop)
-        engine.commit(engine.encode([request])[0], audio := hear(engine, AUDIO), last.start)
+        engine.commit(engine.encode([request])[0], audio := encoded(engine, AUDIO), last.start)
         return read(engine, audio)
 
     assert distance(last_chunk_after(AUDIO), last_chunk_after(OTHER_AUDIO)) > 0
@@ -195,12 +187,12 @@ def test_states_hear_the_chunks_before_them(engine):
 
 def test_uncommitted_states_change_no_logit(engine):
     def score(changed_from):
-        audio = hear(engine, AUDIO)
+        audio = encoded(engine, AUDIO)
         [other] = engine.encode(chunks(engine, OTHER_AUDIO, 50, 0, 50))
         engine.commit(other, audio, changed_from)
         return read(engine, audio, 40)
 
-    original = read(engine, hear(engine, AUDIO), 40)
+    original = read(engine, encoded(engine, AUDIO), 40)
     assert distance(score(40), original) == 0
     assert abs(score(39).logits - original.logits).max() > ROUNDING
 
@@ -208,33 +200,33 @@ def test_uncommitted_states_change_no_logit(engine):
 def test_a_prompt_may_be_longer_than_the_audio(kind, small):
     def hear_and_read(make):
         engine = build(make, small, 300, 300)
-        return read(engine, hear(engine, AUDIO), 10, TOKENS * 5)
+        return read(engine, encoded(engine, AUDIO), 10, TOKENS * 5)
 
     ours, reference = hear_and_read(kind.make), hear_and_read(REFERENCE)
     np.testing.assert_allclose(ours.logits, reference.logits, atol=kind.error, rtol=0)
     np.testing.assert_allclose(ours.attention, reference.attention, rtol=kind.attention_error)
 
 
-def test_a_batch_of_any_size_equals_solo(engine):
-    audios = hear(engine, AUDIO), hear(engine, OTHER_AUDIO)
+def test_batched_tokens_equal_solo(engine):
+    audios = encoded(engine, AUDIO), encoded(engine, OTHER_AUDIO)
     streams = [(audios[at % 2], 10 * at + 5, TOKENS[: at + 1]) for at in range(7)]
-    for what, result in zip(
-        streams, engine.decode([reading(engine, *what) for what in streams]), strict=True
-    ):
+    streams += [(audios[0], FRAMES, TOKENS), (audios[1], 90, [1])]
+    together = engine.decode([reading(engine, *what) for what in streams])
+    for what, result in zip(streams, together, strict=True):
         assert distance(result, read(engine, *what)) < ROUNDING
 
 
 def test_nothing_is_written_beyond_a_cache(engine):
     with pytest.raises((ValueError, RuntimeError)):
-        engine.decode([TokenRequest(engine.text_cache(4), hear(engine, AUDIO), 40, TOKENS, 0)])
+        engine.decode([TokenRequest(engine.text_cache(4), encoded(engine, AUDIO), 40, TOKENS, 0)])
 
 
-def test_tokens_one_by_one_and_in_company_equal_one_pass(engine, kind):
-    audio, text = hear(engine, AUDIO), engine.text_cache(len(TOKENS))
+def test_tokens_one_by_one_and_in_a_batch_equal_one_pass(engine, kind):
+    audio, text = encoded(engine, AUDIO), engine.text_cache(len(TOKENS))
     whole = read(engine, audio, 40)
     for position, token in enumerate(TOKENS):
-        company = reading(engine, audio, 90, [1, 2, 3])
-        _, own = engine.decode([company, TokenRequest(text, audio, 40, [token], position)])
+        other = reading(engine, audio, 90, [1, 2, 3])
+        _, own = engine.decode([other, TokenRequest(text, audio, 40, [token], position)])
         np.testing.assert_allclose(own.logits[0], whole.logits[position], atol=kind.error, rtol=0)
         np.testing.assert_allclose(own.attention[0], whole.attention[position], rtol=kind.attention_error)
 
@@ -242,11 +234,11 @@ def test_tokens_one_by_one_and_in_company_equal_one_pass(engine, kind):
 def test_a_chunk_can_be_run_again(engine):
     requests = chunks(engine, AUDIO)
     states = [[engine.encode([request])[0] for _ in range(2)][1] for request in requests]
-    assert distance(read(engine, commit(engine, requests, states)), read(engine, hear(engine, AUDIO))) == 0
+    assert distance(read(engine, commit(engine, requests, states)), read(engine, encoded(engine, AUDIO))) == 0
 
 
 def test_tokens_can_be_run_again_over_a_wrong_draft(engine):
-    audio, text = hear(engine, AUDIO), engine.text_cache(20)
+    audio, text = encoded(engine, AUDIO), engine.text_cache(20)
     engine.decode([TokenRequest(text, audio, 40, TOKENS[:4], 0)])
     request = TokenRequest(text, audio, 40, TOKENS[4:], 4, 2)
     [first] = engine.decode([request])
@@ -254,8 +246,8 @@ def test_tokens_can_be_run_again_over_a_wrong_draft(engine):
     assert distance(engine.decode([request])[0], first) == 0
 
 
-def test_a_result_is_the_callers_own(engine):
-    request = reading(engine, hear(engine, AUDIO))
+def test_the_caller_may_modify_a_result(engine):
+    request = reading(engine, encoded(engine, AUDIO))
     [first] = engine.decode([request])
     first.logits[:] = first.attention[:] = -1
     [second] = engine.decode([request])
@@ -263,8 +255,8 @@ def test_a_result_is_the_callers_own(engine):
     assert second.attention.min() >= 0
 
 
-def test_copied_text_goes_on_as_its_source_does_and_apart_from_it(engine):
-    audio, source, copy = hear(engine, AUDIO), engine.text_cache(8), engine.text_cache(20)
+def test_a_copy_of_a_text_cache_equals_its_source_and_is_independent_of_it(engine):
+    audio, source, copy = encoded(engine, AUDIO), engine.text_cache(8), engine.text_cache(20)
 
     def run(text, tokens, position):
         return engine.decode([TokenRequest(text, audio, 40, tokens, position)])[0]
@@ -277,33 +269,48 @@ def test_copied_text_goes_on_as_its_source_does_and_apart_from_it(engine):
     assert distance(run(copy, TOKENS[5:], 5), expected) < ROUNDING
 
 
-def test_with_no_cache_it_is_stock_whisper(engine, kind, small):
-    mel = window_mel(AUDIO, 80)
-    request = ChunkRequest(None, mel, 0, WINDOW_FRAMES, WINDOW_FRAMES)
-    ours = read(engine, commit(engine, [request], engine.encode([request])), WINDOW_FRAMES)
+@pytest.fixture(scope="module")
+def transformers_logits(small):
     stock = WhisperForConditionalGeneration.from_pretrained(small.folder).requires_grad_(False)
-    expected = stock(torch.from_numpy(mel)[None], decoder_input_ids=torch.tensor([TOKENS])).logits[0]
-    np.testing.assert_allclose(ours.logits, expected, atol=kind.error, rtol=0)
+    mel = torch.from_numpy(window_mel(AUDIO, 80))
+    return stock(mel[None], decoder_input_ids=torch.tensor([TOKENS])).logits[0]
+
+
+def test_with_no_cache_it_is_stock_whisper(engine, kind, transformers_logits):
+    request = ChunkRequest(None, window_mel(AUDIO, 80), 0, WINDOW_FRAMES, WINDOW_FRAMES)
+    ours = read(engine, commit(engine, [request], engine.encode([request])), WINDOW_FRAMES)
+    np.testing.assert_allclose(ours.logits, transformers_logits, atol=kind.error, rtol=0)
 
 
 def test_a_stream_is_near_the_reference(engine, kind, small, strides):
     ours, reference = (
-        read(each, hear(each, AUDIO), 40) for each in (engine, build(REFERENCE, small, *strides))
+        read(each, encoded(each, AUDIO), 40) for each in (engine, build(REFERENCE, small, *strides))
     )
     np.testing.assert_allclose(ours.logits, reference.logits, atol=kind.error, rtol=0)
     np.testing.assert_allclose(ours.attention, reference.attention, rtol=kind.attention_error)
 
 
-def test_real_weights_hear_real_speech_as_the_reference_does(kind, clips):
-    checkpoint, tokenizer, clip = Checkpoint.open("tiny"), stock_tiny().tokenizer, clips["weather"]
-    tested = Stock(kind.make(checkpoint.load_weights(), checkpoint.alignment_heads()), tokenizer)
+@pytest.fixture(scope="module")
+def tiny_parts():
+    checkpoint = Checkpoint.open("tiny")
+    return checkpoint.load_weights(), checkpoint.alignment_heads()
+
+
+@pytest.fixture(scope="module")
+def reference_audio(clips):
+    return stock_tiny().audio_cache(stock_tiny().encode(clips["weather"].samples))
+
+
+def test_real_weights_transcribe_real_speech_as_the_reference_does(kind, clips, tiny_parts, reference_audio):
+    tokenizer, clip = stock_tiny().tokenizer, clips["weather"]
+    tested = Stock(kind.make(*tiny_parts), tokenizer)
     audio = tested.audio_cache(tested.encode(clip.samples))
     search = Search(*tested, audio, tokenizer.prefix("en", [], timestamps=True))
     assert word_errors(clip.text, tokenizer.decode(search.beam(1).tokens)) <= 1
 
     tokens = tokenizer.prefix("en", []) + tokenizer.encode(" " + clip.text)
     ours = tested.score(audio, tokens)
-    reference = stock_tiny().score(stock_tiny().audio_cache(stock_tiny().encode(clip.samples)), tokens)
+    reference = stock_tiny().score(reference_audio, tokens)
     probabilities = [torch.from_numpy(result.logits[-8:]).softmax(1) for result in (ours, reference)]
     assert torch.sub(*probabilities).abs().max() < 0.15
     assert abs(ours.attention - reference.attention)[-8:].sum(1).mean() < 0.15

@@ -28,6 +28,31 @@ def caller(request):
     return Caller(library=library.load(request.param))
 
 
+@pytest.fixture(scope="module")
+def listed():
+    """Stock `tiny` in int8, with its shipped shortlist."""
+    return load_stock("tiny", "int8")
+
+
+@pytest.fixture(scope="module")
+def whole(listed):
+    """The same without a shortlist, so that it scores every token."""
+    checkpoint = Checkpoint.open("tiny")
+    return Stock(native_engine(checkpoint.load_weights(), checkpoint.alignment_heads()), listed.tokenizer)
+
+
+@pytest.fixture(scope="module")
+def states(listed, sample):
+    return listed.encode(sample.samples)
+
+
+@pytest.fixture(scope="module")
+def both_results(listed, whole, states, sample):
+    """The results for the sample's true text, with the shortlist and without."""
+    tokens = listed.tokenizer.prefix("en", []) + listed.tokenizer.encode(" " + sample.text)
+    return [each.score(listed.audio_cache(states), tokens) for each in (listed, whole)]
+
+
 def row_errors(actual, expected):
     return np.linalg.norm(actual - expected, axis=1) / np.linalg.norm(expected, axis=1)
 
@@ -50,7 +75,7 @@ def test_the_largest_products_do_not_overflow(caller, pattern, copies):
 
 
 def test_a_layer_may_have_more_inputs_than_the_c_takes_at_once(caller):
-    """As the backward pass of `small` has."""
+    """Training `small` needs such a layer in its backward pass."""
     random = np.random.default_rng(0)
     weight, rows = (random.standard_normal((count, 18_432), np.float32) for count in (70, 3))
     assert row_errors(Int8Linear(weight, caller)(rows), rows @ weight.T).max() < 0.03
@@ -73,11 +98,9 @@ threading.Thread(target=lambda: threading.main_thread().join() or print(round(la
     assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["1", "64"]
 
 
-def test_the_encoder_is_near_float32(clips):
-    ours, reference = (
-        each.encode(clips["weather"].samples) for each in (load_stock("tiny", "int8"), stock_tiny())
-    )
-    assert np.median(row_errors(ours.hidden, reference.hidden.numpy())) < 0.15
+def test_the_encoder_is_near_float32(states, sample):
+    reference = stock_tiny().encode(sample.samples)
+    assert np.median(row_errors(states.hidden, reference.hidden.numpy())) < 0.15
 
 
 def test_every_shipped_adapter_has_a_shortlist_beside_it():
@@ -86,20 +109,14 @@ def test_every_shipped_adapter_has_a_shortlist_beside_it():
     )
 
 
-def test_the_shipped_shortlist_holds_the_likely_tokens_and_few_others(clips):
-    checkpoint, listed = Checkpoint.open("tiny"), load_stock("tiny", "int8")
-    whole = Stock(native_engine(checkpoint.load_weights(), checkpoint.alignment_heads()), listed.tokenizer)
-    audio = listed.audio_cache(listed.encode(clips["demo"].samples))
-    tokens = listed.tokenizer.prefix("en", []) + listed.tokenizer.encode(" " + clips["demo"].text)
-    ours, expected = (each.score(audio, tokens).logits for each in (listed, whole))
+def test_the_shipped_shortlist_holds_the_likely_tokens_and_few_others(both_results):
+    ours, expected = (result.logits for result in both_results)
     assert np.isfinite(ours[expected > expected.max(1, keepdims=True) - 4]).all()
     assert np.isfinite(ours).mean() < 0.06
 
 
-def test_probabilities_allow_for_the_tokens_that_are_not_listed():
-    """After this start, with nothing to hear, the decoder could write anything."""
-    checkpoint, listed = Checkpoint.open("tiny"), load_stock("tiny", "int8")
-    whole = Stock(native_engine(checkpoint.load_weights(), checkpoint.alignment_heads()), listed.tokenizer)
+def test_probabilities_allow_for_the_tokens_that_are_not_listed(listed, whole):
+    """The audio is noise, so any name may follow, and much of the probability lies outside the shortlist."""
     audio = listed.audio_cache(listed.encode(noise(3, 0.1)))
     tokens = listed.tokenizer.prefix("en", []) + listed.tokenizer.encode(" His name is Mr.")
 
@@ -112,19 +129,16 @@ def test_probabilities_allow_for_the_tokens_that_are_not_listed():
     assert abs(corrected - expected) < (uncorrected - expected) / 3
 
 
-def test_the_odds_that_a_word_goes_on_allow_for_them_too(clips):
-    """The commit head reads these. Without the unlisted word endings, it commits too soon."""
-    checkpoint, listed = Checkpoint.open("tiny"), load_stock("tiny", "int8")
-    whole = Stock(native_engine(checkpoint.load_weights(), checkpoint.alignment_heads()), listed.tokenizer)
-    audio, rules = listed.audio_cache(listed.encode(clips["demo"].samples)), Rules(listed.tokenizer, [])
-    tokens = listed.tokenizer.prefix("en", []) + listed.tokenizer.encode(" " + clips["demo"].text)
+def test_the_probability_that_a_word_continues_allows_for_unlisted_tokens(listed, both_results):
+    """The commit head reads this probability. Without the unlisted word endings, it would commit too soon."""
+    rules = Rules(listed.tokenizer, [])
 
     def log_continuing(result, at):
         row = Row([], [], 0, AudioContext.whole(1500), result.unscored_logit(at))
         return np.log(choose(rules, result.logits[at], result.attention[at], row).continuing + 1e-6)
 
-    ours, expected = (each.score(audio, tokens) for each in (listed, whole))
-    errors = [log_continuing(ours, at) - log_continuing(expected, at) for at in range(4, len(tokens))]
+    ours, expected = both_results
+    errors = [log_continuing(ours, at) - log_continuing(expected, at) for at in range(4, len(ours.logits))]
     assert abs(np.mean(errors)) < 0.2
 
 

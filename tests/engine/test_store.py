@@ -1,9 +1,10 @@
-"""Packed weights on disk: when they are packed, and what a start does without."""
+"""The disk cache of packed weights: when it is filled, reused, rebuilt and trimmed."""
 
 import os
 import shutil
 import subprocess
 import sys
+from itertools import product
 
 import pytest
 import torch
@@ -35,7 +36,7 @@ def builds(monkeypatch):
     return made
 
 
-def heard(checkpoint):
+def events_of(checkpoint):
     events = list(ced.load(checkpoint).events(noise(2, 0.1), vad=False, language="en"))
     assert len(events) > 2
     return events
@@ -50,7 +51,7 @@ def start(program):
 
 
 def test_a_second_start_builds_nothing_and_hears_the_same(stored, checkpoint, builds):
-    assert heard(checkpoint) == heard(checkpoint)
+    assert events_of(checkpoint) == events_of(checkpoint)
     assert len(builds) == 1
 
 
@@ -86,17 +87,17 @@ ced.load({str(checkpoint)!r}).warm_up()
     assert [process.returncode for process in processes] == [0, 0] and len(files(stored)) == 1
 
 
-@pytest.mark.parametrize("at", [14, 40, -9], ids=["checksum", "index", "array"])
-@pytest.mark.parametrize("damage", ["changed", "cut", "gone"])
+# Byte 14 is in the checksum, byte 40 in the list of arrays, and byte -9 in the last array.
+@pytest.mark.parametrize(("damage", "at"), [*product(["changed", "cut"], [14, 40, -9]), ("gone", 0)])
 def test_a_damaged_file_is_built_again(stored, checkpoint, builds, at, damage):
-    expected = heard(checkpoint)
+    expected = events_of(checkpoint)
     path = files(stored)[0]
     content = bytearray(path.read_bytes())
     content[at] ^= 1
     path.unlink()
     if damage != "gone":
         path.write_bytes(content if damage == "changed" else content[:at])
-    assert heard(checkpoint) == heard(checkpoint) == expected
+    assert events_of(checkpoint) == events_of(checkpoint) == expected
     assert len(builds) == 2
 
 
@@ -115,15 +116,15 @@ def test_an_adapter_that_changes_is_read_again(tiny, tmp_path):
 
 
 def test_a_folder_that_cannot_be_made_costs_only_time(stored, checkpoint, monkeypatch):
-    expected = heard(checkpoint)
+    expected = events_of(checkpoint)
     monkeypatch.setenv("CED_CACHE_DIR", str(checkpoint / "config.json"))
     with pytest.warns(UserWarning, match="set CED_CACHE_DIR"):
-        assert heard(checkpoint) == expected
+        assert events_of(checkpoint) == expected
 
 
 def test_a_full_disk_leaves_nothing_behind(stored, checkpoint, builds):
     with disk_full_after(10_000), pytest.warns(UserWarning, match="File too large"):
-        heard(checkpoint)
+        events_of(checkpoint)
     assert len(builds) == 1 and not files(stored)
 
 
@@ -155,6 +156,6 @@ def test_building_leaves_the_threads_of_pytorch_alone(stored, checkpoint):
 
 
 def test_a_running_model_outlives_its_file(stored, checkpoint):
-    expected, model = heard(checkpoint), ced.load(checkpoint)
+    expected, model = events_of(checkpoint), ced.load(checkpoint)
     shutil.rmtree(stored)
     assert list(model.events(noise(2, 0.1), vad=False, language="en")) == expected

@@ -76,7 +76,7 @@ def test_an_unknown_format_lists_the_choices():
 
 
 @pytest.mark.parametrize("name", ["text", "json", "jsonl", "srt", "vtt"])
-def test_a_fault_keeps_the_committed_words(name):
+def test_an_error_keeps_the_committed_words(name):
     formatter = make_formatter(name)
     output = "".join(map(formatter.write, sentence("kept words")[:-2])) + formatter.fail("cut short")
     assert "kept" in output and "words" in output and output.endswith("\n")

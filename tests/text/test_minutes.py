@@ -69,7 +69,7 @@ def test_the_channels_of_a_call_take_turns_though_their_windows_come_whole():
 
 @pytest.mark.parametrize("channel", [None, 1])
 @pytest.mark.parametrize("name", ["text", "tsv"])
-def test_a_fault_keeps_the_open_sentence(name, channel):
+def test_an_error_keeps_the_open_sentence(name, channel):
     formatter = make_formatter(name, live=False, speaker_names=NAMES)
     text = "".join(map(formatter.write, said("Cut off", 0, 1, channel)[:-1])) + formatter.fail("cut")
     assert "Cut off" in text and "<Pat>" in text and text.endswith("\n")

@@ -38,7 +38,7 @@ def test_fingerprints_in_stored_results_still_match(tiny):
     assert tiny.fingerprint == "91b8cb0f26e45a246ba4ef33f14e886b"  # it changes with the shipped adapter
 
 
-def test_the_shipped_adapter_is_the_default_and_offline_ignores_it(tiny, sample):
+def test_the_shipped_adapter_is_the_default_and_offline_ignores_it(tiny, clips):
     assert tiny.adapter_name == "whisper-tiny"
-    stock = ced.load("tiny", adapter="none")
-    assert tiny.transcribe(sample.samples, offline=True) == stock.transcribe(sample.samples, offline=True)
+    stock, samples = ced.load("tiny", adapter="none"), clips["kitchen"].samples
+    assert tiny.transcribe(samples, offline=True) == stock.transcribe(samples, offline=True)

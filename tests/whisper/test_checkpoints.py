@@ -4,8 +4,6 @@ import json
 import os
 import shutil
 import socket
-import subprocess
-import sys
 
 import pytest
 import torch
@@ -73,13 +71,6 @@ def test_unknown_model_lists_the_sizes(name):
         find_checkpoint(name)
 
 
-def test_large_is_the_newest_as_whisper_means_it(monkeypatch):
-    monkeypatch.setattr("ced.whisper.hub._fetch", str)
-    assert [find_checkpoint(name) for name in ("large", "large-v1", "large-v2", "turbo")] == [
-        f"openai/whisper-{name}" for name in ("large-v3", "large", "large-v2", "large-v3-turbo")
-    ]
-
-
 @pytest.mark.parametrize("heads", [None, [(1, 0), (25, 3)]], ids=["absent", "the teacher's"])
 def test_without_alignment_heads_the_later_layers_serve(tmp_path, heads):
     checkpoint = Checkpoint.open(write_checkpoint(tmp_path, decoder_layers=4, alignment_heads=heads))
@@ -98,13 +89,6 @@ def test_cached_model_loads_without_a_network(monkeypatch):
     monkeypatch.setattr(socket, "getaddrinfo", unplugged)
     assert Checkpoint.open("tiny").folder == Checkpoint.open("openai/whisper-tiny").folder == folder
     assert not attempts
-
-
-def test_uncached_model_without_a_network_says_so(tmp_path):
-    environment = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path)}
-    program = "from ced.whisper.hub import find_checkpoint; find_checkpoint('tiny')"
-    result = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, text=True)
-    assert "ModelError: model 'openai/whisper-tiny' is not cached" in result.stderr.splitlines()[-1]
 
 
 def test_fingerprint_follows_the_weights_and_not_their_format(tmp_path):

@@ -15,7 +15,7 @@ from ced.whisper import hub
 
 @pytest.fixture
 def own_cache(tmp_path, monkeypatch):
-    """Gives the folder of `tiny` in it, whose files are links to the usual cache."""
+    """Makes a separate hub cache and returns the folder of `tiny` in it, which links to the usual files."""
     usual = hub.find_checkpoint("tiny")
     folder = tmp_path / usual.relative_to(usual.parents[2])
     folder.mkdir(parents=True)
@@ -48,6 +48,15 @@ def test_one_that_cannot_be_finished_is_refused(own_cache, offline, names):
         (own_cache / name).unlink()
     with pytest.raises(ced.ModelError, match=f"'openai/whisper-tiny' is incomplete: it lacks {names[0]}"):
         hub.find_checkpoint("tiny")
+
+
+@pytest.mark.parametrize(
+    ("name", "repository"),
+    [("base", "base"), ("large", "large-v3"), ("large-v1", "large"), ("turbo", "large-v3-turbo")],
+)
+def test_an_uncached_model_without_a_network_names_its_repository(offline, name, repository):
+    with pytest.raises(ced.ModelError, match=f"model 'openai/whisper-{repository}' is not cached"):
+        hub.find_checkpoint(name)
 
 
 def test_a_newer_revision_on_the_hub_is_not_taken(own_cache, offline):

@@ -8,6 +8,7 @@ import sys
 
 import pytest
 from safetensors.torch import load_file, save_file
+from spoken import word_errors
 from stock import stock_tiny
 
 import ced
@@ -47,7 +48,7 @@ def tokenizer_with(**changes):
 def test_it_gets_the_stock_vocabulary_and_adapter(model, tiny, clips):
     assert model.adapter_name == "whisper-tiny"
     ours, stock = (each.transcribe(clips["kitchen"].samples, language="en") for each in (model, tiny))
-    assert ours.text == stock.text
+    assert word_errors(stock.text, ours.text) <= 1  # the weights were rounded to bfloat16
 
 
 def test_its_language_is_only_the_default(model):
