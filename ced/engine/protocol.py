@@ -21,8 +21,7 @@ from numpy.typing import NDArray
 from ced.audio.mel import Mel
 from ced.whisper.dimensions import Dimensions
 
-# Only the engine that made a cache or states may look inside them, except that training reads
-# `States.hidden`.
+# Only the engine that made these may look inside them. The exception is `States.hidden`, for training.
 Cache = Any
 States = Any
 
@@ -58,7 +57,7 @@ class TokenRequest:
     frames: int  # cross-attention sees this many frames of `audio`
     tokens: Sequence[int]
     position: int
-    scored_rows: int = 1  # the result has a row for each of this many last tokens
+    scored_rows: int = 1  # how many of the last tokens get logits and attention in the result
     skipped: range = range(0)  # frames to hide from cross-attention, although they are committed
     wanted: NDArray[np.int32] | None = None  # tokens whose logits are needed, however unlikely they are
 

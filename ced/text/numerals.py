@@ -25,9 +25,9 @@ _PHONE_DIGITS = range(7, 20)  # from a local number to a bank card's
 _UNFINISHED_DIGITS = (*range(2, 10), 12)  # fewer than a phone number's ten, or three of a card's four groups
 _COMPLETE_DIGITS = (7, 10, 11)  # a phone number of this length is not continued past a full stop
 _PHONE_GROUPINGS = ([3, 4], [3, 2, 2], [3, 3, 4], [1, 3, 3, 4], [3, 3, 2, 2], [3, 2, 2, 2], [4, 6, 5])
-_MIN_DICTATED_DIGITS, _MAX_OTHER_WORDS = 5, 2
+_MIN_DICTATED_DIGITS, _MAX_OTHER_WORDS = 5, 2  # see `dictated_digits`
 
-_MAX_WAITING_WORDS = 8
+_MAX_WAITING_WORDS = 8  # a commit waits for at most this many words to complete a number
 _MIN_ORDINAL = 3  # "first" and "second" are seldom numbers
 _CENTURIES = range(15, 21)  # "nineteen ninety" is a year, but "ten thirty" may be a time or a price
 _SEPARATORS = ("", ",", ".", "-", "...", "…")
@@ -260,7 +260,7 @@ def _read_numbers(
         start = number.start - has_article
         read[start : number.end] = [digits := _merged(pieces[start : number.end], number.text)]
         is_homograph = number.value == 1 or _bare(span[0]) in _VOCABULARIES[language].homographs
-        if len(span) == 1 and is_homograph and _is_in_prose(before, after, language):
+        if len(span) == 1 and is_homograph and _may_be_pronoun(before, after, language):
             doubtful[digits] = span[0]
     return read, doubtful
 
@@ -280,7 +280,7 @@ def _is_number(
     language: str,
     has_article: bool,
 ) -> bool:
-    """Whether text2num's reading of the `span` pieces can be trusted."""
+    """Whether text2num's reading of the pieces in `span` can be trusted."""
     vocabulary, following = _VOCABULARIES[language], _next_word(after)
     previous = _bare(before[-1]) if before else ""
     if all(_bare(word) in vocabulary.zeros for word in span):
@@ -303,15 +303,16 @@ def _is_multiplier(word: str, language: str) -> bool:
     return is_huge or word in _VOCABULARIES[language].multipliers
 
 
-def _is_in_prose(before: Sequence[Piece], after: Sequence[Piece], language: str) -> bool:
+def _may_be_pronoun(before: Sequence[Piece], after: Sequence[Piece], language: str) -> bool:
     """Whether the word between `before` and `after` may be an article or a pronoun, as in "this one"."""
     previous, following = _next_word(before[-1:]), _next_word(after)
     if previous in _VOCABULARIES[language].labels or _opens_with_unit(after, language):
         return False
-    if neighbour := following or previous:
+    if neighbour := following or previous:  # beside another number, it is a number too
         return _value(neighbour, language) is None and not _groups(neighbour, language)
     if any(may_be_number(word, language) for word in [*_words(before)[-1:], *_words(after)[:1]]):
         return False
+    # It may be a pronoun unless it is a whole sentence by itself.
     sides = (before[::-1], after)
     return any(_words(list(takewhile(lambda piece: not ends_sentence(piece.text), side))) for side in sides)
 
@@ -335,7 +336,7 @@ def _join_groups(pieces: list[Piece], language: str, kept: Collection[int]) -> l
 def _leading_groups(pieces: Sequence[Piece], language: str) -> tuple[int, list[str]]:
     """Reads the groups of digits at the start of `pieces`. Returns the count of pieces, and the groups."""
     vocabulary = _VOCABULARIES[language]
-    count, copies, has_digit = 0, 1, False
+    count, copies, has_digit = 0, 1, False  # `copies` is 2 after "double". "Oh oh" alone has no digit
     in_sentence = 0  # digits since the last full stop
     groups: list[str] = []
     for at, piece in enumerate(pieces):
@@ -372,7 +373,7 @@ def _is_another_number(
     if len(earlier) >= _PHONE_DIGITS.start and _opens_with_unit(after, language):
         return True  # "555-0123 24 hours a day"
     if _bare(first).startswith(("+", "0")):
-        return False  # a dialling prefix, after which lengths vary
+        return False  # after a dialling prefix, a number may have any length
     if len(digits) >= _PHONE_DIGITS.start:  # only an area code may come before a whole phone number
         return len((earlier + digits).removeprefix("1")) != 10
     return [len(group) for group in groups] in ([3, 3, 4], [1, 3, 3, 4])
@@ -407,7 +408,7 @@ def _digit(word: str, language: str) -> str:
 
 
 def _is_one_number(groups: list[str], span: Sequence[Piece], after: Sequence[Piece], language: str) -> bool:
-    """Whether the `groups` of digits in the `span` pieces make one number, and not a list or a date."""
+    """Whether the `groups` of digits in the pieces of `span` make one number, and not a list or a date."""
     if len(groups) < 2 or _is_series(groups) or _DATE.fullmatch("-".join(groups)):
         return False
     if len(span) == 1 or _bare(span[0]).startswith(("+", "(")):
@@ -415,7 +416,7 @@ def _is_one_number(groups: list[str], span: Sequence[Piece], after: Sequence[Pie
     marks = {_bare(piece) for piece in span if not piece.is_word}
     lengths = [len(group) for group in groups]
     if len(groups) == 2:
-        # A word straight after them is what the second one counts: "two five dollar bills".
+        # If a word follows at once, the second group may be counting it: "two five dollar bills".
         if lengths in ([3, 4], [3, 7]) or (groups[0][0] == "0" and sum(lengths) >= _PHONE_DIGITS.start):
             return "." not in marks and not (marks and _next_word(after))
         is_year = language == "en" and lengths == [2, 2] and int(groups[0]) in _CENTURIES
@@ -424,7 +425,7 @@ def _is_one_number(groups: list[str], span: Sequence[Piece], after: Sequence[Pie
     if not marks:
         return True
     is_short, is_rising = sum(lengths) < _PHONE_DIGITS.start, _is_rising(groups)
-    if _opens_with_unit(after, language) or ((is_short or is_rising) and _ends_list(span, after, language)):
+    if _opens_with_unit(after, language) or ((is_short or is_rising) and _opens_list(span, after, language)):
         return False
     if max(lengths) == 1:
         return not (len(groups) == 3 and is_rising and _next_word(after))  # "2, 3, 4 Tage"
@@ -473,7 +474,7 @@ def _join_letters(pieces: list[Piece], language: str, kept: Collection[int]) -> 
         are_initials = "." in marks and len(letters) <= _MAX_INITIALS and _SURNAME.match(following)
         is_stammer = set("".join(parts)) == {"I"}
         if (len(letters) > 2 or is_pair) and not (
-            are_initials or is_stammer or _ends_list(span, after, language)
+            are_initials or is_stammer or _opens_list(span, after, language)
         ):
             # The last full stop of "U.S.A. is" ends no sentence.
             is_dotted = any("." in piece.text for piece in span)
@@ -532,8 +533,8 @@ def _is_spelled_o(pieces: Sequence[Piece], at: int) -> bool:
     return _bare(pieces[at]) == "o" and any(map(_letters, _words(pieces[max(at - 2, 0) : at])[-1:]))
 
 
-def _ends_list(span: Sequence[Piece], after: Sequence[Piece], language: str) -> bool:
-    """Whether the `span` pieces open a list such as "1, 2, 3 or 4"."""
+def _opens_list(span: Sequence[Piece], after: Sequence[Piece], language: str) -> bool:
+    """Whether the pieces of `span` begin a list that "and" or "or" ends, such as "1, 2, 3 or 4"."""
     has_commas = any(_bare(piece) == "," for piece in span)
     return has_commas and _next_word(_words(after[:2])) in _VOCABULARIES[language].list_ends
 

@@ -98,8 +98,8 @@ class Break:
     max_seconds: float
 
     def is_due(self, pause_seconds: float, length_seconds: float) -> bool:
-        left = 2 * (1 - length_seconds / self.max_seconds)
-        return max(0.0, pause_seconds) >= self.pause_seconds * min(1.0, left)
+        share = 2 * (1 - length_seconds / self.max_seconds)
+        return max(0.0, pause_seconds) >= self.pause_seconds * min(1.0, share)
 
 
 @dataclass(frozen=True)

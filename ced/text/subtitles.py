@@ -22,7 +22,7 @@ CUE_BREAK_PAUSE_SECONDS = 1.0
 MAX_DELAY_SECONDS = 1.5  # a live cue is written at most this long after its last word was committed
 
 _SPARE_SECONDS = 0.2  # a cue is due this much early, since the next tick may come that much later
-_MAX_HELD_CHARACTERS = 500  # the longest piece, and the longest text between two pieces
+_MAX_HELD_CHARACTERS = 500  # limits a piece, and the text between two pieces
 _CLOSING_MARKS = re.compile(r"[^\w\s]+(?!\S)")
 _MAX_HELD_WORDS = 100  # text without full stops is cut after this many
 _CLAUSE_END = re.compile(r"[,;:—，、；：،][\"'”’»」』)）]*$")

@@ -85,8 +85,8 @@ def _merge(slots: Floats, stride: int, queries: Floats, log_totals: Floats) -> F
     _, heads, count, size = slots.shape
     middles = np.arange(stride // 2, count, stride)
     runs = np.minimum(middles[:, None] + np.arange(stride) - stride // 2, count - 1)  # [runs, stride]
-    # A query does not see the runs that its probe's audio covers. The shortest probe is the exception, so
-    # that every run is measured by some queries.
+    # As in a stream, a probe does not see the runs that its audio covers. But the shortest probe sees every
+    # run, so that none goes unmeasured.
     probe_frames = np.repeat(_PROBE_FRAMES, _PROBE_FRAMES)[:, None]
     is_hidden = np.maximum(middles, _PROBE_FRAMES[0]) < probe_frames  # [queries, runs]
 

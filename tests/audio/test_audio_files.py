@@ -130,7 +130,7 @@ def test_joined_mp3_files_of_different_shapes_play_through(tmp_path, speech):
 
 
 def read_to_the_end(source):
-    """The samples at 16 kHz, and the error that followed them."""
+    """Returns the samples at 16 kHz, and the message of any error that followed them."""
     blocks, message = [], None
     with AudioReader(source) as reader:
         try:
@@ -176,19 +176,19 @@ def test_damage_is_reported_and_later_words_keep_their_times(
         assert seconds_until(speech, samples) == pytest.approx(true_start, abs=error_seconds)
 
 
-@pytest.mark.parametrize("harm", ["one byte", "pages left out", "bytes left out", "first pages"])
-def test_every_loss_in_an_ogg_file_is_noticed(tmp_path, talk, speech, harm):
+@pytest.mark.parametrize("damage", ["one byte", "pages left out", "bytes left out", "first pages"])
+def test_every_loss_in_an_ogg_file_is_noticed(tmp_path, talk, speech, damage):
     data = encode(tmp_path / "a.opus", talk, "libopus", rate=48_000).read_bytes()
     pages = [found.start() for found in re.finditer(b"OggS", data)]
     inside = pages[6] + 500
-    harmed = {
+    damaged = {
         "one byte": data[:inside] + bytes([data[inside] ^ 1]) + data[inside + 1 :],
         "pages left out": data[: pages[6]] + data[pages[8] :],
         "bytes left out": data[:inside] + data[inside + 900 :],
         "first pages": data[: pages[2]] + bytes(pages[4] - pages[2]) + data[pages[4] :],
-    }[harm]
-    samples, message = read_to_the_end(io.BytesIO(harmed))
-    assert f"damaged: {1 if 'byte' in harm else 2}.0 s" in message
+    }[damage]
+    samples, message = read_to_the_end(io.BytesIO(damaged))
+    assert f"damaged: {1 if 'byte' in damage else 2}.0 s" in message
     assert seconds_until(speech, samples) == pytest.approx((len(talk) - len(speech)) / 16_000, abs=0.02)
 
 

@@ -16,7 +16,7 @@ def speech(clips):
     return clips["weather"].samples
 
 
-def taken(source, **keywords):
+def read_track(source, **keywords):
     with AudioReader(source, **keywords) as reader:
         return reader.audio_track, np.concatenate(list(reader))
 
@@ -27,14 +27,14 @@ def test_speech_behind_silence_or_music_is_found_and_keeps_its_time(tmp_path, sp
     late = np.concatenate([silence(2), speech])
     data = encode_tracks(tmp_path / name, [chords(len(late), level), late], codec).read_bytes()
     for source in (io.BytesIO(data), Pipe(data)):
-        track, samples = taken(source)
+        track, samples = read_track(source)
         assert track == 2
         assert seconds_until(speech, samples) == pytest.approx(2, abs=0.05)
 
 
 def test_a_commentary_that_starts_sooner_does_not_displace_the_first_track(tmp_path, speech):
     film, commentary = np.concatenate([0 * speech, 0 * speech, speech]), np.tile(speech, 3)
-    assert taken(encode_tracks(tmp_path / "a.mka", [film, commentary]))[0] == 1
+    assert read_track(encode_tracks(tmp_path / "a.mka", [film, commentary]))[0] == 1
 
 
 def test_a_live_pipe_whose_first_track_speaks_is_not_held_up(tmp_path, sample):
@@ -51,7 +51,7 @@ def test_the_search_has_limits_and_costs_no_sound(tmp_path, speech, monkeypatch,
     monkeypatch.setattr(f"ced.audio.media.{name}", limit)
     late = np.concatenate([silence(8), speech])
     music = chords(len(late), 0.1)
-    track, samples = taken(Pipe(encode_tracks(tmp_path / "a.mka", [music, late]).read_bytes()))
+    track, samples = read_track(Pipe(encode_tracks(tmp_path / "a.mka", [music, late]).read_bytes()))
     assert track == 1 and np.allclose(samples, music, atol=1e-3)
 
 

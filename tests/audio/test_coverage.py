@@ -1,4 +1,4 @@
-"""Audio that FFmpeg leaves out without an error, and healthy files that must not be taken for such."""
+"""Audio that FFmpeg loses without an error must be reported, and healthy files must not be."""
 
 import io
 import struct
@@ -34,7 +34,7 @@ def files(tmp_path_factory, sample):
 
 
 @pytest.fixture(params=[io.BytesIO, Pipe])
-def way(request):
+def as_source(request):
     return request.param
 
 
@@ -46,29 +46,29 @@ def seconds_before_error(source, cause):
 
 
 @pytest.mark.parametrize("name", [name for name, _, _ in KINDS])
-def test_a_healthy_file_raises_no_alarm(files, sample, way, name):
-    assert len(read_audio(way(files[name]))) == pytest.approx(len(sample.samples), abs=4000)
+def test_a_healthy_file_raises_no_alarm(files, sample, as_source, name):
+    assert len(read_audio(as_source(files[name]))) == pytest.approx(len(sample.samples), abs=4000)
 
 
 @pytest.mark.parametrize("name", ["a.caf", "a.flv", "a.wma", "a.w64"])
-def test_a_joined_file_that_is_left_unread_is_reported(files, sample, way, name):
-    seconds = seconds_before_error(way(files[name] * 2), "joined|cannot be read past")
+def test_a_joined_file_that_is_left_unread_is_reported(files, sample, as_source, name):
+    seconds = seconds_before_error(as_source(files[name] * 2), "joined|cannot be read past")
     assert seconds == pytest.approx(len(sample.samples) / 16_000, abs=0.3)
 
 
-def test_even_a_short_joined_file_is_reported(tmp_path, files, sample, way):
+def test_even_a_short_joined_file_is_reported(tmp_path, files, sample, as_source):
     short = encode(tmp_path / "a.caf", sample.samples[:8000], "pcm_s16be").read_bytes()
-    seconds_before_error(way(files["a.caf"] + short), "joined")
+    seconds_before_error(as_source(files["a.caf"] + short), "joined")
 
 
 @pytest.mark.parametrize("name", ["a.avi", "film.avi"])
-def test_a_damaged_avi_file_is_reported(files, way, name):
-    assert seconds_before_error(way(overwritten(files[name])), "damaged: it holds") > 6
+def test_a_damaged_avi_file_is_reported(files, as_source, name):
+    assert seconds_before_error(as_source(overwritten(files[name])), "damaged: it holds") > 6
 
 
 @pytest.mark.parametrize("name", ["a.avi", "a.mp3", "a.caf", "a.flv", "a.wma", "film.mkv"])
-def test_a_truncated_file_is_reported(files, way, name):
-    assert seconds_before_error(way(files[name][: len(files[name]) // 2]), "truncated") > 3
+def test_a_truncated_file_is_reported(files, as_source, name):
+    assert seconds_before_error(as_source(files[name][: len(files[name]) // 2]), "truncated") > 3
 
 
 @pytest.mark.parametrize("name", ["a.ts", "a.mpg", "a.nut"])
@@ -87,22 +87,24 @@ def test_damage_is_reported_where_no_length_is_declared(sample, container):
         seconds_before_error(Pipe(overwritten(data, start, start + 0.1)), "damaged|cannot be read past")
 
 
-def test_sound_past_the_length_in_a_header_is_reported(sample, way):
+def test_sound_past_the_length_in_a_header_is_reported(sample, as_source):
     data = bytearray(sample.path.read_bytes())
     struct.pack_into("<I", data, 40, 64_000)
-    assert seconds_before_error(way(data), "what follows 2.0 s cannot be read") == 2
+    assert seconds_before_error(as_source(data), "what follows 2.0 s cannot be read") == 2
 
 
 @pytest.mark.parametrize(
     "tag", [b"APIC\0image/jpeg\0" + NOISE, b"GEOB" + NOISE[:40_000], bytes(2**20)], ids=len
 )
-def test_pictures_tags_and_padding_after_the_sound_raise_no_alarm(sample, way, tag):
+def test_pictures_tags_and_padding_after_the_sound_raise_no_alarm(sample, as_source, tag):
     data = sample.path.read_bytes() + b"junk" + struct.pack("<I", len(tag)) + tag
-    assert np.array_equal(read_audio(way(data)), sample.samples)
+    assert np.array_equal(read_audio(as_source(data)), sample.samples)
 
 
 @pytest.mark.parametrize(("container", "tracks"), [("matroska", 1), ("matroska", 2), ("flv", 1)])
-def test_a_length_that_was_forecast_for_a_pipe_counts_only_if_a_packet_is_cut(sample, way, container, tracks):
+def test_a_length_that_was_forecast_for_a_pipe_counts_only_if_a_packet_is_cut(
+    sample, as_source, container, tracks
+):
     """`ffmpeg -t 60` declares a minute before it knows how long its input is, and cannot go back."""
     sink = Unseekable()
     with av.open(sink, "w", format=container) as output:
@@ -115,11 +117,11 @@ def test_a_length_that_was_forecast_for_a_pipe_counts_only_if_a_packet_is_cut(sa
                 output.mux(stream.encode(frame))
     minute = b"duration\0" + struct.pack(">d", 60)
     data = sink.data.replace(b"duration" + bytes(9), minute)
-    assert len(read_audio(way(data))) == 5 * 16_000
-    seconds_before_error(way(data[:-3000]), "truncated")
+    assert len(read_audio(as_source(data))) == 5 * 16_000
+    seconds_before_error(as_source(data[:-3000]), "truncated")
 
 
 @pytest.mark.parametrize("codec", ["pcm_s16le", "pcm_mulaw", "libmp3lame"])
-def test_a_healthy_avi_stream_raises_no_alarm(sample, way, codec):
+def test_a_healthy_avi_stream_raises_no_alarm(sample, as_source, codec):
     data = record(sample.samples, "avi", codec, 16_000)
-    assert len(read_audio(way(data))) == pytest.approx(len(sample.samples), abs=4000)
+    assert len(read_audio(as_source(data))) == pytest.approx(len(sample.samples), abs=4000)

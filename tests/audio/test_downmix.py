@@ -1,4 +1,4 @@
-"""Channels and float scales, by every way in."""
+"""Several channels, and floats of other scales, in files, arrays, sockets and the client."""
 
 import asyncio
 import subprocess
@@ -29,7 +29,7 @@ def mixed(frames, size=None, rate=16_000):
     )
 
 
-def likeness(samples, speech):
+def correlation(samples, speech):
     return abs(np.corrcoef(samples[: len(speech)], speech[: len(samples)])[0, 1])
 
 
@@ -56,7 +56,7 @@ def test_the_speech_is_kept_on_the_wire(tmp_path, speech, spread, layout):
             decoder.push(piece) if piece else decoder.end()
             while (block := decoder.pull()) is not None:
                 blocks.append(block)
-        assert likeness(np.concatenate(blocks)[8000:], speech[8000:]) > 0.95  # once the speech has begun
+        assert correlation(np.concatenate(blocks)[8000:], speech[8000:]) > 0.95  # once the speech has begun
 
 
 def test_the_client_mixes_and_checks_as_the_library_does(tiny, speech):
@@ -108,7 +108,7 @@ def test_ordinary_stereo_is_the_mean_of_its_channels(clips, speech):
 
 def test_a_talker_on_the_other_channel_is_heard_after_channels_cancelled(speech):
     frames = np.concatenate([inverted(speech), np.stack([0 * speech, speech], axis=1)])
-    assert likeness(mixed(frames)[len(speech) :], speech) > 0.95
+    assert correlation(mixed(frames)[len(speech) :], speech) > 0.95
 
 
 @pytest.mark.parametrize("hiss", [0, 2e-3])
@@ -116,14 +116,14 @@ def test_six_channels_lose_no_talker_outside_the_centre(clips, speech, hiss):
     first = clips["kitchen"].samples
     frames = noise(6 * (len(first) + len(speech)) / 16_000, hiss).reshape(-1, 6)
     frames[len(first) :, 0] += speech
-    assert likeness(mixed(frames)[len(first) :], speech) > 0.95
+    assert correlation(mixed(frames)[len(first) :], speech) > 0.95
     frames[: len(first), 2] += first
-    assert likeness(mixed(frames)[: len(first)], first) > 0.95
-    assert likeness(mixed(frames)[len(first) :], speech) > 0.95
+    assert correlation(mixed(frames)[: len(first)], first) > 0.95
+    assert correlation(mixed(frames)[len(first) :], speech) > 0.95
 
 
 def surround(channels):
-    """5.1 from the sounds by their place, over a faint hiss."""
+    """Makes 5.1 from a mapping of channel numbers to sounds, over a faint hiss."""
     length = max(map(len, channels.values()))
     frames = noise(6 * length / 16_000, 1e-3).reshape(-1, 6)
     for place, sound in channels.items():
@@ -133,7 +133,7 @@ def surround(channels):
 
 @pytest.fixture(scope="module")
 def layouts(clips):
-    """Ways to spread two sentences, one after the other."""
+    """Two sentences in a row, spread over the channels of 5.1 in several ways."""
     one, two = clips["kitchen"].samples, clips["weather"].samples
     first, second = np.concatenate([one, 0 * two]), np.concatenate([0 * one, two])
     both = first + second
@@ -168,7 +168,7 @@ def test_in_a_file_music_falls_before_the_first_word(tmp_path, speech):
     late = np.concatenate([silence(1), trimmed(speech)])
     samples = read_audio(encode(tmp_path / "a.flac", film_sound(late), "flac", layout="5.1"))
     assert len(samples) == len(late)
-    assert likeness(samples[16_000:19_200], late[16_000:19_200]) > 0.95
+    assert correlation(samples[16_000:19_200], late[16_000:19_200]) > 0.95
 
 
 def test_in_a_file_a_talker_at_the_side_keeps_the_last_word(tmp_path, clips, speech):
@@ -181,14 +181,14 @@ def test_in_a_file_a_talker_at_the_side_keeps_the_last_word(tmp_path, clips, spe
 def test_two_talkers_at_once_are_both_kept(clips, speech):
     centre = clips["demo"].samples[:64_000]
     frames = surround({0: np.concatenate([silence(1), speech])[:64_000], 2: centre})
-    assert likeness(mixed(frames)[48_000:], frames.mean(axis=1)[48_000:]) > 0.99
+    assert correlation(mixed(frames)[48_000:], frames.mean(axis=1)[48_000:]) > 0.99
 
 
 @pytest.mark.parametrize(("rate", "channels"), [(8000, 5), (11_025, 6), (44_100, 7), (96_000, 8)])
 def test_the_centre_is_found_at_any_rate_and_in_any_pieces(speech, rate, channels):
     frames = soxr.resample(film_sound(speech), 16_000, rate)[:, [0, 1, 2, 3, 4, 5, 4, 5][:channels]]
     whole = mixed(frames, rate=rate)
-    assert likeness(whole[rate // 2 :], frames[rate // 2 :, 2]) > 0.95
+    assert correlation(whole[rate // 2 :], frames[rate // 2 :, 2]) > 0.95
     assert np.array_equal(mixed(frames, 101, rate), whole)
     assert np.array_equal(mixed(frames[: rate + 1], rate=rate), whole[: rate + 1])
 
@@ -198,7 +198,7 @@ def test_the_centre_is_found_in_stored_floats_of_any_kind(speech, scale, stray):
     frames = film_sound(speech) * scale
     frames[100] = stray
     with np.errstate(invalid="ignore"):
-        assert likeness(mixed(frames)[8000:], speech[8000:]) > 0.95
+        assert correlation(mixed(frames)[8000:], speech[8000:]) > 0.95
 
 
 def test_only_surround_sound_loads_the_detector():

@@ -1,4 +1,4 @@
-"""The causal log-mel, beside the offline one."""
+"""The causal log-mel features, compared with the offline ones."""
 
 import numpy as np
 from hypothesis import given, settings

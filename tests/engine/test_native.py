@@ -1,4 +1,4 @@
-"""The native engine's rounding, its shortlists on real speech, and what it refuses before the C runs."""
+"""The native engine's rounding, its shortlists on real speech, and the checks that protect the C."""
 
 import os
 import subprocess

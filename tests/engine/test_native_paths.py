@@ -1,4 +1,4 @@
-"""Seeded networks of odd shapes on every vector path: here, under sanitisers, and on emulated processors."""
+"""Random networks of odd shapes on every vector path: natively, under sanitisers and under emulation."""
 
 import os
 import pickle
@@ -95,7 +95,7 @@ def best(cases):
 
 @pytest.fixture(scope="module")
 def probe(cases, tmp_path_factory):
-    """Plays the cases in another process. Gives the paths that it found usable, and the results."""
+    """Runs the cases in another process, and returns the paths that it found usable and the results."""
     folder = tmp_path_factory.mktemp("probe")
 
     def run(python, *library_file, count=None, **variables):
@@ -167,7 +167,7 @@ def test_the_usable_paths_are_those_that_linux_reports():
 
 
 def compile_with(folder, *flags):
-    """By Zig's own Clang, and linked by the system's compiler, which has the sanitiser's library."""
+    """Compiles with Zig's Clang, and links with the system's compiler, which has the sanitiser's library."""
     headers = Path(ziglang.__file__).parent / "lib" / "include"
     command = [sys.executable, "-m", "ziglang", "clang", *build.FLAGS, "-fPIC", "-ffreestanding", *flags]
     command += ["-O1", "-Wno-pass-failed", "-isystem", headers]

@@ -1,4 +1,4 @@
-"""Replacing files: what survives a fault, and what is kept of the old file."""
+"""Replacing files: what survives an error, and which of the old file's properties are kept."""
 
 import os
 import stat

@@ -11,7 +11,7 @@ from ced.text.subtitles import MAX_LINE_COLUMNS, CueCutter
 
 
 def events_of(*turns, seconds_each=0.3, channel=None):
-    """A commit for each word of these (speaker, text), with no pause anywhere."""
+    """Makes a commit for each word of the turns, which are (speaker, text). There are no pauses."""
     said = [(speaker, word) for speaker, text in turns for word in text.split()]
     commits = []
     for index, (speaker, text) in enumerate(said):

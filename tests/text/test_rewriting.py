@@ -1,4 +1,4 @@
-"""The text stage, on events as Whisper gives them."""
+"""Dictation, replacements, fillers and the profanity filter, on events like those of a stream."""
 
 import re
 
@@ -29,7 +29,11 @@ DICTATION = {"dictation": True}
 
 
 def steps_of(script, language="en"):
-    """A step for each part between slashes. "|" is a pause, "^" a cut, and "~" leads into a partial."""
+    """Turns a script into the events of each step.
+
+    Slashes separate the steps. "|" ends a segment at a pause and "^" at its length limit. Text after "~" is
+    partial.
+    """
     time, transcript, segment = 0.0, "", ""
     for part in script.split("/"):
         time += 1

@@ -1,4 +1,4 @@
-"""Finding and reading checkpoints, and what is said when that fails."""
+"""Finding and reading checkpoints, and the errors when that fails."""
 
 import json
 import os

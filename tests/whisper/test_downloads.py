@@ -1,4 +1,4 @@
-"""Downloads that stopped or went wrong, in a cache of the test's own."""
+"""Downloads that stopped or went wrong. Each test has its own hub cache."""
 
 import hashlib
 import shutil
@@ -43,7 +43,7 @@ def test_a_download_that_stopped_is_finished(own_cache):
     [["generation_config.json"], ["config.json"], ["model.safetensors"], ["tokenizer.json", "vocab.json"]],
     ids=str,
 )
-def test_one_that_cannot_be_finished_is_refused(own_cache, offline, names):
+def test_a_download_that_cannot_be_finished_is_refused(own_cache, offline, names):
     for name in names:
         (own_cache / name).unlink()
     with pytest.raises(ced.ModelError, match=f"'openai/whisper-tiny' is incomplete: it lacks {names[0]}"):

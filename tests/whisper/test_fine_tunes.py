@@ -24,7 +24,7 @@ GERMAN, ENGLISH = 50261, 50259
 
 @pytest.fixture(scope="module")
 def published(tmp_path_factory):
-    """In bfloat16, for German, with no tokenizer files and nothing suppressed."""
+    """A checkpoint in bfloat16 for German, with no tokenizer files and no tokens to suppress."""
     stock, folder = hub.find_checkpoint("tiny"), tmp_path_factory.mktemp("published")
     shutil.copy(stock / "config.json", folder)
     generation = json.loads((stock / "generation_config.json").read_text())
@@ -45,23 +45,23 @@ def tokenizer_with(**changes):
     return load_tokenizer(Checkpoint(tiny.folder, tiny.dimensions, tiny.generation | changes))
 
 
-def test_it_gets_the_stock_vocabulary_and_adapter(model, tiny, clips):
+def test_a_copy_in_bfloat16_gets_the_stock_vocabulary_and_adapter(model, tiny, clips):
     assert model.adapter_name == "whisper-tiny"
     ours, stock = (each.transcribe(clips["kitchen"].samples, language="en") for each in (model, tiny))
     assert word_errors(stock.text, ours.text) <= 1  # the weights were rounded to bfloat16
 
 
-def test_its_language_is_only_the_default(model):
+def test_a_checkpoints_language_is_only_the_default(model):
     chosen = {None: "de", "": "de", "fr": "fr", "auto": None}
     assert {given: model.stream(language=given).settings.language for given in chosen} == chosen
 
 
-@pytest.mark.parametrize(("given", "heard"), [(None, "de"), ("auto", "en")])
-def test_an_evaluation_uses_its_language_unless_told_to_detect(published, clips, tmp_path, given, heard):
+@pytest.mark.parametrize(("given", "language"), [(None, "de"), ("auto", "en")])
+def test_an_evaluation_uses_its_language_unless_told_to_detect(published, clips, tmp_path, given, language):
     systems = Sweep([str(published)], precisions=["fp32"]).streaming_systems()
     [job] = plan_jobs(systems, Conditions(given), TraceCache(tmp_path), "cpu", 1)
     [trace] = Recorder(job).record(Clip("kitchen", clips["kitchen"].path))
-    assert {event["language"] for event in trace.events if event["type"] == "segment"} == {heard}
+    assert {event["language"] for event in trace.events if event["type"] == "segment"} == {language}
     assert trace.language_detected == (given == "auto")
 
 

@@ -57,7 +57,7 @@ def encode_at_once(network, silence, samples, chunk, look_ahead):
     ends = range(chunk, FRAMES + chunk, chunk)
     memory = silence.encoder.to(network.device, network.dtype)
     steps = [(min(end, FRAMES), min(end + look_ahead, FRAMES)) for end in ends]
-    # A longer window beside it, so that this one is padded.
+    # The batch also has a longer segment, so that the first one is padded.
     mels = [segment_mel(samples, 80), segment_mel(noise(6, 0.1, seed=2), 80)]
     return encode_masked(network, memory, mels, [steps, [(4, 250), (290, 290)]])[0, :FRAMES]
 

@@ -83,6 +83,7 @@ class Editor:
         self._last = _InputWord("", self._written[-1:], None, None, 0)
 
     def add(self, text: str, words: Sequence[Word], language: str | None, segment: int = 0) -> None:
+        """Takes more input, with its timed `words`. Call `take` or `release` for the output."""
         for gap, word_text, word in _words_and_gaps(_CONTROLS.sub(" ", text), words):
             gap, self._gap = self._gap + gap, ""
             if word_text:
@@ -155,15 +156,16 @@ class Editor:
         best: tuple[int, Rule | None] = (1, None)
         if first.is_ending:
             return best
-        phrases, before = self.phrases(first.language), "" if first.gap.strip() else self._word_before
-        key = marks = ""
+        phrases = self.phrases(first.language)
+        before = "" if first.gap.strip() else self._word_before  # an article does not count across a mark
+        key = marks = ""  # the held words so far, and the marks between them
         for count, said in enumerate(self._held, 1):
             marks += _marks(said.gap) if count > 1 and said.gap else ""
             is_latest = count == len(self._held)
-            start, key = key, key + said.key
+            earlier_key, key = key, key + said.key
             rule = phrases.rule(key, before, marks)
             if not rule and _POSSESSIVE.search(said.text):  # a rule for "jon" also applies to "jon's"
-                rule = phrases.rule(start + key_of(said.text[:-2]), before, marks)
+                rule = phrases.rule(earlier_key + key_of(said.text[:-2]), before, marks)
                 rule = replace(rule, text=rule.text + said.text[-2:]) if rule and _gives_words(rule) else None
             # A phrase such as "Dr." also needs its outer marks, which may be yet to come.
             after = self._gap if is_latest else self._held[count].gap
@@ -178,9 +180,10 @@ class Editor:
             if is_latest and partial is not None:
                 following = self._gap + partial
                 if ending := ENDING.match(following):
-                    whole = start + key_of(said.text + ending[0])
+                    whole = earlier_key + key_of(said.text + ending[0])
                     if phrases.rule(whole, before, marks) or phrases.may_go_on(whole, before, marks):
                         return None
+                # With no partial text, the word may grow if any letter could still be joined to it.
                 may_grow = ending or (not partial and ENDING.fullmatch(following + "a"))
                 if (rule and may_grow) or phrases.may_go_on(key, before, marks + _marks(self._gap)):
                     return None
@@ -211,6 +214,7 @@ class Editor:
         return has_capital and bool(_SENTENCE_START.search(self._written + marks + (self._dropped_gap or "")))
 
     def _write_word(self, said: _InputWord, is_exact: bool = False) -> Iterator[Piece]:
+        """Writes a word with the marks before it. An `is_exact` word keeps its case."""
         marks, lead = _split_gap(self._after_drop(said.gap))
         if not self._written and not self._is_edited:
             marks, lead = "", marks + lead
@@ -234,7 +238,7 @@ class Editor:
         if not _SENTENCE_START.search(self._written):
             is_plain = text[:1].isupper() and text[1:] == text[1:].lower()
             return text.lower() if self._saw_full_stop and is_plain and self._is_common(text) else text
-        may_go_on = self._written.endswith((*_CLOSERS, "...", "…"))  # "Stop!" she said
+        may_go_on = self._written.endswith((*_CLOSERS, "...", "…"))  # as in: "Stop!" she said
         return text.capitalize() if text.islower() and not may_go_on else text
 
     def _write_command(self, gap: str, mark: str) -> Iterator[Piece]:
@@ -299,6 +303,7 @@ def _gives_words(rule: Rule) -> bool:
 
 
 def _marks(gap: str) -> str:
+    """Returns a gap without its spaces and hyphens, which may lie anywhere in a phrase."""
     return regex.sub(r"[\s\-‐‑]", "", gap)
 
 

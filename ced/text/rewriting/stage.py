@@ -103,12 +103,13 @@ class Rewriter:
             written += self._new_partial(self._commits.preview(self._partial, self._language))
         return written
 
-    def _take(self, event: Event, partial_text: str) -> list[Event]:
+    def _take(self, event: Event, next_text: str) -> list[Event]:
+        """Rewrites one event. `next_text` is the text that follows it in the same step."""
         match event:
             case Commit():
                 self._partial, self._language = "", event.language or self._language
                 self._commits.add(event.text, event.words, self._language, self._segments)
-                return self._write(self._commits.take(partial_text))
+                return self._write(self._commits.take(next_text))
             case Partial():
                 self._partial = event.text
                 return self._write(self._commits.take(event.text))
@@ -155,6 +156,7 @@ class Rewriter:
         return written + self._new_partial("") + self._close_segment()
 
     def _write(self, pieces: Sequence[Piece]) -> list[Event]:
+        """Turns the editor's output into commits. A word of the next segment first closes the waiting one."""
         written: list[Event] = []
         for run in _runs(pieces):
             if run[0].word:
@@ -182,9 +184,10 @@ class Rewriter:
         self._segment_text, self._segment_span = "", None
         return [replace(segment, text=text, start=start, end=end, audio_time=self._time)]
 
-    def _new_partial(self, partial_text: str) -> list[Event]:
-        shown, self._shown_partial = self._shown_partial, partial_text
-        return [] if partial_text == shown else [Partial(partial_text, self._time)]
+    def _new_partial(self, text: str) -> list[Event]:
+        """Returns a `Partial` with this text, unless the last one had the same."""
+        shown, self._shown_partial = self._shown_partial, text
+        return [] if text == shown else [Partial(text, self._time)]
 
     def _translate(self, pieces: Sequence[Piece]) -> list[Event]:
         return [Translation(text, self._time, words) for text, words in map(_text_and_words, _runs(pieces))]
