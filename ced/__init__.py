@@ -55,8 +55,8 @@ _HOMES = {"Model": "ced.model", "load": "ced.model", "Transcript": "ced.text.tra
 
 
 def __getattr__(name: str) -> Any:
-    # Names load at first use. `ced --help` and the websocket client need no model, and the command cannot
-    # handle Ctrl-C until this module has loaded.
+    # These names are imported at first use. `ced --help` and the websocket client need no model, and the
+    # command cannot handle Ctrl-C until this module has been imported.
     if name not in __all__:
         raise AttributeError(f"module 'ced' has no attribute {name!r}")
     return getattr(import_module(_HOMES.get(name, "ced.events")), name)

@@ -5,12 +5,12 @@ import warnings
 from collections.abc import Iterable, Iterator
 from typing import Generic, TypeVar
 
-# Control characters, line separators, and what stands for the bytes of a name that is not UTF-8.
+# Control characters, line separators, and the surrogates that stand for a name's bytes if it is not UTF-8.
 _UNSHOWN = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
 T = TypeVar("T")
 
-# Why a server refuses or ends a stream. code: (HTTP status, websocket close code)
+# The reasons why a server refuses or ends a stream, each with its HTTP status and its websocket close code.
 _STATUSES = {
     "unauthorized": (401, 1008),
     "forbidden_origin": (403, 1008),
@@ -27,11 +27,11 @@ _STATUSES = {
     "internal": (500, 1011),
 }
 CODES = tuple(_STATUSES)
-MAX_MESSAGE_CHARACTERS = 500  # messages quote what the client sent
+MAX_MESSAGE_CHARACTERS = 500  # a message may quote what the client sent, which could be long
 
 
 def shown_name(name: object) -> str:
-    """A file's name as a line of text can hold it. Escapes keep different names apart."""
+    """A file's name, with escapes for the characters that one line of text cannot hold."""
     return _UNSHOWN.sub(lambda found: repr(found[0])[1:-1], str(name))
 
 
@@ -60,7 +60,10 @@ class StreamClosedError(CedError, RuntimeError):
 
 
 class ServingError(CedError):
-    """`code` is one of `CODES`, or `connection` for a server that the client cannot reach."""
+    """An error of a server, or of the connection to one. If it is not `fatal`, the stream goes on.
+
+    `code` is one of `CODES`, or `connection` if the client cannot reach the server.
+    """
 
     def __init__(self, code: str, message: str, *, fatal: bool = True) -> None:
         super().__init__(message[:MAX_MESSAGE_CHARACTERS])
@@ -89,6 +92,7 @@ class UntilError(Generic[T]):
 
 
 def show_warnings_plainly() -> None:
+    """Makes each warning one line, with no file name and no source code."""
     warnings.formatwarning = _plain_line
 
 

@@ -1,8 +1,8 @@
 """The events of a stream. The same records go to Python callers, JSON lines and the websocket.
 
 Times are seconds from the start of the stream. `audio_time` is how much input an event depends on.
-`channel` is None unless the stream is `multichannel`. Then every channel answers each command and has its own
-`Done`, with channel 0 last.
+`channel` is None unless the stream is `multichannel`. In that case every channel answers each command and has
+its own `Done`, and channel 0 always goes last.
 """
 
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Literal, get_args
 
 SegmentReason = Literal["pause", "length", "flush", "end"]
 
-MAX_DONE_CHARACTERS = 100_000  # of each text that a server repeats, so that its streams' memory is bounded
+MAX_DONE_CHARACTERS = 100_000  # a server keeps this much of each text for `Done`, to bound its memory
 # The JSON form leaves out these fields while they have these values.
 _UNSET = {"revised_text": None, "translated_text": None, "channel": None, "speaker": None, "truncated": False}
 
@@ -47,7 +47,7 @@ class _Record:
 
 @dataclass(frozen=True)
 class SpeechStart(_Record):
-    """Speech has begun. A `Segment` that is not cut for length ends it."""
+    """Speech has begun. It lasts until the next `Segment` whose reason is not `length`."""
 
     type: ClassVar[str] = "speech_start"
     start: float
@@ -172,11 +172,12 @@ _EVENT_TYPES = {kind.type: kind for kind in get_args(Event)}
 
 
 def is_last(event: object) -> bool:
+    """Whether this is a stream's very last event. Of several channels, that is channel 0's `Done`."""
     return isinstance(event, Done) and not event.channel
 
 
 def answers_command(event: object) -> bool:
-    """Whether a flush, a reset or a configure is now dealt with."""
+    """Whether this is the last answer to a flush, a reset or a configure."""
     return isinstance(event, Flushed | Configured) and not event.channel
 
 
@@ -191,10 +192,6 @@ def event_from_dict(record: Mapping[str, Any]) -> Event | None:
 
 
 def _build(kind: Any, record: Mapping[str, Any]) -> Any:
-    return kind(
-        **{
-            field.name: record[field.name]
-            for field in fields(kind)
-            if field.name in record or field.default is MISSING
-        }
-    )
+    """Raises `KeyError` if the record lacks a field that has no default."""
+    names = [field.name for field in fields(kind) if field.name in record or field.default is MISSING]
+    return kind(**{name: record[name] for name in names})

@@ -14,7 +14,7 @@ import numpy as np
 from ced.audio.arrays import as_frames
 from ced.audio.downmix import Downmix
 from ced.audio.units import SAMPLE_RATE
-from ced.decoding.heads import CommitHead, TurnHead
+from ced.decoding.heads import CommitHead, SpeechHead, TurnHead
 from ced.decoding.passages import PassageReader
 from ced.decoding.recogniser import Recogniser
 from ced.engine.devices import Hardware
@@ -48,10 +48,11 @@ def load(
 ) -> "Model":
     """Load a Whisper checkpoint by size, hub id or folder.
 
-    `adapter` is a file, "none", or None for the one shipped for these weights. `threads` is for each
-    operation. Where PyTorch runs the network, it sets PyTorch's count for the whole process. `reviser` is
-    another checkpoint, for finished recordings and for the second pass of streams that `revise`.
-    `speaker_model` is an ONNX file in place of the hub's.
+    `adapter` is a file, or "none". By default it is the one that ships with ced for these weights.
+    `threads` is how many threads each operation may use. If PyTorch runs the network, this sets PyTorch's
+    count for the whole process.
+    `reviser` is another checkpoint, which decodes finished recordings and runs the second pass.
+    `speaker_model` is an ONNX file to use in place of the one from the hub.
     """
     hardware = Hardware.choose(device, precision, threads)
     speakers = SpeakerModel(speaker_model := speaker_model or os.environ.get("CED_SPEAKER_MODEL"))
@@ -80,16 +81,18 @@ class Model:
         tokenizer = load_tokenizer(checkpoint)
         loaded = load_live(checkpoint, adapter, hardware)
         policy = CommitHead(loaded.commit_head) if loaded.commit_head else CommitHead.general()
+        speech_head = SpeechHead.shipped()
         self._checkpoint, self._hardware = checkpoint, hardware
         self.recogniser = Recogniser(
-            loaded.engine, tokenizer, policy, TurnHead.shipped(), speaker_model or SpeakerModel()
+            loaded.engine, tokenizer, policy, TurnHead.shipped(), speech_head, speaker_model or SpeakerModel()
         )
-        self._second_pass = PassageReader(loaded.engine, tokenizer)
+        # These decode whole passages. They are one and the same, unless there is a `reviser` checkpoint.
+        self._own_reader = self._second_pass = PassageReader(loaded.engine, tokenizer, speech_head)
         self._shared_scheduler = SharedScheduler()
         self.reviser_fingerprint: str | None = None
         if reviser:
             other = load_live(reviser, "none", hardware)
-            self._second_pass = PassageReader(other.engine, load_tokenizer(reviser))
+            self._second_pass = PassageReader(other.engine, load_tokenizer(reviser), speech_head)
             self.reviser_fingerprint = other.fingerprint
         self.name, self.device, self.precision = name, hardware.device, hardware.precision
         self.languages, self.adapter_name = tokenizer.languages, loaded.adapter_name
@@ -98,10 +101,11 @@ class Model:
     def stream(self, **settings: Any) -> Stream:
         """Start a live stream. `settings` are declared in `ced.settings.StreamSettings`.
 
-        `voices` takes those of an earlier stream, whose speakers then keep their numbers.
+        `voices` takes an earlier stream's `voices`, so that its speakers keep their numbers.
         """
         return Stream(self.stream_state(**settings))
 
+    # This makes `help` and editors list each setting.
     stream.__signature__ = Signature(  # type: ignore[attr-defined]
         [Parameter("self", Parameter.POSITIONAL_OR_KEYWORD)]
         + [Parameter(name, Parameter.KEYWORD_ONLY, default=each.default) for name, each in SETTINGS.items()]
@@ -109,11 +113,11 @@ class Model:
     )
 
     def connect(self, **settings: Any) -> AbstractAsyncContextManager[LocalStream]:
-        """`stream` for asyncio, used as `ced.serving.client.connect` is. Open streams are batched."""
+        """Start a live stream for asyncio, like `ced.serving.client.connect`. Open streams share batches."""
         return self._shared_scheduler.open(self.stream_state(**settings))
 
     def stream_state(self, *, voices: str | None = None, **settings: Any) -> StreamState:
-        """A stream for a scheduler to run. It is no part of the public interface."""
+        """Make a live stream for a scheduler to run. This is not part of the public interface."""
         resolved = self._resolve(**_with_speakers_for(voices, settings))
         state = StreamState(self.recogniser, resolved, self._second_pass if resolved.revise else None)
         self.restore_voices(state, voices)
@@ -127,11 +131,14 @@ class Model:
         voices: str | None = None,
         **settings: Any,
     ) -> RecordingState:
-        """The same for a finished recording. The `reviser` reads it, if that can do all that is asked."""
+        """Like `stream_state`, but for a finished recording.
+
+        The `reviser` checkpoint decodes it, unless that lacks one of its languages or it must be translated.
+        """
         resolved, reader = self._resolve(**_with_speakers_for(voices, settings)), self._second_pass
         languages = resolved.language.split(",") if resolved.language else self.languages
         if resolved.translate or not set(languages) <= set(reader.tokenizer.languages):
-            reader = PassageReader(self.recogniser.engine, self.recogniser.tokenizer)
+            reader = self._own_reader
         if all_cores:
             reader = replace(reader, engine=on_all_cores(reader.engine, self._hardware))
         state = RecordingState(reader, self.recogniser.speaker_model, resolved, early_speakers)
@@ -139,7 +146,7 @@ class Model:
         return state
 
     def restore_voices(self, state: StreamState | RecordingState, voices: object) -> None:
-        """Start a stream that has had no audio from an earlier one's voices. None does nothing."""
+        """Give a stream the voices of an earlier one, unless they are None. Call this before any audio."""
         if voices is None:
             return
         if not state.settings.uses_voices:
@@ -169,7 +176,7 @@ class Model:
         audio_track: int | None = None,
         **settings: Any,
     ) -> Transcript:
-        """The best text of a finished recording, which is read in whole windows.
+        """Transcribe a finished recording. It is decoded in whole windows, which gives the best text.
 
         `live` gives a stream's text instead. So does a setting that only a stream has, such as `latency`.
         """
@@ -193,11 +200,11 @@ class Model:
         audio_track: int | None = None,
         **settings: Any,
     ) -> Iterator[Event]:
-        """A stream's events for a file, an array or arrays, read as they are needed.
+        """Yield a live stream's events for a file, an array or arrays. The source is read bit by bit.
 
-        `settings` are those of `stream`. `offline` runs stock bidirectional Whisper instead. If the source
-        breaks off, the words so far come first and then `AudioError`. `audio_track` counts a file's tracks
-        from 1, and by default is one that has speech.
+        `settings` are those of `stream`. `offline` runs stock Whisper instead. If the source breaks off, the
+        words so far are yielded, and then `AudioError` is raised. `audio_track` counts a file's tracks from
+        1. By default, a track that has speech is chosen.
         """
         check_mode(settings, offline, beam_size)
         with _opened(source, audio_track, settings) as (blocks, settings):
@@ -212,14 +219,14 @@ class Model:
     def recording_events(
         self, source: Source, *, audio_track: int | None = None, **settings: Any
     ) -> Iterator[Event]:
-        """What `transcribe` gathers for a finished recording, a sentence at a time."""
+        """Yield the events behind `transcribe` for a finished recording, a sentence at a time."""
         with _opened(source, audio_track, settings) as (blocks, settings):
             yield from source_events(self.recording_state(all_cores=True, **settings), blocks)
 
     def warm_up(self) -> None:
         """Pay the first step's one-off costs now."""
         self.transcribe(np.zeros(SAMPLE_RATE // 2, np.float32), vad=False)
-        self.recogniser.tokenizer.continuing  # noqa: B018  built at first use, which silence does not cause
+        self.recogniser.tokenizer.continuing  # noqa: B018  (it is built at first use, and silence needs none)
 
     @cached_property
     def _stock(self) -> Engine:
@@ -236,17 +243,15 @@ def _with_speakers_for(voices: str | None, settings: dict[str, Any]) -> dict[str
 def _opened(
     source: Source, audio_track: int | None, settings: dict[str, Any]
 ) -> Iterator[tuple[Iterable[np.ndarray], dict[str, Any]]]:
-    """The source's blocks, and the settings with its own sample rate and channels where it has them."""
+    """Opens a source. Gives its blocks of samples, and the settings with a file's own rate and channels."""
     apart = bool(settings.get("multichannel"))
     if isinstance(source, str | os.PathLike) or hasattr(source, "read"):
         from ced.audio.files import AudioReader
 
         file: Any = Path(source) if isinstance(source, os.PathLike) else source
         with AudioReader(file, multichannel=apart, audio_track=audio_track) as reader:
-            yield (
-                reader.large_blocks(),
-                settings | {"channels": reader.channels, "sample_rate": reader.sample_rate},
-            )
+            shape = {"channels": reader.channels, "sample_rate": reader.sample_rate}
+            yield reader.large_blocks(), settings | shape
     elif audio_track is not None:
         raise SettingsError("audio_track chooses among a file's tracks, and arrays have none")
     elif not isinstance(source, np.ndarray):

@@ -6,7 +6,7 @@ The keywords of `Model.stream`, the commands' flags, the query parameters and /v
 import re
 import unicodedata
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from numbers import Integral, Real
 from typing import Any, get_args
 
@@ -14,14 +14,14 @@ from ced.audio.units import FRAME_MS, MAX_SAMPLE_RATE, MAX_STREAM_CHANNELS, MIN_
 from ced.errors import SettingsError
 
 MAX_SPEAKERS = 32
-MAX_PHRASE_CHARACTERS = 100  # of one that is rewritten
+MAX_PHRASE_CHARACTERS = 100  # of the phrase before the = in a replacement or a dictation command
 
 
 @dataclass(frozen=True)
 class Preset:
     chunk_ms: int
     look_ahead_ms: int
-    commit_risk: float  # the chance that a word would still change, below which it is committed
+    commit_risk: float  # a word is committed once the probability that it would still change is this low
 
 
 PRESETS = {
@@ -31,6 +31,7 @@ PRESETS = {
 }
 
 
+# What the lists of FROM=TO pairs have in common.
 _PAIRS: dict[str, Any] = {"max_characters": 300, "max_items": 1000, "has_pairs": True}
 
 
@@ -58,7 +59,7 @@ class StreamSettings:
         "CODE",
         joins_list=True,
     )
-    script: str | None = None  # of Chinese, Hans or Hant. Only a language such as zh-TW sets it
+    script: str | None = None  # Hans or Hant, for Chinese. Users set it through a language such as zh-TW
     latency: str = _setting("balanced", "Trades delay against errors.", "PRESET", choices=tuple(PRESETS))
     chunk_ms: int = _setting(
         None, "Audio for each step. Default: by the latency.", "MS", limits=(160, 1280), step=FRAME_MS
@@ -66,7 +67,7 @@ class StreamSettings:
     look_ahead_ms: int = _setting(
         None, "Audio seen past a chunk. Default: by the latency.", "MS", limits=(0, 1280), step=FRAME_MS
     )
-    commit_risk: float = PRESETS["balanced"].commit_risk  # only a preset sets it
+    commit_risk: float = PRESETS["balanced"].commit_risk  # users set it through `latency`
     prompt: str = _setting("", "Earlier text, for its subject and style.", "TEXT", max_characters=1000)
     keyterms: tuple[str, ...] = _setting(
         (), "A name or phrase to listen for, as it is spelled.", "TERM", max_characters=100, max_items=1000
@@ -109,7 +110,7 @@ class StreamSettings:
 
     @property
     def fixed_language(self) -> str | None:
-        """None if it is detected."""
+        """The stream's one language, or None if the language is detected."""
         return None if "," in (self.language or "") else self.language
 
     @property
@@ -118,12 +119,22 @@ class StreamSettings:
         return self.language and self.language.replace("zh", f"zh-{self.script}" if self.script else "zh")
 
     @property
+    def judges_pauses(self) -> bool:
+        """Whether the text decides how long a pause must last to close a segment."""
+        return self.turns or self.numerals
+
+    @property
+    def for_translation(self) -> "StreamSettings":
+        """These settings without those that are about the words of the spoken language."""
+        return replace(self, prompt="", keyterms=(), numerals=False, script=None)
+
+    @property
     def drops_fillers(self) -> bool:
         return self.dictation if self.fillers is None else not self.fillers
 
     @property
     def rewrites(self) -> bool:
-        """Whether the text differs from what was recognised."""
+        """Whether any setting rewrites the text after it has been recognised."""
         has_own = bool(self.replace or self.dictation_commands)
         return has_own or self.dictation or self.drops_fillers or self.profanity_filter
 
@@ -134,12 +145,12 @@ class StreamSettings:
 
     @property
     def channels_apart(self) -> int | None:
-        """The count of channels, if they are not mixed into one."""
+        """How many channels are recognised separately, or None if they are mixed into one."""
         return self.channels if self.multichannel else None
 
     @classmethod
     def resolve(cls, **given: Any) -> "StreamSettings":
-        """A setting that is absent or None takes the preset's value, or else its default."""
+        """Checks the given settings. One that is absent or None takes the preset's value, or its default."""
         if unknown := [name for name in given if name not in SETTINGS]:
             raise TypeError(f"unknown setting {unknown[0]!r}: choose from {', '.join(SETTINGS)}")
         checked = {name: SETTINGS[name].check(value) for name, value in given.items() if value is not None}
@@ -158,15 +169,16 @@ class Setting:
     help: str
     metavar: str | None  # what a flag's help calls the value
     limits: tuple[Any, Any] = (0, 0)  # the range of a number
-    step: int = 1
+    step: int = 1  # a whole number must be a multiple of this
     choices: tuple[str, ...] = ()
-    max_characters: int = 0  # of a text, if it has a limit
-    max_items: int = 0  # not 0 for a list
-    has_flag: bool = True
+    max_characters: int = 0  # the limit for a text, or for each item of a list. 0 means no limit
+    max_items: int = 0  # the limit for a list. 0 means that the setting is not a list
+    has_flag: bool = True  # the commands have a flag for it
     joins_list: bool = False  # a list of texts is accepted too, and joined with commas
     has_pairs: bool = False  # its items are FROM=TO, and a mapping may stand for them
 
     def check(self, value: Any) -> Any:
+        """Returns the value in its usual form, or raises `SettingsError`."""
         if self.joins_list and isinstance(value, list | tuple) and all(isinstance(x, str) for x in value):
             value = ",".join(value)
         if not self.max_items:
@@ -185,7 +197,7 @@ class Setting:
         if not all(isinstance(side, str) for side in pair) or "=" in pair[0]:
             raise SettingsError(f"{self.name} must map a phrase without = to a text, not {pair!r:.60}")
         phrase, text = pair
-        if self.name == "dictation_commands":  # whose spaces and line breaks matter
+        if self.name == "dictation_commands":  # a mark's spaces and line breaks must survive `tidied`
             text = text.replace("\n", r"\n").replace(" ", r"\s")
         return f"{phrase}={text}"
 
@@ -229,10 +241,11 @@ def split_pair(item: str) -> tuple[str, str]:
 
 
 def tidied(item: str) -> str:
-    """With single spaces, composed accents as Whisper writes them, and no lone surrogates."""
+    """The text with single spaces, no lone surrogates, and its accents composed as Whisper writes them."""
     return unicodedata.normalize("NFC", " ".join(item.encode(errors="ignore").decode().split()))
 
 
+# A field's kind is the first argument of its type, such as `str` for `str | None`, or else the type itself.
 SETTINGS = {
     each.name: Setting(each.name, (*get_args(each.type), each.type)[0], each.default, **each.metadata)
     for each in fields(StreamSettings)
@@ -240,7 +253,7 @@ SETTINGS = {
 }
 LIST_SETTINGS = tuple(name for name, setting in SETTINGS.items() if setting.max_items)
 PAIR_SETTINGS = tuple(name for name, setting in SETTINGS.items() if setting.has_pairs)
-# A client of the server gives these to add to the server's lists, where the plain names would replace them.
+# A client uses these names to add to a server's own lists. The plain names would replace those lists.
 EXTRAS = {"extra_keyterms": "keyterms", "extra_replace": "replace"}
 BEAM_SIZE = Setting("beam_size", int, 1, "Hypotheses kept by --offline.", "N", limits=(1, 16))
 
@@ -265,7 +278,7 @@ CHANGEABLE = (
 
 
 def check_changes(**given: Any) -> dict[str, Any]:
-    """The arguments of a `configure`, checked, and without those that are None."""
+    """Checks the arguments of a `configure`, and returns those that are not None."""
     if not given.keys() <= set(CHANGEABLE):
         raise SettingsError(f"configure can change only {', '.join(CHANGEABLE)}")
     return {name: SETTINGS[name].check(value) for name, value in given.items() if value is not None}
@@ -279,7 +292,7 @@ def needs_stream(settings: Mapping[str, Any]) -> bool:
 
 
 def check_mode(settings: Mapping[str, Any], offline: bool, beam_size: int) -> None:
-    """Refuse what only a live stream, or only the offline baseline, can do."""
+    """Refuses settings that need the offline baseline without it, and those that need a stream with it."""
     if beam_size != 1 and not offline:
         raise SettingsError("beam search is for the offline baseline only")
     if beam_size != 1 and settings.get("keyterms"):

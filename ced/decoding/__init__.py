@@ -1,1 +1,1 @@
-"""From decoder outputs to words."""
+"""From encoder states to committed words. Start at `live`."""

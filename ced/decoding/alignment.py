@@ -1,10 +1,15 @@
-"""One monotonic alignment of the text to the voice, for the transcript, the second pass and the translation.
+"""A monotonic alignment of the text to the voiced audio, which decides where decoding stops.
 
-Every token uses up some voiced audio: after that of the token before, and near where its attention peaks.
-Decoding stops at a token for which none is left, which in mid-segment means "wait for more audio". The text
-may not end while speech lies past the alignment. Only voiced frames count, so pauses make no room for text.
+Each token uses up a little voiced audio. That audio must follow the previous token's, and must lie near the
+peak of this token's cross-attention. Two rules follow:
 
-The alignment only decides where decoding stops. Word times come afterwards, from `token_spans`.
+1. Decoding stops at a token for which no audio is left. In mid-segment this means "wait for more audio".
+2. End-of-text is ruled out while much speech lies past the last word.
+
+Lengths here mostly count voiced frames, so a pause makes no room for text.
+
+`Alignment` is for a live transcript. `WholeAlignment` and `LooseAlignment` relax it for a whole passage and
+for a translation. None of them gives word times: those are found afterwards, by `token_spans`.
 """
 
 from collections.abc import Sequence
@@ -17,28 +22,34 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ced.audio.units import FRAMES_PER_SECOND
-from ced.decoding.greedy import Logits, NoSymbols, Row, Rules, TextOnly
+from ced.decoding.greedy import Filter, Logits, NoSymbols, Row, Rules, TextOnly
 from ced.decoding.records import CERTAIN_VOICE, AudioContext, Hypothesis, TokenStep
 from ced.text.scripts import is_unspaced
 from ced.text.tokenizer import Tokenizer
 
-MAX_TOKENS_PER_SECOND = 30  # scripts that take several tokens a character come near this
-_SPARE_TOKENS = 8
-# Voiced frames used up by a digit, a word's first token, a later one, and a mark or part of a character.
-DIGIT_FRAMES, WORD_FRAMES, TOKEN_FRAMES, MARK_FRAMES = 6.0, 4.0, 1.5, 0.5
-REACH_FRAMES = 15  # how far a token's voice may lie from its attention's peak
-_FINISHING_FRAMES = 10  # a word that has begun may run this far past the audio, so that it is finished
-_WORD_TOKENS = 3  # a later token of a word counts as heard with this many tokens before it
-_UNREAD_FRAMES, _UNREAD_FRAMES_AT_PAUSE = 45, 18  # voiced frames past the text that forbid its end
-_SAME_PLACE_FRAMES = 5  # no one says a word again this soon
-_COPIES, _LONGEST_COPY = 3, 16  # a loop: that many copies of at most that many tokens
-_EDGE_FRAMES, _LIKELY = 8, 0.5
-_WHOLE_RUN_TOKENS = 3
-# A translation changes the order of words, so its attention says less about each one.
-_TRANSLATION_EDGE_FRAMES, _TRANSLATION_UNREAD_FRAMES = 55, 60
+MAX_TOKENS_PER_SECOND = 30  # scripts that take several tokens for each character come near this
+_SPARE_TOKENS = 8  # allowed on top of that rate, however short the audio is
+
+# How many voiced frames a token uses up.
+DIGIT_FRAMES = 6.0  # a single digit
+WORD_FRAMES = 4.0  # a word's first token
+TOKEN_FRAMES = 1.5  # a later token of a word
+MARK_FRAMES = 0.5  # punctuation, or part of a character
+
+REACH_FRAMES = 15  # how far a token's audio may lie from the peak of its attention
+_FINISHING_FRAMES = 10  # a word that has begun may use this much more audio than there is, to be finished
+_WORD_TOKENS = 3  # a word's later token may take its place in the audio from one of this many before it
+_UNALIGNED_FRAMES, _UNALIGNED_FRAMES_AT_PAUSE = 45, 18  # this much speech past the text rules out its end
+_SAME_PLACE_FRAMES = 5  # nobody says a word again this soon, so the copy would be from the same audio
+_COPIES, _LONGEST_COPY = 3, 16  # a loop is this many copies in a row, each of at most that many tokens
+_EDGE_FRAMES, _LIKELY_PROBABILITY = 8, 0.5  # a token this near the edge waits, unless it is this likely
+
+_WHOLE_RUN_TOKENS = 3  # in a whole passage, it takes this many tokens to show a repeat
+# A translation changes the order of words, so its attention says less about each word, and it gets more room.
+_TRANSLATION_EDGE_FRAMES, _TRANSLATION_UNALIGNED_FRAMES = 55, 60
 _TRANSLATION_RUN_TOKENS, _TRANSLATION_SAME_PLACE_FRAMES = 6, 40
 
-_BULK = np.array([0.1, 0.9])  # the quantiles of a token's attention that are its start and end
+_SPAN_QUANTILES = np.array([0.1, 0.9])  # these quantiles of a token's attention are its start and its end
 
 
 def most_tokens(frames: int) -> int:
@@ -47,10 +58,12 @@ def most_tokens(frames: int) -> int:
 
 
 class _Kind(NamedTuple):
+    """What the alignment needs to know about a token of the vocabulary."""
+
     spelling: bytes  # in lower case
-    need: float  # the voiced frames that it uses up
-    is_placed: bool  # its attention tells where it was said
-    is_character: bool  # of a script without spaces, and so a word of its own
+    need: float  # how many voiced frames it uses up
+    is_spoken: bool  # False for punctuation, whose attention says little about how far the text has got
+    is_character: bool  # it is in a script without spaces, where each character counts as a word
 
 
 @lru_cache(maxsize=8192)
@@ -62,22 +75,24 @@ def _kind(tokenizer: Tokenizer, token: int) -> _Kind:
         need = WORD_FRAMES
     else:
         need = TOKEN_FRAMES if any(map(str.isalnum, text)) else MARK_FRAMES
-    return _Kind(spelling, need, need != MARK_FRAMES or not text, any(map(is_unspaced, text)))
+    is_part_of_character = not text
+    return _Kind(spelling, need, need != MARK_FRAMES or is_part_of_character, any(map(is_unspaced, text)))
 
 
 class _Place(NamedTuple):
-    """A token, and how far the text has got with it."""
+    """A token in the text, and how far through the audio the text has got with that token."""
 
     kind: _Kind
-    frame: int
-    used: float  # voiced frames, by all the text up to here
-    reached: int  # the furthest frame that a word has looked at
+    frame: int  # the peak of its attention
+    used: float  # how many of the window's voiced frames are used up, by this token and all before it
+    reached: int  # the furthest `frame` of any spoken token so far
 
 
 class Alignment:
-    """The alignment of one hypothesis. It continues the committed `tokens`, which ended at `frames`.
+    """The alignment of one hypothesis. `greedy` consults it at each token, through its `rules`.
 
-    A hypothesis that is not `final` will be decoded again with more audio.
+    The hypothesis continues the committed `tokens`, which were said at `frames`. Unless it is `final`, it
+    will be decoded again with more audio.
     """
 
     def __init__(
@@ -89,148 +104,170 @@ class Alignment:
         *,
         final: bool,
     ) -> None:
-        self._tokenizer, self._heard, self._final = tokenizer, context, final
-        self._voiced: list[int] = np.append(0, context.voiced.cumsum()).tolist()  # counts before each frame
-        self._places = [_Place(_Kind(b"", WORD_FRAMES, False, False), 0, 0.0, 0)]  # a start, then each token
+        self._tokenizer, self._context, self._final = tokenizer, context, final
+        self._voiced_counts: list[int] = np.append(0, context.voiced.cumsum()).tolist()  # before each frame
+        # The first place stands for the start of the text. Each token then has one.
+        self._places = [_Place(_Kind(b"", WORD_FRAMES, False, False), 0, 0.0, 0)]
         for token, frame in zip(tokens, frames, strict=True):
             self._places.append(self._place(token, frame))
-        last, first = self._places[-1], context.first_frame  # earlier segments' audio is used up
-        self._places[-1] = last._replace(
-            used=max(last.used, self._voice_before(first)), reached=max(last.reached, first)
-        )
         self._committed = len(tokens)
-        self._repeated = 0  # the length of the repeated run at which decoding stopped
-        self.is_saturated = False  # decoding stopped because the text ends in too many copies
+        # The audio of earlier segments is used up, whatever text it got.
+        last, first = self._places[-1], context.first_frame
+        self._places[-1] = last._replace(
+            used=max(last.used, self._voiced_before(first)), reached=max(last.reached, first)
+        )
+        # Why decoding has stopped, if it was for a repeat or a loop.
+        self._repeated_tokens = 0
+        self.stopped_at_loop = False
 
     @property
     def rules(self) -> Rules:
-        filters = [NoSymbols(self._tokenizer), TextOnly(self._tokenizer.end_of_text)]
-        return Rules(self._tokenizer, filters, [self.guard], [self.stops])  # type: ignore[arg-type]
+        filters: list[Filter] = [NoSymbols(self._tokenizer), TextOnly(self._tokenizer.end_of_text)]
+        return Rules(self._tokenizer, filters, guards=[self.guard], stops=[self.stops])
 
     def guard(self, logits: Logits, row: Row) -> None:
-        """Whisper may end the text at a full stop, or before a word, though speech goes on."""
+        """Rules out end-of-text while speech goes on. Whisper is apt to end early, as at a full stop."""
         self._follow(len(row.tokens), (row.tokens[-1], row.frames[-1]) if row.tokens else None)
-        if self._has_unread_speech() and logits.argmax() == self._tokenizer.end_of_text:
+        if self._has_unaligned_speech() and logits.argmax() == self._tokenizer.end_of_text:
             logits[self._tokenizer.end_of_text] = -np.inf
 
     def stops(self, step: TokenStep, before: Sequence[TokenStep], context: AudioContext) -> bool:
-        """Whether the token has no audio of its own."""
+        """Whether decoding must stop before this token. `before` are the hypothesis's tokens so far."""
         self._follow(self._committed + len(before), (before[-1].token, before[-1].peak) if before else None)
         place = self._place(step.token, step.peak)
         if not self._final and self._is_early(step):
             return True
-        self._repeated = self._reread_tokens(place)
-        return bool(self._repeated) or self._is_out_of_voice(place)
+        self._repeated_tokens = self._reread_tokens(place)
+        return bool(self._repeated_tokens) or self._is_out_of_voice(place)
 
     def trimmed(self, found: Hypothesis) -> Hypothesis:
-        """The hypothesis without the first tokens of a repeat, or a hyphen that led to one."""
-        count = max(len(found.steps) - max(self._repeated - 1, 0), 0)
-        if (self._repeated or self.is_saturated) and count:
-            count -= self._tokenizer.token_bytes(found.steps[count - 1].token) == b"-"
+        """Returns the hypothesis without the start of a repeat, and without a hyphen that led into one.
+
+        A repeat of several tokens shows only at its last token, so the others were already taken.
+        """
+        count = max(len(found.steps) - max(self._repeated_tokens - 1, 0), 0)
+        is_repeat = self._repeated_tokens or self.stopped_at_loop
+        if is_repeat and count and self._tokenizer.token_bytes(found.steps[count - 1].token) == b"-":
+            count -= 1
         return replace(found, steps=found.steps[:count], ending=found.rows[count])
 
-    def _voice_before(self, frame: int) -> int:
-        return self._voiced[min(max(frame, 0), len(self._voiced) - 1)]
+    def _voiced_before(self, frame: int) -> int:
+        return self._voiced_counts[min(max(frame, 0), len(self._voiced_counts) - 1)]
 
     def _place(self, token: int, frame: int) -> _Place:
-        kind, (_, _, used, reached) = _kind(self._tokenizer, token), self._places[-1]
-        if kind.need != MARK_FRAMES:
-            used = max(used, self._voice_before(frame) - REACH_FRAMES)
-        return _Place(kind, frame, used + kind.need, max(reached, frame) if kind.is_placed else reached)
+        """The place that this token would get if it came next, with its attention at that frame."""
+        kind, last = _kind(self._tokenizer, token), self._places[-1]
+        used = last.used
+        if kind.need != MARK_FRAMES:  # audio that the token has skipped is used up too
+            used = max(used, self._voiced_before(frame) - REACH_FRAMES)
+        reached = max(last.reached, frame) if kind.is_spoken else last.reached
+        return _Place(kind, frame, used + kind.need, reached)
 
     def _follow(self, length: int, last: tuple[int, int] | None) -> None:
-        """Keep up with the text, which may have gone back. `last` is its last token and that one's frame."""
+        """Brings the places up to date with a text of `length` tokens, whose `last` is (token, frame).
+
+        The text has usually grown by one token, but biasing towards key terms can also take tokens back.
+        """
         del self._places[max(length, self._committed + 1) :]
         if last and length > self._committed:
             self._places.append(self._place(*last))
-        self._repeated, self.is_saturated = 0, False
+        self._repeated_tokens, self.stopped_at_loop = 0, False
 
     @property
-    def _unread_frames(self) -> int:
-        reached = self._places[-1].reached + REACH_FRAMES
-        return self._voice_before(self._heard.frames) - self._voice_before(reached)
+    def _unaligned_frames(self) -> int:
+        """How many voiced frames lie between the reach of the text and the edge."""
+        reach = self._places[-1].reached + REACH_FRAMES
+        return self._voiced_before(self._context.frames) - self._voiced_before(reach)
 
-    def _has_unread_speech(self) -> bool:
-        context = self._heard
-        is_speech = len(self._places) > 1 or context.voice_certainty >= CERTAIN_VOICE
-        most = _UNREAD_FRAMES_AT_PAUSE if context.is_at_pause else _UNREAD_FRAMES
-        return is_speech and self._unread_frames >= most
+    def _has_unaligned_speech(self) -> bool:
+        # A sound with no text so far may be a noise, unless the voice detector is certain.
+        is_speech = len(self._places) > 1 or self._context.voice_certainty >= CERTAIN_VOICE
+        most = _UNALIGNED_FRAMES_AT_PAUSE if self._context.is_at_pause else _UNALIGNED_FRAMES
+        return is_speech and self._unaligned_frames >= most
 
     def _is_early(self, step: TokenStep) -> bool:
-        """Whether it is an unlikely guess at the newest frames, or its attention jumps back from them."""
-        edge, new = self._heard.frames, self._places[self._committed + 1 :]
-        latest = max((place.frame for place in new[-2:]), default=0)
-        turns_back = edge - latest <= REACH_FRAMES and step.peak < latest - REACH_FRAMES
-        return turns_back or (edge - step.peak <= _EDGE_FRAMES and step.probability < _LIKELY)
+        """Whether the token seems to be a guess at audio that has not come yet.
+
+        Such a token is unlikely and attends to the edge, or its attention jumps back from the edge.
+        """
+        edge, hypothesis = self._context.frames, self._places[self._committed + 1 :]
+        latest = max((place.frame for place in hypothesis[-2:]), default=0)
+        jumps_back = edge - latest <= REACH_FRAMES and step.peak < latest - REACH_FRAMES
+        return jumps_back or (edge - step.peak <= _EDGE_FRAMES and step.probability < _LIKELY_PROBABILITY)
 
     def _reread_tokens(self, place: _Place) -> int:
-        """The length of the run that ends with this token, if it has been written from this audio before.
+        """If this token ends a run that repeats text from the same audio, the run's length. Otherwise 0.
 
-        A word's first token is a run by itself. Smaller tokens make one when they use as much audio.
+        A word's first token is a run by itself. Smaller tokens recur within ordinary words, so it takes as
+        many of them as use up a word's worth of audio.
         """
         run = [place]
         for earlier in reversed(self._places):
-            if sum(each.kind.need for each in run) >= WORD_FRAMES or earlier.kind.need >= WORD_FRAMES:
+            if _need(run) >= WORD_FRAMES or earlier.kind.need >= WORD_FRAMES:
                 break
             run.insert(0, earlier)
-        is_whole = sum(each.kind.need for each in run) >= WORD_FRAMES
-        written = self._places[: len(self._places) + 1 - len(run)]
-        return len(run) * (is_whole and _is_written(run, written, _SAME_PLACE_FRAMES))
+        before = self._places[: len(self._places) + 1 - len(run)]
+        return len(run) if _need(run) >= WORD_FRAMES and _repeats(run, before, _SAME_PLACE_FRAMES) else 0
 
     def _is_out_of_voice(self, place: _Place) -> bool:
-        kind, used = place.kind, self._places[-1].used
-        is_first = kind.spelling.startswith(b" ")
-        slack = 0 if is_first else _FINISHING_FRAMES
+        """Whether no voiced audio is left for this token, or it would go on with a loop."""
+        kind = place.kind
+        starts_word = kind.spelling.startswith(b" ")
+        slack = 0 if starts_word else _FINISHING_FRAMES
         # The rest of a word may need no audio, and its attention then rests on some earlier pause.
-        word = [] if is_first or kind.is_character else self._places[-_WORD_TOKENS:]
+        word = [] if starts_word or kind.is_character else self._places[-_WORD_TOKENS:]
         frame = max(each.frame for each in [*word, place])
-        is_behind = kind.need != MARK_FRAMES and used - self._voice_before(frame) > REACH_FRAMES + slack
-        if is_behind or place.used - self._voiced[-1] > slack:
-            return True
-        return self._saturates(place)
+        frames_behind = self._places[-1].used - self._voiced_before(frame)
+        attends_to_used_audio = kind.need != MARK_FRAMES and frames_behind > REACH_FRAMES + slack
+        is_past_all_audio = place.used - self._voiced_counts[-1] > slack
+        return attends_to_used_audio or is_past_all_audio or self._stops_at_loop(place)
 
-    def _saturates(self, place: _Place) -> bool:
-        """Whether the token begins one copy too many of the same tokens."""
+    def _stops_at_loop(self, place: _Place) -> bool:
+        """Whether the token begins a fourth copy of the same tokens. Whisper loses count after three."""
         spellings = [each.kind.spelling for each in [*self._places[-_COPIES * _LONGEST_COPY :], place]]
-        self.is_saturated = place.kind.is_placed and ends_in_loop(spellings, more=1)
-        return self.is_saturated
+        self.stopped_at_loop = place.kind.is_spoken and ends_in_loop(spellings, more=1)
+        return self.stopped_at_loop
 
 
 class WholeAlignment(Alignment):
-    """For a passage that is heard whole. With all of it in view, one token's attention may be far off.
+    """For a passage that is decoded with all its audio in view, where one token's attention may be far off.
 
-    So no token's place binds the next, and it takes three tokens to show a repeat.
+    So a token's place does not bind the next token, and it takes several tokens to show a repeat.
     """
 
     def _reread_tokens(self, place: _Place) -> int:
         run = [*self._places[1 - _WHOLE_RUN_TOKENS :], place]
-        return len(run) * _is_written(run, self._places, _SAME_PLACE_FRAMES)
+        return len(run) if _repeats(run, self._places, _SAME_PLACE_FRAMES) else 0
 
     def _is_out_of_voice(self, place: _Place) -> bool:
-        needed = sum(each.kind.need for each in [*self._places[self._committed + 1 :], place])
-        return self._saturates(place) or needed > self._heard.voiced_frames + _FINISHING_FRAMES
+        needed = _need([*self._places[self._committed + 1 :], place])
+        return self._stops_at_loop(place) or needed > self._context.voiced_frames + _FINISHING_FRAMES
 
 
 class LooseAlignment(Alignment):
-    """For a translation. Its words use up no audio, and only a long run can be told to be a repeat."""
+    """For a translation. Its tokens use up no audio, it stops far from the edge, and repeats must be long."""
 
-    def _has_unread_speech(self) -> bool:
+    def _has_unaligned_speech(self) -> bool:
         held_back = 0 if self._final else _TRANSLATION_EDGE_FRAMES
-        return self._unread_frames >= _TRANSLATION_UNREAD_FRAMES + held_back
+        return self._unaligned_frames >= _TRANSLATION_UNALIGNED_FRAMES + held_back
 
     def _is_early(self, step: TokenStep) -> bool:
-        return self._heard.frames - step.peak < _TRANSLATION_EDGE_FRAMES
+        return self._context.frames - step.peak < _TRANSLATION_EDGE_FRAMES
 
     def _reread_tokens(self, place: _Place) -> int:
         run = [*self._places[1 - _TRANSLATION_RUN_TOKENS :], place]
-        return len(run) * _is_written(run, self._places, _TRANSLATION_SAME_PLACE_FRAMES)
+        return len(run) if _repeats(run, self._places, _TRANSLATION_SAME_PLACE_FRAMES) else 0
 
     def _is_out_of_voice(self, place: _Place) -> bool:
         return False
 
 
-def _is_written(run: Sequence[_Place], text: Sequence[_Place], within_frames: int) -> bool:
-    """Whether the text has that run already, from about the same audio or from later audio."""
+def _need(places: Sequence[_Place]) -> float:
+    return sum(place.kind.need for place in places)
+
+
+def _repeats(run: Sequence[_Place], text: Sequence[_Place], within_frames: int) -> bool:
+    """Whether the text has a copy of the run, since which attention has advanced by under so many frames."""
     spellings = [place.kind.spelling for place in run]
     for stop, last in enumerate(text, 1):
         if last.kind.spelling == spellings[-1] and stop >= len(run):
@@ -242,7 +279,8 @@ def _is_written(run: Sequence[_Place], text: Sequence[_Place], within_frames: in
 
 
 def ends_in_loop(text: Sequence[object], more: int = 0) -> bool:
-    """Whether it ends in three copies of the same tokens or words, and then that many `more` of a fourth."""
+    """Whether the text ends in three copies of the same items, and then `more` items of a fourth copy."""
+    # A stretch is periodic if it equals itself shifted by one period.
     return any(
         text[-(_COPIES - 1) * period - more :] == text[-_COPIES * period - more : -period]
         for period in range(1, _LONGEST_COPY + 1)
@@ -251,14 +289,14 @@ def ends_in_loop(text: Sequence[object], more: int = 0) -> bool:
 
 
 def monotonic_starts(scores: NDArray[np.floating]) -> NDArray[np.int64]:
-    """Give each row of `scores` [rows, frames] a run of frames, in order, for the highest total.
+    """Gives each row of `scores` [rows, frames] a run of frames, in order, for the highest total score.
 
-    Returns each run's first frame. Runs may be empty, and the first starts at 0.
+    This is dynamic time warping. Returns each run's first frame. A run may be empty. The first starts at 0.
     """
     rows, frames = scores.shape
-    totals = np.pad(scores.cumsum(axis=1, dtype=np.float64), ((0, 0), (1, 0)))
-    gains = np.zeros((rows, frames + 1))  # gains[row, t]: what starting `row` at t is worth
-    best = totals[0]
+    totals = np.pad(scores.cumsum(axis=1, dtype=np.float64), ((0, 0), (1, 0)))  # each row's sum before t
+    gains = np.zeros((rows, frames + 1))  # gains[row, t]: what starting that row at frame t is worth
+    best = totals[0]  # best[t]: the highest score of the rows so far, on the frames before t
     for row in range(1, rows):
         gains[row] = best - totals[row]
         best = totals[row] + np.maximum.accumulate(gains[row])
@@ -269,15 +307,16 @@ def monotonic_starts(scores: NDArray[np.floating]) -> NDArray[np.int64]:
     return starts
 
 
-def token_spans(alignment: NDArray[np.floating]) -> NDArray[np.int64]:
-    """[tokens, 2]: each token's first and last frame, in order, from its attention [tokens, frames].
+def token_spans(attention: NDArray[np.floating]) -> NDArray[np.int64]:
+    """Returns each token's first and last frame [tokens, 2], from its attention [tokens, frames].
 
-    A token's run takes in any pause beside it, so its span is where the bulk of its attention lies.
+    A token's run of frames includes any pause beside it. So its span is only the part of that run where
+    most of its attention lies.
     """
-    starts = monotonic_starts(alignment)
-    last_frame = alignment.shape[1] - 1
+    starts = monotonic_starts(attention)
+    last_frame = attention.shape[1] - 1
     spans = np.empty((len(starts), 2), np.int64)
     for row, (start, stop) in enumerate(zip(starts, [*starts[1:], last_frame + 1], strict=True)):
-        mass = (alignment[row, start:stop] ** 2).cumsum()
-        spans[row] = start + (mass.searchsorted(mass[-1] * _BULK) if len(mass) else 0)
+        mass = (attention[row, start:stop] ** 2).cumsum()
+        spans[row] = start + (mass.searchsorted(mass[-1] * _SPAN_QUANTILES) if len(mass) else 0)
     return spans.clip(max=last_frame)

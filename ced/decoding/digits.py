@@ -1,7 +1,7 @@
-"""A second reading of a dictated number, in words.
+"""Decodes a dictated number a second time, as words.
 
-Whisper writes a fluent number best in figures. When the digits come one by one, it tends to repeat or skip
-figures, but not words. So a long number is decoded both ways, and the likelier reading is kept.
+Whisper writes a fluently spoken number best in figures. When the digits come one by one, it tends to repeat
+or skip figures, but not words. So a long number is decoded both ways, and the likelier hypothesis is kept.
 """
 
 import math
@@ -14,58 +14,58 @@ from ced.decoding.alignment import Alignment
 from ced.decoding.commit import PAUSE_FRAMES
 from ced.decoding.greedy import Prefix, greedy
 from ced.decoding.keyterms import DIGIT_WORDS
-from ced.decoding.recogniser import Recogniser
 from ced.decoding.records import AudioContext, Hypothesis
 from ced.engine.batching import Passes
-from ced.engine.protocol import TokenRequest
+from ced.engine.protocol import Engine, TokenRequest
 from ced.text.numerals import dictated_digits
 from ced.text.tokenizer import Tokenizer
 from ced.text.words import split_pieces
 
-_PROMPT = " Three, oh, seven, nine, zero, one."
-# Words tend to lose a digit that is said twice quickly. So they must beat figures that came in groups, which
-# show fluent speech, by this much log-probability.
+_PROMPT = " Three, oh, seven, nine, zero, one."  # Whisper copies this style
+# Words tend to lose a digit that is said twice quickly. So if the figures came in groups, which shows fluent
+# speech, the words must beat them by this much log-probability.
 _FLUENT_LEAD = 1.0
 
 
-def likelier_reading(
-    recogniser: Recogniser,
-    first: Hypothesis,
+def likelier_in_words(
+    engine: Engine,
+    tokenizer: Tokenizer,
+    figures: Hypothesis,
     prefix: Prefix,
     context: AudioContext,
     max_tokens: int,
 ) -> Passes[Hypothesis | None]:
-    """The reading in words of English audio that has ended, or None if the `first` reading is to be kept."""
-    engine, tokenizer = recogniser.engine, recogniser.tokenizer
-    if not (digits := dictated_digits(split_pieces(tokenizer, first.tokens), "en")):
+    """Takes the final hypothesis of an English segment. Returns a likelier one in words, or None."""
+    if not (digits := dictated_digits(split_pieces(tokenizer, figures.tokens), "en")):
         return None
     prompted = replace(prefix, start_tokens=tokenizer.prefix("en", tokenizer.encode(_PROMPT)), cached=0)
     positions = engine.dimensions.decoder.positions
     if len(prompted) + max_tokens > positions:
         return None
-    words = ", ".join(DIGIT_WORDS[int(digit)] for digit in digits)
-    draft = tokenizer.encode(f" {words if prefix.tokens else words.capitalize()}.")
-    # The longer the silence that it hears after the last digit, the likelier it is to add one.
-    spoken = int(np.flatnonzero(context.voiced).max(initial=0))
-    cut = context.until(min(spoken + PAUSE_FRAMES, context.frames))
+    spelled = ", ".join(DIGIT_WORDS[int(digit)] for digit in digits)
+    draft = tokenizer.encode(f" {spelled if prefix.tokens else spelled.capitalize()}.")
+    # The more silence Whisper hears after the last digit, the likelier it is to add another digit.
+    last_voiced = int(np.flatnonzero(context.voiced).max(initial=0))
+    cut = context.until(min(last_voiced + PAUSE_FRAMES, context.frames))
     alignment = Alignment(tokenizer, prefix.tokens, prefix.frames, cut, final=True)
     prompted = replace(prompted, text=engine.text_cache(positions))
-    second = alignment.trimmed((yield from greedy(alignment.rules, prompted, cut, max_tokens, draft)))
-    # A reading that stops short would win by having fewer tokens.
-    is_whole = second.ending.token == tokenizer.end_of_text and not alignment.is_saturated
-    is_fluent = any(re.search(r"\d\d", tokenizer.decode([token])) for token in first.tokens)
-    lead = _log_probability(tokenizer, second) - _log_probability(tokenizer, first)
-    is_number = dictated_digits(split_pieces(tokenizer, second.tokens), "en")
-    if not (is_whole and is_number and lead > _FLUENT_LEAD * is_fluent):
+    words = alignment.trimmed((yield from greedy(alignment.rules, prompted, cut, max_tokens, draft)))
+
+    # A hypothesis that was stopped short would win just by having fewer tokens.
+    is_whole = words.ending.token == tokenizer.end_of_text and not alignment.stopped_at_loop
+    is_number = dictated_digits(split_pieces(tokenizer, words.tokens), "en")
+    is_fluent = any(re.search(r"\d\d", tokenizer.decode([token])) for token in figures.tokens)
+    lead = _log_probability(tokenizer, words) - _log_probability(tokenizer, figures)
+    if not (is_whole and is_number and lead > (_FLUENT_LEAD if is_fluent else 0)):
         return None
-    # The next segment may decode on from the stream's text cache, which still holds the first reading.
+    # The next segment may decode on from the stream's text cache, so the words must replace the figures.
     yield [
-        TokenRequest(prefix.text, prefix.audio, context.frames, second.tokens, len(prefix), 1, prefix.skipped)
+        TokenRequest(prefix.text, prefix.audio, context.frames, words.tokens, len(prefix), 1, prefix.skipped)
     ]
-    return second
+    return words
 
 
-def _log_probability(tokenizer: Tokenizer, reading: Hypothesis) -> float:
-    """Punctuation is left out, since any would do."""
-    spoken = (step for step in reading.steps if tokenizer.decode([step.token]).strip().isalnum())
+def _log_probability(tokenizer: Tokenizer, hypothesis: Hypothesis) -> float:
+    """Punctuation is left out, since one mark would do as well as another."""
+    spoken = (step for step in hypothesis.steps if tokenizer.decode([step.token]).strip().isalnum())
     return sum(math.log(step.probability + 1e-9) for step in spoken)

@@ -28,7 +28,7 @@ from ced.text.tokenizer import Tokenizer
 GENERAL_HEAD, GENERAL_HEAD_VERSION = models_dir() / "commit-head.json", 1
 _OVERDUE_FRAMES = 100  # a word this far behind the edge is committed whatever its risk
 
-# The kinds of punctuation whose odds the turn head reads: full stops, question marks, commas and breaks.
+# The turn head reads the probabilities of four kinds of mark: full stops, questions, commas and breaks.
 _MARKS = (
     (".", "!", "。", '."', '!"'),
     ("?", '?"'),
@@ -37,9 +37,9 @@ _MARKS = (
 )
 
 TURN_HEAD, TURN_HEAD_VERSION = models_dir() / "turn-head.json", 1
-_DOUBT = 0.3  # a pause that is this far under the threshold gets the longest wait
-# The head was fitted on sentences, so it doubts a turn of one word. These raise its odds for the words that
-# are usually a whole answer. Any other word is as likely to open a sentence that the speaker hesitates in.
+_FULL_WAIT_MARGIN = 0.3  # a pause whose probability is this far below the threshold gets the longest wait
+# The turn head was fitted on sentences, so it doubts a turn of one word. These factors raise its odds for the
+# words that are usually a whole answer. Other words get no help, since they often open a sentence.
 _YES_OR_NO_ODDS, _NUMBER_ODDS = 100, 10
 _YES_OR_NO = "yes yeah yep no nope ja nein nee nej oui non sí sì sim não".split()  # noqa: SIM905
 
@@ -56,6 +56,7 @@ def read_weights(path: Path) -> Weights:
 
 
 def probability(weights: Weights, features: NDArray[np.float32]) -> float:
+    """Runs a head: a tanh layer, and then a sigmoid output."""
     hidden = np.tanh(np.einsum("hf,f", weights["hidden.weight"], features) + weights["hidden.bias"])
     return float(1 / (1 + np.exp(-(weights["out.weight"][0] * hidden).sum() - weights["out.bias"][0])))
 
@@ -66,18 +67,19 @@ def write_weights(path: Path, version: int, weights: Mapping[str, Any]) -> None:
 
 
 def commit_features(word: Candidate, context: AudioContext) -> NDArray[np.float32]:
+    """The commit head's input for one word."""
     last, follower = word.steps[-1], word.follower
     weakest = min(word.steps, key=lambda step: step.probability - step.runner_up)
-    after = context.voiced[word.last_frame :]
+    voiced_after = context.voiced[word.last_frame :]
     features = [
-        # How sure the decoder is of the word, and that it is whole.
+        # How sure the decoder is of the word, and that the word is complete.
         _log_odds(word.probability),
         _log_odds(weakest.probability / (weakest.probability + weakest.runner_up + 1e-9)),
         _log_odds(max(step.ending for step in word.steps)),
         _log_odds(follower.continuing),
         _log_odds(follower.ending),
         _log_odds(follower.probability),
-        # How far it lies behind the edge.
+        # How far the word lies behind the edge, and how much silence follows it.
         _log_frames(context.frames - word.last_frame),
         _log_frames(context.frames - last.peak),
         _log_frames(context.frames - word.first_frame),
@@ -85,8 +87,8 @@ def commit_features(word: Candidate, context: AudioContext) -> NDArray[np.float3
         *_attention_shares(last),
         *_attention_shares(follower),
         min(word.words_after, 4),
-        1 - float(after.mean()) if len(after) else 0.0,
-        # Whether it has held still.
+        1 - float(voiced_after.mean()) if len(voiced_after) else 0.0,
+        # Whether earlier steps proposed it too.
         min(word.steps_unchanged, 3),
         word.earlier_probability,
         # What kind of word and step this is.
@@ -101,7 +103,7 @@ def commit_features(word: Candidate, context: AudioContext) -> NDArray[np.float3
 
 
 def _attention_shares(step: TokenStep) -> tuple[float, float]:
-    """Attention on the last 80 ms of audio, and on any audio rather than on the silence memory."""
+    """The shares of attention on the last 80 ms, and on all the audio as opposed to the silence memory."""
     return _log_odds(float(step.attention[-4:].sum())), _log_odds(float(step.attention.sum()))
 
 
@@ -115,13 +117,14 @@ def _log_frames(frames: int) -> float:
 
 
 class CommitHead:
-    """A small network that predicts whether a word will stand once more audio has come."""
+    """The usual `CommitPolicy`. It predicts whether a word would stay the same if more audio came."""
 
     def __init__(self, weights: Weights) -> None:
         self._weights = weights
 
     @classmethod
     def general(cls) -> "CommitHead":
+        """The head for a checkpoint whose adapter brings none."""
         return cls(read_weights(GENERAL_HEAD))
 
     def survival(self, features: NDArray[np.float32]) -> float:
@@ -131,10 +134,11 @@ class CommitHead:
     def settle(
         self, words: Sequence[Candidate], context: AudioContext, risk: float, final: bool
     ) -> list[float]:
+        """Commits words from left to right, while each word's risk of changing is within the limit."""
         confidences = []
         for word in words:
             survival = 1.0 if final else self.survival(commit_features(word, context))
-            # Holding a word back holds back all that follow it, so each of them raises the risk worth taking.
+            # Holding a word back delays all the words after it too, so each of those raises the limit.
             is_risky = 1 - survival > risk * (1 + word.words_after)
             if is_risky and context.frames - word.last_frame < _OVERDUE_FRAMES:
                 break
@@ -146,25 +150,26 @@ class CommitHead:
 class LastWord:
     """The last word before a pause, whether or not it is committed."""
 
-    prefix: Prefix  # up to its last token
-    tokens: int
+    prefix: Prefix  # all the text up to and including the word's last token
+    tokens: int  # how many tokens the word has
     frames: range
     probability: float
-    words_before: int
-    text: str
+    words_before: int  # in the segment
+    text: str  # in lower case, without its space
 
 
 def last_word(prefix: Prefix, proposal: Proposal) -> LastWord | None:
-    """`prefix` is what the decoder had read before the `proposal`."""
+    """Finds the segment's last word, if it has any. `prefix` is the one that `proposal` was decoded after."""
     stop = proposal.words[-1].stop if proposal.words else 0
     proposed = proposal.take(stop, [candidate.probability for candidate in proposal.candidates])
     pieces = [*proposal.committed, *proposed]
     if not (words := [at for at, piece in enumerate(pieces) if piece.is_word]):
         return None
-    word, marks = pieces[words[-1]], sum(len(piece.tokens) for piece in pieces[words[-1] + 1 :])
+    word, *marks = pieces[words[-1] :]
+    mark_tokens = sum(len(piece.tokens) for piece in marks)
     tokens = [*prefix.tokens, *proposal.hypothesis.tokens[:stop]]
     return LastWord(
-        replace(prefix, tokens=tokens[: len(tokens) - marks]),
+        replace(prefix, tokens=tokens[: len(tokens) - mark_tokens]),
         len(word.tokens),
         range(word.first_frame, word.last_frame + 1),
         word.confidence or 0.0,
@@ -174,6 +179,7 @@ def last_word(prefix: Prefix, proposal: Proposal) -> LastWord | None:
 
 
 def turn_features(tokenizer: Tokenizer, word: LastWord, context: AudioContext) -> Passes[NDArray[np.float32]]:
+    """The turn head's input. It takes one decoder pass, to see what Whisper would write after the word."""
     prefix = word.prefix
     [result] = yield [
         TokenRequest(
@@ -181,8 +187,8 @@ def turn_features(tokenizer: Tokenizer, word: LastWord, context: AudioContext) -
         )
     ]
     features = [
-        *_follower_odds(tokenizer, result),
-        math.log(1 + prefix.tokens[-word.tokens]),  # tokens are numbered by frequency
+        *_follower_log_probabilities(tokenizer, result),
+        math.log(1 + prefix.tokens[-word.tokens]),  # the word's rarity: tokens are numbered by frequency
         min(word.tokens, 4),
         math.log(1 + len(word.frames)),
         math.log(max(word.probability, 1e-3)),
@@ -192,18 +198,19 @@ def turn_features(tokenizer: Tokenizer, word: LastWord, context: AudioContext) -
     return np.array(features, np.float32)
 
 
-def _follower_odds(tokenizer: Tokenizer, result: TokenResult) -> list[float]:
-    """Log-probabilities: of each kind of mark, of end-of-text, of more text, and of the best token."""
+def _follower_log_probabilities(tokenizer: Tokenizer, result: TokenResult) -> list[float]:
+    """Those of each kind of mark, of end-of-text, of any other text, and of the best token."""
     text = result.logits[0, : tokenizer.end_of_text + 1]
     weights = np.exp((text - text.max()).clip(min=-30))
     shares = [weights[tokens].sum() for tokens in (*_mark_tokens(tokenizer), [-1])]
     total = weights.sum() + math.exp(result.unscored_logit(0) - text.max())
-    return [math.log(max(share / total, 1e-5)) for share in (*shares, total - sum(shares), 1.0)]
+    other_text, best_token = total - sum(shares), 1.0
+    return [math.log(max(share / total, 1e-5)) for share in (*shares, other_text, best_token)]
 
 
 @lru_cache(maxsize=4)
 def _mark_tokens(tokenizer: Tokenizer) -> list[list[int]]:
-    return [[own[0] for own in map(tokenizer.encode, marks) if len(own) == 1] for marks in _MARKS]
+    return [[tokens[0] for tokens in map(tokenizer.encode, marks) if len(tokens) == 1] for marks in _MARKS]
 
 
 class TurnPolicy(Protocol):
@@ -212,6 +219,8 @@ class TurnPolicy(Protocol):
 
 
 class TurnHead:
+    """The usual `TurnPolicy`. `recipes/turns/fit.py` fits it."""
+
     def __init__(self, weights: Weights) -> None:
         self._weights = weights
 
@@ -224,7 +233,7 @@ class TurnHead:
 
 
 def with_answer_prior(ending: float, word: LastWord, context: AudioContext) -> float:
-    """The head's probability, raised if all that was said is yes, no or a number."""
+    """Raises the turn head's probability `ending` if the whole segment is "yes", "no" or a number."""
     if word.words_before or context.voiced_frames > ANSWER_FRAMES:
         return ending
     is_number = word.text.isdecimal() or word.text in DIGIT_WORDS
@@ -233,24 +242,28 @@ def with_answer_prior(ending: float, word: LastWord, context: AudioContext) -> f
 
 
 def wait_share(ending: float, threshold: float) -> float:
-    """The share of the longest wait that a pause gets. From the threshold up, it gets none."""
-    return min(max((threshold - ending) / _DOUBT, 0.0), 1.0)
+    """The share of `turn_wait_ms` that a pause must last. It is 0 if `ending` reaches the threshold."""
+    return min(max((threshold - ending) / _FULL_WAIT_MARGIN, 0.0), 1.0)
 
 
 class SpeechPolicy(Protocol):
     def accepts(self, start: StartTokenProbs, rows: Sequence[TokenStep], context: AudioContext) -> bool:
-        """Whether the words of these decoder rows were spoken."""
+        """Whether the sound for which the decoder wrote these `rows` is speech."""
 
 
 class SpeechHead:
-    """Whether a sound is speech at all. `recipes/fit_speech_head.py` fits it.
+    """The usual `SpeechPolicy`. `recipes/fit_speech_head.py` fits it.
 
     Barks and sneezes open segments too. Neither the voice detector nor Whisper's no-speech probability can
-    tell them from a short or faint word, so this weighs both, with the text that Whisper decodes.
+    tell them from a short or faint word. So this head weighs both, along with how likely the decoded text is.
     """
 
-    def __init__(self) -> None:
-        self._weights = read_weights(SPEECH_HEAD)
+    def __init__(self, weights: Weights) -> None:
+        self._weights = weights
+
+    @classmethod
+    def shipped(cls) -> "SpeechHead":
+        return cls(read_weights(SPEECH_HEAD))
 
     def accepts(self, start: StartTokenProbs, rows: Sequence[TokenStep], context: AudioContext) -> bool:
         return probability(self._weights, speech_features(start, rows, context)) >= SPEECH_THRESHOLD
@@ -259,6 +272,7 @@ class SpeechHead:
 def speech_features(
     start: StartTokenProbs, rows: Sequence[TokenStep], context: AudioContext
 ) -> NDArray[np.float32]:
+    """The speech head's input for one segment."""
     scores = [max(math.log(row.probability + 1e-9), _LEAST_LOG_PROBABILITY) for row in rows]
     is_multilingual, log_odds = len(start.languages) > 1, partial(_log_odds, least=1e-3)
     features = [

@@ -1,8 +1,9 @@
-"""Key terms: their spelling, the trie of their tokens, and greedy decoding with contextual biasing.
+"""Key terms: contextual biasing towards them while decoding, and spelling them as the user did.
 
-Each term has a credit: the log-probability that it may give up against the decoder's own choices. When one of
-its tokens overrules the decoder, the gap between the two is taken from that credit. If the term is then not
-finished, decoding goes back and does without it, so a false start leaves no trace.
+The terms' tokens form a trie. Each term has a *credit*, which is how much log-probability it may give up
+against the decoder's own choices. When one of its tokens is forced in place of the decoder's choice, the gap
+between the two is taken from that credit. If the term is then not completed, that was a *false start*.
+Decoding goes back and continues without it, so it leaves no trace.
 """
 
 import math
@@ -25,34 +26,34 @@ from ced.text.words import Piece, split_pieces
 
 # A word's credit is a share of its rarity, less a cost that grows with the logarithm of the list's length.
 _RARITY_SHARE, _MOST_CREDIT, _LIST_COST = 0.7, 14.0, 0.8
-_ANSWER_CREDIT, _ANSWER_LIST_COST = 6.0, 0.7  # on top of that, for a term that is a whole answer
+_ANSWER_CREDIT, _ANSWER_LIST_COST = 6.0, 0.7  # extra credit for a term that is the whole of a short answer
+_FIRST_SHARE = 0.6  # the share of its credit that a term may spend on its first token
+_LATER_SHARE = 0.7  # the share for a later token, if the decoder has begun the term by itself
+_TRIES = 2  # after this many false starts at one position, no more terms are tried there
 
-# One spelling of a term: its tokens, and the credit that it may have spent by each of them.
-Path = tuple[tuple[int, ...], tuple[float, ...]]
-
-_FIRST_SHARE = 0.6  # of its credit, which a term may spend on its first token
-_LATER_SHARE = 0.7  # and on a later one, if the decoder began the term unaided
-_TRIES = 2  # false starts at one position, after which no more terms are tried there
 ANSWER_FRAMES = 60  # a segment with no more voiced frames than this is a short answer
-_ANSWER_STEADINESS = 0.85  # the voice detector's least median probability, or a noise could become a term
-_EDGE_FRAMES = 12  # a word this near the end of the audio may be cut off
-_RIVAL_RANGE = 3.0  # of log-probability. A word with a rival this near is not yet committed
+_ANSWER_STEADINESS = 0.85  # a less steady sound gets no extra credit, or a noise could become a term
+_EDGE_FRAMES = 12  # a word this near the edge may be cut off
+_RIVAL_RANGE = 3.0  # the decoder is unsure of a token if another's log-probability is this near
 
-
-# Maps a position in the text, and the decoder's own choice there, to the forced tokens that led to no term.
-FalseStarts = dict[tuple[int, int], list[int]]
-
-
-_JOINT = regex.compile(r"(?<=\p{Ll})(?=\p{Lu})|(?<=\w)[-_](?=\w)")
+_JOINT = regex.compile(r"(?<=\p{Ll})(?=\p{Lu})|(?<=\w)[-_](?=\w)")  # between the parts of a compound
 _POSSESSIVE = regex.compile(r"['’]s\b")
 _MORE_DIGITS = regex.compile(r"[-.,:/]\d")  # as after the 6 of "6-5-5" or "6.5"
 DIGIT_WORDS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 _DIGITS = {str(digit): word for digit, word in enumerate(DIGIT_WORDS)}
 _DIGITS |= {word: digit for digit, word in _DIGITS.items()}
 
+# One spelling of a term: its tokens, and for each token the most credit that may be spent up to there.
+Path = tuple[tuple[int, ...], tuple[float, ...]]
+# Maps a position in the text, and the decoder's own choice there, to the forced tokens that led to no term.
+FalseStarts = dict[tuple[int, int], list[int]]
+
 
 def spellings(term: str) -> set[str]:
-    """With and without capitals, with the parts of "ComfyUI" or "follow-up" as words, and "7" as "seven"."""
+    """The ways in which Whisper might write a term.
+
+    These have different capitals, the parts of "ComfyUI" or "follow-up" as words, and "7" as "seven".
+    """
     return {
         cased
         for form in (term, _JOINT.sub(" ", term), _DIGITS.get(term.lower(), term))
@@ -61,28 +62,34 @@ def spellings(term: str) -> set[str]:
 
 
 def ends_term(term: str, after: str) -> bool:
-    """Whether the text `after` it leaves a term whole."""
+    """Whether the term is complete, given the text `after` it. It is not if its last word goes on."""
     if term[-1].isdigit() and _MORE_DIGITS.match(after):
         return False
     return not continues_word(term, after) or bool(_POSSESSIVE.match(after))
 
 
 class Speller:
+    """Finds the terms in decoded text, and writes them as the user did."""
+
     def __init__(self, terms: Sequence[str]) -> None:
+        # Maps each spelling to its term. A term's own spelling wins a clash, and so does an earlier term.
         forms = {_folded(form): term for term in reversed(terms) for form in spellings(term)}
         self._terms = forms | {_folded(term): term for term in reversed(terms)}
-        self._forms = sorted(self._terms)
+        self._forms = sorted(self._terms)  # for finding those that start with some text
 
     def respell(self, pieces: Sequence[Piece]) -> tuple[list[Piece], list[range]]:
-        """The pieces with each term as it was given, and the tokens that each term covers."""
+        """Returns the pieces with each term as the user spelled it, and the tokens that each term covers."""
         written: list[Piece] = []
         spans = []
         rest = list(pieces)
         while rest:
-            count, said, term = max(self._matches(rest), default=(1, "", ""), key=lambda each: len(each[1]))
+            if not (longest := max(self._matches(rest), default=None, key=lambda match: len(match[1]))):
+                written.append(rest.pop(0))
+                continue
+            count, said, term = longest
             found, rest = rest[:count], rest[count:]
-            written += _rewritten(found, said, term) if term else found
-            spans += [range(found[0].start, found[-1].stop)] if term else []
+            written += _rewritten(found, said, term)
+            spans.append(range(found[0].start, found[-1].stop))
         return written, spans
 
     def may_go_on(self, pieces: Iterable[Piece]) -> bool:
@@ -96,18 +103,18 @@ class Speller:
         return False
 
     def _matches(self, pieces: Sequence[Piece]) -> Iterator[tuple[int, str, str]]:
-        """Of each term that starts with the first piece: its count of pieces, its text, and the term."""
+        """Yields (how many pieces, the decoded text, the term) for each term that starts these pieces."""
+        if not pieces[0].is_word:
+            return
         text = ""
         for count, piece in enumerate(pieces, 1):
-            if not pieces[0].is_word:
-                return
             known, text = len(text), (text + piece.text).lstrip()
             for stop in range(known + 1, len(text) + 1):
                 if (term := self._terms.get(_folded(text[:stop]))) and ends_term(text[:stop], text[stop:]):
                     yield count, text[:stop], term
             later = bisect_right(self._forms, _folded(text))
             if later == len(self._forms) or not self._forms[later].startswith(_folded(text)):
-                return
+                return  # no longer term starts with this text
 
 
 def _folded(text: str) -> str:
@@ -115,7 +122,10 @@ def _folded(text: str) -> str:
 
 
 def _rewritten(pieces: list[Piece], said: str, term: str) -> list[Piece]:
-    """Pieces keep their bounds, and so their times, unless the term has other words than were written."""
+    """Writes `term` in place of `said`.
+
+    Each piece keeps its tokens, and so its times. If the term's words have other lengths, it is one piece.
+    """
     text = "".join(piece.text for piece in pieces).replace(said, term, 1)
     if list(map(len, said.split())) != list(map(len, term.split())):
         return [Piece(text, pieces[0].start, pieces[-1].stop)]
@@ -127,7 +137,7 @@ def _rewritten(pieces: list[Piece], said: str, term: str) -> list[Piece]:
 
 
 class Node:
-    """The terms that begin with the same tokens. Branches are built when decoding first comes to them."""
+    """A node of the trie: the `paths` that share their first `depth` tokens. Children are built lazily."""
 
     def __init__(self, paths: list[Path], depth: int = 0) -> None:
         self._paths, self._depth = paths, depth
@@ -144,12 +154,14 @@ class Node:
 
     @cached_property
     def offers(self) -> tuple[np.ndarray, np.ndarray]:
-        """The next tokens, and their credits."""
+        """The tokens that may come next, and their credits."""
         credits = [child.credit for child in self.children.values()]
         return np.array(list(self.children), np.int64), np.array(credits, np.float32)
 
 
 class KeyTerms:
+    """One list of terms, prepared for decoding. Streams with the same list share it."""
+
     def __init__(self, tokenizer: Tokenizer, terms: Sequence[str]) -> None:
         spaced: list[Path] = []
         unspaced: list[Path] = []
@@ -158,10 +170,10 @@ class KeyTerms:
             for form in sorted(spellings(term)):
                 spaced.append(_path(tokenizer, " " + form, list_cost))
                 unspaced += [_path(tokenizer, form, list_cost)] if is_unspaced(term[0]) else []
+        # The roots of two tries: for a term after a space, and for one in a script without spaces.
         self.spaced, self.unspaced = Node(spaced), Node(unspaced)
-        self.tokens = np.unique([token for tokens, _ in spaced + unspaced for token in tokens]).astype(
-            np.int32
-        )
+        every_token = [token for tokens, _ in spaced + unspaced for token in tokens]
+        self.tokens = np.unique(every_token).astype(np.int32)  # the engine must score these at every position
         self.longest = max(len(tokens) for tokens, _ in spaced + unspaced)
         self.speller = Speller(terms)
         self.answer_credit = max(_ANSWER_CREDIT - _ANSWER_LIST_COST * math.log(len(terms)), 0.0)
@@ -178,7 +190,7 @@ _IN_USE: WeakValueDictionary[tuple[Tokenizer, tuple[str, ...]], KeyTerms] = Weak
 
 @lru_cache(maxsize=4)  # a server's streams mostly share their list
 def key_terms(tokenizer: Tokenizer, terms: tuple[str, ...]) -> KeyTerms | None:
-    """A list is not built again while a stream holds it, or while it is among the latest."""
+    """Prepares a list of terms, unless a stream still holds that list or it was prepared recently."""
     if not terms:
         return None
     key = tokenizer, terms
@@ -186,40 +198,44 @@ def key_terms(tokenizer: Tokenizer, terms: tuple[str, ...]) -> KeyTerms | None:
 
 
 def _path(tokenizer: Tokenizer, text: str, list_cost: float) -> Path:
-    """Each word has its own credit, or "the" could start a long term. The first bears the list's cost."""
+    """Tokenises one spelling of a term, and gives each token the credit of its word.
+
+    If the whole term had one credit, a common first word such as "the" could be forced almost anywhere. The
+    cost of a long list is taken from the first word only.
+    """
     tokens: list[int] = []
     credits: list[float] = []
     for word in re.findall(r" ?[^ ]+", text):
-        own = tokenizer.encode(word)
-        rarity = min(
-            _rarity(own), _rarity(tokenizer.encode(word.lower())), _rarity(tokenizer.encode(word.title()))
-        )
-        credits += [max(min(_RARITY_SHARE * rarity, _MOST_CREDIT) - list_cost * (not tokens), 0.0)] * len(own)
-        tokens += own
+        cases = [tokenizer.encode(each) for each in (word, word.lower(), word.title())]
+        credit = min(_RARITY_SHARE * min(map(_rarity, cases)), _MOST_CREDIT) - (0 if tokens else list_cost)
+        tokens += cases[0]
+        credits += [max(credit, 0.0)] * len(cases[0])
     return tuple(tokens), tuple(credits)
 
 
 def _rarity(tokens: Sequence[int]) -> float:
-    """Tokens are numbered by frequency, so by Zipf's law this is about how little Whisper expects them."""
+    """Roughly minus the tokens' log-probability, by Zipf's law, since tokens are numbered by frequency."""
     return sum(math.log(token + 1) for token in tokens)
 
 
 @dataclass(frozen=True)
 class _Match:
+    """Terms that the latest tokens may be the start of."""
+
     node: Node
-    start: int  # the row of its first token
-    spent: float = 0.0
+    start: int  # the index in the hypothesis of their first token, or -1 if that token is committed
+    spent: float = 0.0  # how much of their credit has been used
 
 
 @dataclass(frozen=True)
 class _State:
-    """Before a row's token is chosen."""
+    """The state of biasing at one position of the hypothesis."""
 
-    matches: list[_Match]
-    owed: int | None = None  # the first row that was overruled for a term which is not yet finished
+    matches: list[_Match]  # before this position's token
+    open_since: int | None = None  # the first position that was forced for a term which is not yet complete
     usual: int = -1  # the decoder's own choice
-    forced: int = -1
-    gap: float = 0.0  # between those two
+    forced: int = -1  # the token that was forced in its place, if any
+    gap: float = 0.0  # the difference between their logits
 
 
 def greedy_with_terms(
@@ -240,23 +256,24 @@ def greedy_with_terms(
     """
 
     def search(spare_credit: float, draft: Sequence[int], refused: FalseStarts) -> Passes[Hypothesis]:
+        """Decodes with biasing, and does so again after each false start."""
         bias = _Bias(terms, rules, prefix.tokens, spare_credit, final, refused)
         biased = replace(
             rules, filters=[bias], stops=[bias.is_false_start, *rules.stops], wanted=terms.tokens
         )
         while True:
             found = yield from greedy(biased, prefix, context, max_tokens, draft, redraft)
-            owed = bias.owed(len(found.steps), found.ending.token)
-            if owed is None or not (final or bias.is_false_start(found.ending, found.steps, context)):
-                return replace(found, unfinished_term=owed)
-            kept = [*found.tokens[:owed], bias.refuse(owed)]
+            forced_at = bias.open_since(len(found.steps), found.ending.token)
+            if forced_at is None or not (final or bias.is_false_start(found.ending, found.steps, context)):
+                return replace(found, unfinished_term=forced_at)
+            kept = [*found.tokens[:forced_at], bias.refuse(forced_at)]
             draft = draft if list(draft[: len(kept)]) == kept else kept
 
     def words(found: Hypothesis) -> list[Piece]:
         return [piece for piece in split_pieces(rules.tokenizer, found.tokens) if piece.is_word]
 
     def length(found: Hypothesis) -> int:
-        """In words. A term counts as one, since the decoder alone may run its words together."""
+        """Counts the words. A term counts as one, since without biasing its words may be run together."""
         _, spans = terms.speller.respell(split_pieces(rules.tokenizer, found.tokens))
         return sum(not any(word.start in span[1:] for span in spans) for word in words(found))
 
@@ -264,11 +281,12 @@ def greedy_with_terms(
     has_ended = final or context.is_at_pause or not context.voiced[-_EDGE_FRAMES:].any()
     if not (has_ended and _is_short_answer(prefix, context)):
         return (yield from search(0.0, draft, refused))
-    # A short answer has no other words to go by, so a term may cost more if it is the whole of one.
+    # A short answer has no other words to help the decoder. So a term gets extra credit if it is all of it.
     answer = yield from search(terms.answer_credit, draft, {})
     if (said := words(answer)) and terms.is_term(answer.tokens[: said[-1].stop]):
         return answer
-    # The decoder may take a forced term for a lead-in, and then write the word that it heard: "No. 2."
+    # The decoder may take a forced term for a lead-in, and then also write the word that it heard, so that
+    # "two" becomes "No. 2.". So the biased text is used only if it is no longer than the plain text.
     unbiased = replace(rules, wanted=terms.tokens)
     plain = yield from greedy(unbiased, prefix, context, max_tokens, draft, redraft)
     found = yield from search(0.0, plain.tokens, refused)
@@ -279,19 +297,26 @@ def greedy_with_terms(
 
 
 def _is_short_answer(prefix: Prefix, context: AudioContext) -> bool:
+    """Whether the segment is a word or two of steady voice, and has no committed text yet."""
     is_word = context.voiced_frames <= ANSWER_FRAMES and context.voice_steadiness >= _ANSWER_STEADINESS
     return is_word and all(frame < context.first_frame for frame in prefix.frames)
 
 
 def _is_guess_at_edge(logits: Logits, row: Row) -> bool:
-    """Nearly any term would fit a word that has barely begun, and each try costs a pass."""
+    """Whether the decoder is unsure of a word at the edge.
+
+    No term is started there. Nearly any term fits a word that has barely begun, and each try costs a pass.
+    """
     if row.context.is_at_pause or row.context.frames - row.peak > _EDGE_FRAMES:
         return False
     return int(np.count_nonzero(logits > logits.max() - _RIVAL_RANGE)) > 1
 
 
 class _Bias:
-    """The biasing filter. It runs those of `rules` itself, since a term may have a symbol that they ban."""
+    """The biasing `Filter`. It forces a term's token by raising that token's logit above the best one.
+
+    It runs the filters of `rules` itself, since a term may have a symbol that they would rule out.
+    """
 
     def __init__(
         self,
@@ -302,76 +327,81 @@ class _Bias:
         final: bool,
         refused: FalseStarts,
     ) -> None:
-        """A term that starts at the first row has `spare_credit` beyond its own."""
+        """A term at the very start of the hypothesis gets `spare_credit` on top of its own."""
         self._spare_credit, self._final = spare_credit, final
         self._terms, self._rules, self._committed = terms, rules, len(committed)
         self._refused = refused
-        self._first: list[_Match] = []
+        self._first: list[_Match] = []  # the terms that the committed text may have begun
         for token in committed[-terms.longest :]:
             self._first = self._advanced(self._first, -1, token, 0.0)
-        self._states: list[_State] = []
+        self._states: list[_State] = []  # one for each position of the hypothesis so far
 
     def __call__(self, logits: Logits, row: Row) -> None:
         index = len(row.tokens) - self._committed
-        del self._states[index:]
+        del self._states[index:]  # decoding goes back after a false start
         state = self._after(index - 1, row.tokens[-1]) if index else _State(self._first)
-        inner = [(match, logits[match.node.offers[0]]) for match in state.matches]
+        # Each offer is a match and the logits of its next tokens. A term that has begun escapes the filters.
+        offers = [(match, logits[match.node.offers[0]]) for match in state.matches]
         for apply in self._rules.filters:
             apply(logits, row)
         usual = int(logits.argmax())
-        is_early = not self._final and _is_guess_at_edge(logits, row)
-        roots = [] if is_early else self._roots(usual)
-        offers = inner + [(_Match(root, index), logits[root.offers[0]]) for root in roots]
+        if self._final or not _is_guess_at_edge(logits, row):
+            offers += [(_Match(root, index), logits[root.offers[0]]) for root in self._roots(usual)]
+
         refused = self._refused.get((len(row.tokens), usual), [])
         best, forced, gap = float(logits[usual]), -1, 0.0
-        is_settled = any(usual in match.node.children for match, _ in offers)
-        if usual < self._rules.tokenizer.end_of_text and not is_settled and len(refused) < _TRIES:
-            for match, own in offers:
-                tokens, credits = match.node.offers
-                scores = own + (
-                    credits - match.spent
-                    if match.spent
-                    else credits * (_FIRST_SHARE if match.start == index else _LATER_SHARE)
-                )
-                scores += self._spare_credit * (match.start == 0)
+        needs_no_help = any(usual in match.node.children for match, _ in offers)
+        if usual < self._rules.tokenizer.end_of_text and not needs_no_help and len(refused) < _TRIES:
+            for match, unbiased in offers:
+                tokens, scores = match.node.offers[0], self._with_credit(unbiased, match, index)
                 for token in refused:
                     scores[tokens == token] = -math.inf
                 if len(scores) and scores[at := scores.argmax()] > best:
-                    best, forced, gap = float(scores[at]), int(tokens[at]), float(logits[usual] - own[at])
-        if forced >= 0 and forced != usual:
+                    best, forced = float(scores[at]), int(tokens[at])
+                    gap = float(logits[usual] - unbiased[at])
+        if forced >= 0:
             logits[forced] = best
-        else:
-            forced = -1
         self._states.append(replace(state, usual=usual, forced=forced, gap=max(gap, 0.0)))
 
-    def owed(self, index: int, token: int) -> int | None:
-        """The first overruled row whose term is still unfinished, if `token` follows `index` rows."""
+    def _with_credit(self, logits: Logits, match: _Match, index: int) -> Logits:
+        """Adds to the logits of a match's next tokens the credit that each may spend at this position."""
+        credits = match.node.offers[1]
+        if match.spent:
+            scores = logits + (credits - match.spent)
+        else:
+            scores = logits + credits * (_FIRST_SHARE if match.start == index else _LATER_SHARE)
+        return scores + self._spare_credit if match.start == 0 else scores
+
+    def open_since(self, index: int, token: int) -> int | None:
+        """The first forced position whose term is not complete, if `token` comes at position `index`."""
         state, after = self._states[index], self._rules.tokenizer.decode([token])
-        if state.owed is None:
+        if state.open_since is None:
             return None
-        is_finished = any(match.node.is_term and match.start <= state.owed for match in state.matches)
-        return None if is_finished and ends_term("a", after) else state.owed
+        has_term = any(match.node.is_term and match.start <= state.open_since for match in state.matches)
+        return None if has_term and ends_term("a", after) else state.open_since  # "a" stands for any word
 
     def is_false_start(self, step: TokenStep, before: Sequence[TokenStep], context: AudioContext) -> bool:
-        """A `Stop`. End-of-text decides nothing, since it may mean that the rest is yet to be said."""
-        owed, matches = self.owed(len(before), step.token), self._states[len(before)].matches
-        if owed is None or step.token == self._rules.tokenizer.end_of_text:
+        """A `Stop`, for a token that abandons a forced term. After end-of-text, the rest may yet be said."""
+        since, matches = self.open_since(len(before), step.token), self._states[len(before)].matches
+        if since is None or step.token == self._rules.tokenizer.end_of_text:
             return False
-        return not any(match.start <= owed and step.token in match.node.children for match in matches)
+        return not any(match.start <= since and step.token in match.node.children for match in matches)
 
     def refuse(self, index: int) -> int:
-        """Rule out what was forced there. Gives the decoder's own choice."""
+        """Rules out the token that was forced at that position, and returns the decoder's own choice."""
         state = self._states[index]
         self._refused.setdefault((self._committed + index, state.usual), []).append(state.forced)
         return state.usual
 
     def _after(self, index: int, token: int) -> _State:
-        state, owed = self._states[index], self.owed(index, token)
+        """The next position's state, once position `index` has got this token."""
+        state, since = self._states[index], self.open_since(index, token)
         is_forced = token == state.forced
-        matches = self._advanced(state.matches, index, token, state.gap * is_forced)
-        return _State(matches, index if owed is None and is_forced else owed)
+        matches = self._advanced(state.matches, index, token, state.gap if is_forced else 0.0)
+        return _State(matches, index if since is None and is_forced else since)
 
     def _advanced(self, matches: list[_Match], index: int, token: int, gap: float) -> list[_Match]:
+        """The matches that go on with this token, and those that it starts. Each is charged the `gap`."""
         roots = [_Match(self._terms.spaced, index), _Match(self._terms.unspaced, index)]
         return [
             _Match(child, match.start, match.spent + gap)
@@ -380,7 +410,7 @@ class _Bias:
         ]
 
     def _roots(self, usual: int) -> list[Node]:
-        """A term may take the place of a word, but not of punctuation or of a word's end."""
+        """The tries whose terms may start in place of this token. No term replaces punctuation."""
         tokenizer = self._rules.tokenizer
         if tokenizer.token_bytes(usual).startswith(b" "):
             return [self._terms.spaced]

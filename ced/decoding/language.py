@@ -1,8 +1,13 @@
-"""Which language a stream is in.
+"""Detects which language a stream is in, and where that changes.
 
-Each language has a score, which is a sum of log-probabilities. A phrase adds Whisper's own, with a prior, in
-proportion to its length. No language falls further behind the leader than the cost of switching, so the next
-phrase can always overturn the past. Words are committed once the leader is far enough ahead.
+Each language has a score, which is a sum of log-probabilities. Each phrase adds the log-probability that
+Whisper gives the language, and a prior. A short phrase adds less. Words are committed once the leading
+language is far enough ahead.
+
+No score may trail the leader's by more than a margin, which is called the cost of switching. So however long
+a language has been spoken, the next phrase can still overturn it.
+
+`LanguageTracker` keeps the scores. `LanguageChecks` runs the decoder to get the evidence for a live stream.
 """
 
 import math
@@ -22,28 +27,30 @@ from ced.settings import StreamSettings
 from ced.text.tokenizer import Tokenizer
 
 # Scores are natural logarithms.
-_SURE_LEAD = 3.5  # odds of 33 to 1. It is also the highest cost of switching
+_SURE_LEAD = 3.5  # odds of 33 to 1. This is also the highest cost of switching
 _ENGLISH_PRIOR = math.log(2)  # Whisper takes a foreign accent in English for the speaker's first language
-_LIKELY_PRIOR = math.log(4)
-_FIRST_COST, _COST_STEP = 2.0, 0.5  # of switching: it grows with each phrase that keeps the language
-_COST_IN_HINDSIGHT = 1.5  # within a recording's window, whose states favour its main language
+_LIKELY_PRIOR = math.log(4)  # for each `likely_language`
+_FIRST_COST, _COST_STEP = 2.0, 0.5  # the cost of switching, and its rise at each phrase in the same language
+# The cost of switching within a finished recording's window. It is low, since the window's states favour its
+# main language.
+_COST_IN_HINDSIGHT = 1.5
 
-# Lengths are in frames of voice.
+# These lengths count only voiced frames.
 _FEWEST_FRAMES = 10  # a shorter phrase is not checked
-_FULL_WEIGHT_FRAMES = 60  # a word or two can pass for any language
-_PATIENCE_FRAMES = 150  # after which the leader stands, however small its lead
+_FULL_WEIGHT_FRAMES = 60  # a shorter phrase counts for less, since a word or two can pass for any language
+_PATIENCE_FRAMES = 150  # after this much speech the leader is taken, however small its lead
 
-_PLAIN_SHARE = 0.9  # a phrase this likely to keep the language need not be encoded again
-_GAP_FRAMES = 4  # what the voice detector leaves of a pause of 0.2 s
-_LEAD_IN_FRAMES = 8
-_LONGEST_ALONE_FRAMES = 250
+_SAME_LANGUAGE_PROBABILITY = 0.9  # a phrase this likely to keep the language need not be encoded again
+_GAP_FRAMES = 4  # a longer gap in the voice starts a new phrase. The detector makes a 0.2 s pause this short
+_LEAD_IN_FRAMES = 8  # of the pause before a phrase, this much counts as part of the phrase
+_LONGEST_ALONE_FRAMES = 250  # of a segment that is encoded again, only this much of the end is used
 
 
 @dataclass(frozen=True)
 class StartTokenProbs:
     """What the decoder predicts from the start token alone."""
 
-    languages: dict[str, float]
+    languages: dict[str, float]  # these probabilities add up to 1
     no_speech: float
 
     @classmethod
@@ -59,7 +66,7 @@ class StartTokenProbs:
         return max(self.languages, key=self.languages.__getitem__)
 
     def among(self, codes: str | None) -> "StartTokenProbs":
-        """Renormalised over these languages, whose codes have commas between them."""
+        """Keeps only these languages, such as "de,fr", and renormalises. None keeps them all."""
         if not codes:
             return self
         shares = {code: self.languages[code] + 1e-30 for code in codes.split(",")}
@@ -67,12 +74,12 @@ class StartTokenProbs:
         return replace(self, languages={code: share / total for code, share in shares.items()})
 
 
-def start_logits(
+def start_token_probs(
     tokenizer: Tokenizer, text: Cache, audio: Cache, frames: int, skipped: range = range(0)
-) -> Passes[NDArray[np.float32]]:
-    """This overwrites the first position of `text`."""
+) -> Passes[StartTokenProbs]:
+    """Runs the decoder on the start token alone. This overwrites the first position of `text`."""
     [result] = yield [TokenRequest(text, audio, frames, [tokenizer.start_of_transcript], 0, skipped=skipped)]
-    return result.logits[0]
+    return StartTokenProbs.from_logits(result.logits[0], tokenizer)
 
 
 def _softmax(logits: NDArray[np.float32]) -> NDArray[np.float64]:
@@ -81,36 +88,36 @@ def _softmax(logits: NDArray[np.float32]) -> NDArray[np.float64]:
 
 
 class LanguageTracker:
-    """The scores of one stream."""
+    """Keeps one stream's scores. A phrase is given as its `StartTokenProbs` and its voiced frames."""
 
     def __init__(self, settings: StreamSettings) -> None:
         self._allowed = settings.language
         likely = settings.likely_language.split(",") if settings.likely_language else []
         self._prior = {"en": _ENGLISH_PRIOR} | dict.fromkeys(likely, _LIKELY_PRIOR)
-        self._past: dict[str, float] = {}
+        self._past: dict[str, float] = {}  # the scores so far, with the leader's at 0
         self._switching_cost = _FIRST_COST
         self._trusted = settings.fixed_language
 
     def judge(self, start: StartTokenProbs, voiced_frames: int) -> tuple[str, bool]:
-        """The leader if this phrase were added, and whether its lead is enough to commit words."""
+        """Returns the leader if this phrase were added, and whether its lead is enough to commit words."""
         language, lead = _leader(self._scores(start, voiced_frames))
         return language, lead >= _SURE_LEAD
 
-    def is_plain(self, language: str, start: StartTokenProbs, voiced_frames: int) -> bool:
-        """Whether this phrase would be sure of the language with no help from the past."""
+    def is_clear(self, language: str, start: StartTokenProbs, voiced_frames: int) -> bool:
+        """Whether this phrase alone, with no help from the past, is surely in that language."""
         leader, lead = _leader(self._evidence(start, voiced_frames))
         return leader == language and lead >= _SURE_LEAD
 
     def is_challenged(self, language: str, start: StartTokenProbs, voiced_frames: int) -> bool:
         """Whether another language is likely enough for this phrase to start a segment of its own.
 
-        That segment decides with more audio, so a long phrase need overcome only half the cost of switching.
+        The new segment will decide with more audio, so a long phrase need beat only half the past's lead.
         """
         share_of_past = 0.5 if voiced_frames >= _FULL_WEIGHT_FRAMES else 1.0
         return _leader(self._scores(start, voiced_frames, share_of_past))[0] != language
 
     def add(self, start: StartTokenProbs, voiced_frames: int) -> str:
-        """Count a phrase, and give the leader. Each change of language makes the next one cheaper."""
+        """Adds a phrase to the scores, and returns the leader. Each switch makes the next one cheaper."""
         scores = self._scores(start, voiced_frames)
         language, lead = _leader(scores)
         if language == self._trusted:
@@ -124,8 +131,8 @@ class LanguageTracker:
         return language
 
     def path(self, starts: Sequence[StartTokenProbs], voiced_frames: Sequence[int]) -> list[str]:
-        """The likeliest language for each of these phrases in a row, in hindsight (Viterbi)."""
-        best: dict[str, tuple[float, list[str]]] = {}
+        """The likeliest language for each of these consecutive phrases, by the Viterbi algorithm."""
+        best: dict[str, tuple[float, list[str]]] = {}  # the score and path of the best way to each language
         for start, frames in zip(starts, voiced_frames, strict=True):
             score, path = max(best.values(), default=(0.0, []))
             switched = score - _COST_IN_HINDSIGHT, path
@@ -135,7 +142,7 @@ class LanguageTracker:
         return max(best.values())[1]
 
     def trusts(self, language: str | None) -> bool:
-        """Whether it was given, or has led by the whole cost of switching and still leads."""
+        """Whether the user gave this language, or it has led by the cost of switching and still leads."""
         return language == self._trusted
 
     def _evidence(self, start: StartTokenProbs, voiced_frames: int) -> dict[str, float]:
@@ -166,24 +173,24 @@ def _leader(scores: dict[str, float]) -> tuple[str, float]:
 
 @dataclass
 class LanguageChecks:
-    """Asks the decoder for the language of each phrase of one window, and tells the tracker."""
+    """Asks the decoder for the language of the speech in one live window, and tells the tracker."""
 
     engine: Engine
     tokenizer: Tokenizer
-    text: Cache  # for the start token alone
-    audio: Cache
+    text: Cache  # a cache of its own, for the start token alone
+    audio: Cache  # the window's
     tracker: LanguageTracker
-    _judged: tuple[StartTokenProbs, int] | None = None  # the last evidence, and its frames of voice
-    _added_phrase: int = -1  # the first frame of the last phrase that the tracker has counted
-    _is_doubtful: bool = False  # a new phrase may be in another language, so this step commits nothing
+    _judged: tuple[StartTokenProbs, int] | None = None  # the phrase that `judge` last used, for `confirm`
+    _counted_phrase: int = -1  # the first frame of the last phrase that the tracker has counted
+    _is_doubtful: bool = False  # `has_ended` could not decide, so the next `judge` holds back the commits
 
     def judge(
         self, language: str | None, context: AudioContext, final: bool, mel: Mel | None = None
     ) -> Work[tuple[StartTokenProbs | None, str, bool]]:
-        """The start token's odds, the segment's language, and whether words may be committed in it.
+        """Returns the start token's probabilities, the segment's language, and whether to commit words.
 
-        A `language` that the segment already has is kept, and then there are no odds.
-        With `mel`, a segment that is in doubt and can wait no longer is judged from its audio encoded alone.
+        If the segment has a `language` already, that is kept, and the probabilities are None. If the language
+        is in doubt when commits can wait no longer, the segment is encoded again by itself, from `mel`.
         """
         is_doubtful, self._is_doubtful = self._is_doubtful, False
         if language:
@@ -199,67 +206,65 @@ class LanguageChecks:
         return start, language, is_due or (is_sure and not is_doubtful)
 
     def confirm(self) -> None:
-        """Count the segment that was last judged. It has given words, so it was no noise."""
+        """Adds the segment that was last judged to the scores. Call this once it has proved to be speech."""
         assert self._judged
         self.tracker.add(*self._judged)
 
     def has_ended(self, language: str | None, context: AudioContext, phrase: int, mel: Mel) -> Work[bool]:
-        """Whether the phrase from that frame on may be in another language than the speech before it.
+        """Whether the phrase that starts at the frame `phrase` seems not to be in `language`.
 
-        `language` is None if that speech has no words yet. It then counts only if it would be trusted.
+        `language` is None if the speech before the phrase has no commits yet. That speech's language is then
+        detected here, and there is no change unless the tracker would trust it.
         """
         tracker, voiced_frames = self.tracker, int(context.voiced[phrase:].sum())
-        if phrase <= self._added_phrase or not (language or phrase > context.first_frame):
+        if phrase <= self._counted_phrase or not (language or phrase > context.first_frame):
             return False
         if not language:
             before = yield from self._start_token(self.audio, phrase, context.first_frame)
-            tracker = copy(tracker)
+            tracker = copy(tracker)  # the real scores must wait until this segment proves to be speech
             language = tracker.add(before, context.voiced_between(context.first_frame, phrase))
             if not tracker.trusts(language):
                 return False
         start = yield from self._start_token(self.audio, context.frames, phrase)
-        if start.languages[language] < _PLAIN_SHARE:
+        if start.languages[language] < _SAME_LANGUAGE_PROBABILITY:
             start = yield from self._alone(mel, phrase)
         if tracker.is_challenged(language, start, voiced_frames):
             return True
-        if voiced_frames >= _FULL_WEIGHT_FRAMES or tracker.is_plain(language, start, voiced_frames):
+        if voiced_frames >= _FULL_WEIGHT_FRAMES or tracker.is_clear(language, start, voiced_frames):
             tracker.add(start, voiced_frames)
-            self._added_phrase = phrase
-        else:
+            self._counted_phrase = phrase
+        else:  # the phrase is too short to decide, so ask what a whole phrase like it would give
             self._is_doubtful = tracker.judge(start, _FULL_WEIGHT_FRAMES) != (language, True)
         return False
 
     def _alone(self, mel: Mel, first_frame: int) -> Work[StartTokenProbs]:
-        """Encode the audio from that frame on as one chunk with no past, and then forget it.
+        """Detects the language of the audio from that frame on, which is encoded separately for this.
 
-        The live states are cheaper, but they saw little later audio, and favour the earlier language.
+        The live states would be cheaper. But they saw little later audio, and the earlier audio biases them
+        towards its own language.
         """
         mel = mel[:, 2 * first_frame :]
         engine, frames = self.engine, (mel.shape[1] - 1) // 2
-        capacity = 1 << frames.bit_length()  # an engine may keep a pool for each size
+        capacity = 1 << frames.bit_length()  # rounded up, since an engine may keep a pool for each size
         [states] = yield [ChunkRequest(engine.encoder_cache(capacity), mel, 0, frames, frames)]
         engine.commit(states, audio := engine.audio_cache(capacity), 0)
         return (yield from self._start_token(audio, frames, 0))
 
     def _start_token(self, audio: Cache, frames: int, first_frame: int) -> Passes[StartTokenProbs]:
-        logits = yield from start_logits(self.tokenizer, self.text, audio, frames, frames_before(first_frame))
-        return StartTokenProbs.from_logits(logits, self.tokenizer)
+        return start_token_probs(self.tokenizer, self.text, audio, frames, frames_before(first_frame))
 
 
 def new_phrase(context: AudioContext, new_frames: int) -> int | None:
-    """The first frame of a phrase that began after a pause, so recently that its language is still open.
+    """Returns the first frame of a phrase whose language should be checked at this step, if there is one.
 
-    A phrase that lies within this step's `new_frames` has not been checked yet, however long it is.
+    A phrase starts after a pause, and is checked at each step until it has its full weight. A phrase that
+    lies within this step's `new_frames` has not been checked yet, so it is checked however long it is.
     """
     voiced = np.flatnonzero(context.voiced[: context.frames])
     for gap in np.flatnonzero(np.diff(voiced) > _GAP_FRAMES)[::-1]:
-        spare_frames = len(voiced) - gap - 1 - _FEWEST_FRAMES
-        is_recent = 0 <= spare_frames < max(_FULL_WEIGHT_FRAMES, new_frames)
-        if is_recent and voiced[gap + 1] >= context.first_frame:
-            follows_segment = voiced[gap] < context.first_frame
-            return (
-                context.first_frame
-                if follows_segment
-                else int(max(voiced[gap] + 1, voiced[gap + 1] - _LEAD_IN_FRAMES))
-            )
+        before, after, length = int(voiced[gap]), int(voiced[gap + 1]), len(voiced) - gap - 1
+        is_recent = 0 <= length - _FEWEST_FRAMES < max(_FULL_WEIGHT_FRAMES, new_frames)
+        if is_recent and after >= context.first_frame:
+            opens_segment = before < context.first_frame
+            return context.first_frame if opens_segment else max(before + 1, after - _LEAD_IN_FRAMES)
     return None

@@ -1,7 +1,8 @@
 """The baseline: stock Whisper's long-form decoding, one 30 s window after another.
 
 A window's transcript is a run of phrases, each `<start> text <end>`. A last `<start>` with nothing behind it
-says that a phrase begins there and runs past the window.
+says that a phrase begins there and runs past the window. The next window then starts after the last whole
+phrase. If a window's text is a loop or is unlikely, it is decoded again by sampling, at rising temperatures.
 """
 
 import math
@@ -24,10 +25,20 @@ from ced.audio.units import (
     Samples,
 )
 from ced.decoding.alignment import token_spans
-from ced.decoding.commit import PLAIN, Wording
-from ced.decoding.greedy import SINK_FRAMES, Logits, NoSymbols, Prefix, Row, Rules, distribution, greedy
+from ced.decoding.commit import Wording
+from ced.decoding.greedy import (
+    SINK_FRAMES,
+    Filter,
+    Logits,
+    NoSymbols,
+    Prefix,
+    Row,
+    Rules,
+    distribution,
+    greedy,
+)
 from ced.decoding.keyterms import KeyTerms, greedy_with_terms, key_terms
-from ced.decoding.language import StartTokenProbs, start_logits
+from ced.decoding.language import StartTokenProbs, start_token_probs
 from ced.decoding.records import AudioContext
 from ced.engine.batching import run_all
 from ced.engine.protocol import Cache, ChunkRequest, Engine, TokenRequest, TokenResult
@@ -36,28 +47,28 @@ from ced.settings import StreamSettings
 from ced.text.tokenizer import Tokenizer, prompt_tokens
 from ced.text.words import Piece, split_pieces
 
-_ONSET_FRAMES = 5  # attention reaches a word about 100 ms after it begins
+_ATTENTION_LAG_FRAMES = 5  # attention reaches a word about 100 ms after it begins
 
 # The thresholds of Whisper's paper (Radford et al., 2022, section 4.5).
 _FALLBACK_TEMPERATURES = (0.2, 0.4, 0.6, 0.8, 1.0)
 _MAX_COMPRESSION_RATIO = 2.4
 _MIN_MEAN_LOG_PROB = -1.0
 _NO_SPEECH_PROBABILITY = 0.6
-_DRAWS = 5
+_BEST_OF = 5  # how many samples are drawn at each temperature
 _SEED = 0
 
-_SURE_LANGUAGE_PROBABILITY = 0.5
-_MAX_TRUSTED_TEMPERATURE = 0.5  # text drawn above this may be a hallucination, so it is no prompt
-_MIN_PROMPTED_SHARE = 0.8  # of the letters that the window gives without the prompt
-_MIN_TAIL_SAMPLES = SAMPLE_RATE // 5  # less holds no word, and the model would make one up
+_SURE_LANGUAGE_PROBABILITY = 0.5  # a language this likely is kept for the rest of the recording
+_MAX_TRUSTED_TEMPERATURE = 0.5  # text sampled above this may be a hallucination, and is not used as a prompt
+_MIN_PROMPTED_SHARE = 0.8  # the user's prompt is dropped if the text has fewer of its letters with it
+_MIN_TAIL_SAMPLES = SAMPLE_RATE // 5  # a shorter last window holds no word, and Whisper would invent one
 
 
 @dataclass(frozen=True)
 class TimestampPairs:
-    """Timestamps rise, and stand at both ends of each phrase."""
+    """A filter that makes timestamps rise, and stand at both ends of each phrase."""
 
     tokenizer: Tokenizer
-    latest_first_frame: int = FRAMES_PER_SECOND  # left free, the model sometimes jumps over the opening words
+    latest_first_frame: int = FRAMES_PER_SECOND  # without this limit, Whisper may skip the opening words
 
     def __call__(self, logits: Logits, row: Row) -> None:
         zero, end_of_text = self.tokenizer.first_timestamp, self.tokenizer.end_of_text
@@ -75,7 +86,7 @@ class TimestampPairs:
 
 @dataclass(frozen=True)
 class TimestampsAsOne:
-    """The chance of a timestamp is spread over neighbouring frames, so they compete with text together."""
+    """A timestamp's probability is spread over neighbouring frames, so they compete with text as one."""
 
     first_timestamp: int
 
@@ -87,7 +98,7 @@ class TimestampsAsOne:
 
 @dataclass(frozen=True)
 class Sample:
-    """With Gumbel noise added, the best token is a draw from the distribution at this temperature."""
+    """A guard that adds Gumbel noise, so that the best token is a sample at this temperature."""
 
     temperature: float
     random: np.random.Generator
@@ -101,7 +112,7 @@ _WHOLE_WINDOW = AudioContext.whole(WINDOW_FRAMES)
 
 @dataclass(frozen=True)
 class Attempt:
-    """Tokens, up to and with end-of-text if it came, with the score and attention of each."""
+    """One decoding of a window: its tokens, with any end-of-text, and the score and attention of each."""
 
     tokens: tuple[int, ...] = ()
     log_probs: tuple[float, ...] = ()
@@ -118,12 +129,12 @@ class Attempt:
 
 
 def offline_rules(tokenizer: Tokenizer) -> Rules:
-    filters = [NoSymbols(tokenizer), TimestampPairs(tokenizer), TimestampsAsOne(tokenizer.first_timestamp)]
-    return Rules(tokenizer, filters, contender_range=np.inf)  # type: ignore[arg-type]
+    timestamps: list[Filter] = [TimestampPairs(tokenizer), TimestampsAsOne(tokenizer.first_timestamp)]
+    return Rules(tokenizer, [NoSymbols(tokenizer), *timestamps], contender_range=np.inf)
 
 
 class Search:
-    """Reads the start tokens once. Every attempt then begins from a copy of that."""
+    """Decodes one window. The start tokens are run once, and each attempt copies their cache."""
 
     def __init__(
         self,
@@ -143,10 +154,11 @@ class Search:
         self.no_speech_probability = StartTokenProbs.from_logits(result.logits[0], tokenizer).no_speech
 
     def sample(self, temperature: float, count: int, random: np.random.Generator) -> Attempt:
-        """The likeliest of `count` independent draws."""
+        """The likeliest of `count` independent samples."""
         return self._best_of(replace(self._rules, guards=[Sample(temperature, random)]), count)
 
     def beam(self, size: int) -> Attempt:
+        """Beam search. A size of 1 is greedy decoding."""
         if size == 1:
             return self._best_of(self._rules, 1)
         finished: list[Attempt] = []
@@ -177,7 +189,7 @@ class Search:
         return max(attempts, key=lambda attempt: attempt.mean_log_prob)
 
     def _extend(self, branches: Sequence[tuple[Attempt, Cache]], size: int) -> list[tuple[Attempt, Cache]]:
-        """The likeliest continuations, best first, until `size` of them are not end-of-text."""
+        """Adds a token to each branch. Returns the best results, in order, until `size` of them go on."""
         requests = []
         for attempt, text in branches:
             *read, last = *self._start, *attempt.tokens
@@ -211,11 +223,11 @@ class Phrase:
     text: str
     words: tuple[Word, ...]
     language: str
-    window_end: int  # in frames
+    window_end: int  # the frame at which its window ended
 
 
 def settled_part(tokenizer: Tokenizer, tokens: Sequence[int], frames: int) -> tuple[int, int]:
-    """How many of the tokens, and of the window's `frames`, are dealt with. The next window has the rest."""
+    """Returns how many tokens and frames are in whole phrases. The next window has the other frames."""
     ended = tokens[-1] == tokenizer.end_of_text
     length = len(tokens) - ended
     closings = [index for index, token in enumerate(tokens) if token >= tokenizer.first_timestamp][1::2]
@@ -225,7 +237,7 @@ def settled_part(tokenizer: Tokenizer, tokens: Sequence[int], frames: int) -> tu
 
 
 def timed_phrases(
-    tokenizer: Tokenizer, attempt: Attempt, length: int, frames: range, wording: Wording = PLAIN
+    tokenizer: Tokenizer, attempt: Attempt, length: int, frames: range, wording: Wording
 ) -> Iterator[tuple[str, tuple[Word, ...]]]:
     """The text and words of each phrase in the first `length` tokens, which were spoken within `frames`."""
     tokens = attempt.tokens[:length]
@@ -245,7 +257,7 @@ def timed_phrases(
 
 
 def _with_onsets(spans: NDArray[np.int64]) -> NDArray[np.int64]:
-    starts = np.maximum(spans[:, 0] - _ONSET_FRAMES, [0, *spans[:-1, 1]])
+    starts = np.maximum(spans[:, 0] - _ATTENTION_LAG_FRAMES, [0, *spans[:-1, 1]])
     return np.stack([starts, spans[:, 1]], axis=1)
 
 
@@ -263,11 +275,15 @@ def _words(pieces: list[Piece], spans: NDArray[np.int64], log_probs: Sequence[fl
 
 @dataclass(frozen=True)
 class Reading:
+    """The attempt that was chosen for a window."""
+
     attempt: Attempt
     temperature: float  # the highest that was tried
 
 
 class Window:
+    """30 s of audio, encoded with no mask."""
+
     def __init__(self, engine: Engine, tokenizer: Tokenizer, samples: Samples) -> None:
         self._engine, self._tokenizer = engine, tokenizer
         mel = window_mel(samples, engine.dimensions.mels)
@@ -277,10 +293,8 @@ class Window:
 
     def detect_language(self, among: str | None = None) -> tuple[str, float]:
         """The likeliest language and its probability."""
-        job = start_logits(self._tokenizer, self._engine.text_cache(1), self._audio, WINDOW_FRAMES)
-        start = StartTokenProbs.from_logits(run_all(self._engine.decode, [job])[0], self._tokenizer).among(
-            among
-        )
+        job = start_token_probs(self._tokenizer, self._engine.text_cache(1), self._audio, WINDOW_FRAMES)
+        start = run_all(self._engine.decode, [job])[0].among(among)
         return start.language, start.languages[start.language]
 
     def read(
@@ -291,13 +305,16 @@ class Window:
         terms: KeyTerms | None = None,
         translate: bool = False,
     ) -> Reading | None:
-        """The first attempt that is neither a loop nor unlikely, or else the best. None without speech."""
+        """Returns the first attempt that is neither a loop nor unlikely, or else the best of them all.
+
+        Returns None if the window has no speech. `previous` is the prompt.
+        """
         prefix = self._tokenizer.prefix(language, previous, timestamps=True, translate=translate)
         search = Search(self._engine, self._tokenizer, self._audio, prefix, terms)
         random = np.random.default_rng(_SEED)
         failed = []
         for temperature in (0.0, *_FALLBACK_TEMPERATURES):
-            attempt = search.sample(temperature, _DRAWS, random) if temperature else search.beam(beam_size)
+            attempt = search.sample(temperature, _BEST_OF, random) if temperature else search.beam(beam_size)
             unlikely = attempt.mean_log_prob < _MIN_MEAN_LOG_PROB
             if unlikely and search.no_speech_probability > _NO_SPEECH_PROBABILITY:
                 return None
@@ -313,7 +330,7 @@ class Window:
 
 
 class Windows:
-    """A transcript and its translation share a window's encoding while they keep in step."""
+    """Keeps the latest `Window`, so that a transcript and its translation need not both encode it."""
 
     def __init__(self, engine: Engine, tokenizer: Tokenizer) -> None:
         self.engine, self.tokenizer = engine, tokenizer
@@ -327,7 +344,7 @@ class Windows:
 
 
 class LongForm:
-    """Holds one window of audio and half a context of text, however long the recording is."""
+    """Transcribes a recording of any length. It holds only one window of audio and one prompt of text."""
 
     def __init__(
         self, windows: Windows, settings: StreamSettings, beam_size: int, translate: bool = False
@@ -337,12 +354,12 @@ class LongForm:
         self._terms = key_terms(self._tokenizer, settings.keyterms)
         self._context_tokens = windows.engine.dimensions.decoder.positions // 2 - 1
         self._prompt = prompt_tokens(self._tokenizer, settings.prompt)[-self._context_tokens :]
-        self._earlier: list[int] = []
+        self._earlier: list[int] = []  # the latest text, which follows the user's prompt
         self._samples = np.zeros(0, np.float32)
-        self._first_frame = 0  # of `_samples`
+        self._first_frame = 0  # where `_samples` start in the recording
 
     def feed(self, samples: Samples) -> Iterator[Phrase]:
-        """Take more audio at 16 kHz, and transcribe each window that is full."""
+        """Takes more audio at 16 kHz, and transcribes each window that is full."""
         self._samples = np.concatenate([self._samples, samples])
         while len(self._samples) >= WINDOW_SAMPLES:
             yield from self._next_window()
@@ -360,24 +377,26 @@ class LongForm:
         return phrases
 
     def _read(self, window: Window, language: str) -> Reading | None:
-        """Whisper skips speech that a prompt seems to cover, so a prompt may not shorten the text much."""
+        """Decodes with and without the user's prompt, since Whisper may skip speech that is like it."""
 
         def letters(reading: Reading | None) -> int:
             return sum(map(str.isalnum, self._tokenizer.decode(reading.attempt.tokens))) if reading else 0
 
-        plain = window.read(language, self._earlier, self._beam_size, self._terms, self._translate)
+        def read(previous: list[int]) -> Reading | None:
+            return window.read(language, previous, self._beam_size, self._terms, self._translate)
+
+        plain = read(self._earlier)
         if not self._prompt:
             return plain
-        prompted = window.read(
-            language, self._prompt + self._earlier, self._beam_size, self._terms, self._translate
-        )
+        prompted = read(self._prompt + self._earlier)
         return prompted if letters(prompted) >= _MIN_PROMPTED_SHARE * letters(plain) else plain
 
     def _transcribe(self, samples: Samples, frames: int) -> tuple[list[Phrase], int]:
+        """Returns a window's whole phrases, and how many frames later the next window starts."""
         window, settings = self._windows.at(self._first_frame, samples), self._settings
-        language, probability = (
-            (self._language, 1.0) if self._language else window.detect_language(settings.language)
-        )
+        language, probability = self._language, 1.0
+        if not language:
+            language, probability = window.detect_language(settings.language)
         reading = self._read(window, language)
         if reading is None:
             return [], frames

@@ -1,8 +1,8 @@
-"""Decoding a passage with all its audio in view: a window of a finished recording, or the second pass.
+"""Decodes a passage with all its audio in view: a window of a finished recording, or the second pass.
 
-Whisper may skip a sentence, above all one of another speaker, or stop before the end. The rest reads
-smoothly, and only the alignment shows the loss: a word is followed by far more voice than it could take.
-That audio is cut out and decoded again.
+Whisper may skip a sentence, above all another speaker's, or stop before the end. The rest of the text reads
+smoothly, so only the word times show the loss: a word is followed by far more speech than it could have
+taken. The audio of such a *skip* is cut out and decoded again by itself.
 """
 
 from collections.abc import Sequence
@@ -19,10 +19,10 @@ from ced.audio.units import FRAME_SAMPLES, WINDOW_FRAMES, Samples
 from ced.decoding.alignment import LooseAlignment, WholeAlignment, most_tokens
 from ced.decoding.commit import Proposal, Wording, joined_to, splits_word
 from ced.decoding.greedy import Prefix, frames_before, greedy
-from ced.decoding.heads import SpeechHead, SpeechPolicy
+from ced.decoding.heads import SpeechPolicy
 from ced.decoding.keyterms import greedy_with_terms, key_terms
-from ced.decoding.language import StartTokenProbs, start_logits
-from ced.decoding.records import AudioContext, CommittedPiece, tokens_and_frames
+from ced.decoding.language import StartTokenProbs, start_token_probs
+from ced.decoding.records import AudioContext, CommittedPiece, shifted, tokens_and_frames
 from ced.decoding.window import Memory
 from ced.engine.batching import run_all
 from ced.engine.protocol import Cache, ChunkRequest, Engine
@@ -30,27 +30,30 @@ from ced.settings import StreamSettings
 from ced.text.scripts import continues_word, ends_sentence
 from ced.text.tokenizer import Tokenizer, prompt_tokens
 
-_DRAFT_TOKENS = 8  # a pass with more rows costs more than the passes that it saves
-_PROMPT_SHARE = 6  # of the decoder's positions
-_CERTAIN_FRAMES = 5
+_DRAFT_TOKENS = 8  # checking a longer draft costs more than the passes that it saves
+_PROMPT_SHARE = 6  # at most a sixth of the decoder's positions go to the user's prompt
+_CERTAINTY_FRAMES = 5  # a passage's certainty is the highest probability that this many frames reach
+# When a passage's end is kept as context: the audio before its first word, and how far to look for a pause.
 _LEAD_IN_FRAMES, _CUT_REACH_FRAMES = 6, 150
 _MOST_REREADINGS = 6  # how often the same audio may be decoded again
 
-# In frames of voice: what a token may take, and what each of its digits adds.
-_TOKEN_FRAMES, _DIGIT_FRAMES = 12, 15
-_SKIP_FRAMES, _SKIP_FRAMES_AT_ENDS = 50, 30  # left over between two words, and at either end of the passage
+# These lengths count only voiced frames.
+_TOKEN_FRAMES, _DIGIT_FRAMES = 12, 15  # the most that a token can take, and what each of its digits adds
+# A skip is this much speech that no word can have taken: between two words, and at an end of the passage.
+_SKIP_FRAMES, _SKIP_FRAMES_AT_ENDS = 50, 30
 _SKIP_FRAMES_IN_TRANSLATION = 150
-_MARGIN_WORDS = 4  # the word beside a skip may have been given the skipped time
-_ONSET_FRAMES = 4  # a word reaches this far past its attention
+
+_MARGIN_WORDS = 4  # a skip is cut out with up to this many words on each side, whose times may be wrong
+_WORD_MARGIN_FRAMES = 4  # a word's audio reaches this far beyond its attention
 _SENTENCE_END_FRAMES = 10  # as a place to cut, a full stop counts as a pause of this length
 
 
 @dataclass(frozen=True)
 class Passage:
-    """Whole frames of audio, with the text that is known for their start."""
+    """A whole number of frames of audio. If its first part has been decoded, `pieces` is that text."""
 
     samples: Samples
-    voice: NDArray[np.float32]  # for each frame, the detector's probability if it is voiced, and else 0
+    voice: NDArray[np.float32]  # the voice detector's probability for each voiced frame, and 0 for the others
     pieces: Sequence[CommittedPiece] = ()
 
     @classmethod
@@ -63,7 +66,7 @@ class Passage:
 
     def context(self, first_frame: int = 0) -> AudioContext:
         voice = np.sort(self.voice[self.voice > 0])
-        certainty = float(voice[-_CERTAIN_FRAMES]) if len(voice) >= _CERTAIN_FRAMES else 0.0
+        certainty = float(voice[-_CERTAINTY_FRAMES]) if len(voice) >= _CERTAINTY_FRAMES else 0.0
         steadiness = float(np.median(voice)) if len(voice) else 0.0
         return AudioContext(
             self.frames, self.frames, 0, self.voice > 0, certainty, first_frame, voice_steadiness=steadiness
@@ -75,46 +78,50 @@ class Passage:
         )
 
     def audio(self, start: int, stop: int | None = None) -> "Passage":
+        """The audio between these frames, without any text."""
         stop = self.frames if stop is None else stop
         return Passage(self.samples[start * FRAME_SAMPLES : stop * FRAME_SAMPLES], self.voice[start:stop])
 
     def ending(self, most_frames: int) -> "Passage":
-        """Its last words with their audio, from the longest pause near the start of that many frames."""
+        """Returns the last words and their audio, which is at most that long. It starts in a pause."""
         pieces, earliest = self.pieces, self.frames - most_frames
-        firsts = [
+
+        def pause_before(at: int) -> int:
+            return int(np.sum(self.voice[pieces[at - 1].first_frame : pieces[at].first_frame] == 0))
+
+        possible = [
             at
             for at in range(1, len(pieces))
             if pieces[at].is_word
             and 0 <= pieces[at].first_frame - _LEAD_IN_FRAMES - earliest < _CUT_REACH_FRAMES
             and not continues_word(pieces[at - 1].text, pieces[at].text)
         ]
-        if not firsts:
+        if not possible:
             return Passage.empty()
-        first = max(
-            firsts,
-            key=lambda at: np.sum(self.voice[pieces[at - 1].first_frame : pieces[at].first_frame] == 0),
-        )
+        first = max(possible, key=pause_before)
         start = max(pieces[first].first_frame - _LEAD_IN_FRAMES, 0)
         return replace(self.audio(start), pieces=shifted(pieces[first:], -start))
 
 
 @dataclass(frozen=True)
 class Encoded:
+    """A passage with its states."""
+
     passage: Passage
-    encoder: Cache
-    audio: Cache
-    start: StartTokenProbs
+    encoder: Cache  # kept so that more audio can be appended
+    audio: Cache  # for the decoder
+    start: StartTokenProbs  # for the audio that was encoded last
 
 
 @dataclass(frozen=True)
 class Task:
-    """What to write for a passage."""
+    """How to decode a passage."""
 
     language: str
     settings: StreamSettings
-    memory: Memory = field(default_factory=Memory)
+    memory: Memory = field(default_factory=Memory)  # the earlier text, for the prompt
     translate: bool = False
-    draft: str = ""  # a guess at the text, which saves passes
+    draft: str = ""  # a guess at the text, for speculative decoding
 
     @property
     def unprompted(self) -> "Task":
@@ -123,12 +130,14 @@ class Task:
 
 @dataclass(frozen=True)
 class PassageReader:
+    """Encodes and decodes passages. It calls the engine directly, so its work is not batched with streams."""
+
     engine: Engine
     tokenizer: Tokenizer
-    speech_policy: SpeechPolicy = field(default_factory=SpeechHead)
+    speech_policy: SpeechPolicy
 
     def encode(self, passage: Passage, earlier: Encoded | None = None) -> Encoded:
-        """If the passage begins with an `earlier` one, only the rest is encoded, into the same caches."""
+        """Encodes the passage as one chunk. If it begins with an `earlier` one, those states are kept."""
         engine, first, frames = self.engine, earlier.passage.frames if earlier else 0, passage.frames
         encoder = earlier.encoder if earlier else engine.encoder_cache(WINDOW_FRAMES)
         audio = earlier.audio if earlier else engine.audio_cache(WINDOW_FRAMES)
@@ -137,21 +146,18 @@ class PassageReader:
         return Encoded(passage, encoder, audio, self.start_tokens(audio, [range(first, frames)])[0])
 
     def start_tokens(self, audio: Cache, spans: Sequence[range]) -> list[StartTokenProbs]:
-        """The odds of each language and of no speech, for each span of frames by itself."""
+        """The probabilities of each language and of no speech, for each span of frames by itself."""
+        engine, tokenizer = self.engine, self.tokenizer
         jobs = [
-            start_logits(
-                self.tokenizer, self.engine.text_cache(1), audio, span.stop, frames_before(span.start)
-            )
+            start_token_probs(tokenizer, engine.text_cache(1), audio, span.stop, frames_before(span.start))
             for span in spans
         ]
-        return [
-            StartTokenProbs.from_logits(each, self.tokenizer) for each in run_all(self.engine.decode, jobs)
-        ]
+        return run_all(engine.decode, jobs)
 
     def read(
         self, encoded: Encoded, task: Task, first_frame: int = 0, rereadings: int = _MOST_REREADINGS
     ) -> list[CommittedPiece]:
-        """The text from `first_frame` on. Speech that gets no words is read again, alone and unprompted."""
+        """Returns the text from `first_frame` on. Each skip is decoded again, alone and with no prompt."""
         passage, context = encoded.passage, encoded.passage.context(first_frame)
         if not context.is_certain_speech:  # a prompt can make text of a noise
             task = task.unprompted
@@ -159,15 +165,14 @@ class PassageReader:
         if not rereadings or not (pieces or context.is_certain_speech):
             return pieces
         is_prompted = bool(passage.pieces or self._prompt(task))
+        # The skips are taken from the last to the first, so that the earlier ones' indices stay right.
         for own, span in reversed(skipped_spans(pieces, context, task.translate, is_cut_off)):
-            is_whole = len(span) == passage.frames
+            # The same audio with the same prompt would only give the same text, so it is split in two.
+            is_same = len(span) == passage.frames and not is_prompted
             again: list[CommittedPiece] = []
-            for part in halves(context) if is_whole and not is_prompted else [span]:
-                alone = (
-                    encoded
-                    if len(part) == passage.frames
-                    else self.encode(passage.audio(part.start, part.stop))
-                )
+            for part in halves(context) if is_same else [span]:
+                is_whole = len(part) == passage.frames
+                alone = encoded if is_whole else self.encode(passage.audio(part.start, part.stop))
                 found = shifted(self.read(alone, task.unprompted, 0, rereadings - 1), part.start)
                 again += self._joined([*pieces[: own.start], *again], found)
             if _word_tokens(again) > _word_tokens(pieces[own]):
@@ -177,7 +182,7 @@ class PassageReader:
     def _read_once(
         self, encoded: Encoded, task: Task, context: AudioContext
     ) -> tuple[list[CommittedPiece], bool]:
-        """The text, and whether it ran out of room: 18 s of Georgian have more tokens than positions."""
+        """Returns the text, and whether it ran out of positions, as 18 s of Georgian do."""
         engine, tokenizer, settings = self.engine, self.tokenizer, task.settings
         positions, known = engine.dimensions.decoder.positions, encoded.passage.pieces
         start_tokens = tokenizer.prefix(task.language, self._prompt(task), translate=task.translate)
@@ -190,22 +195,21 @@ class PassageReader:
         alignment = kind(tokenizer, tokens, frames, context, final=True)
         redraft = partial(next_draft, tokenizer.encode(task.draft))
         terms = key_terms(tokenizer, settings.keyterms)
-        reading = alignment.rules, prefix, context, most, redraft([]), redraft if task.draft else None
-        job = greedy_with_terms(terms, *reading) if terms else greedy(*reading)
+        search = alignment.rules, prefix, context, most, redraft([]), redraft if task.draft else None
+        job = greedy_with_terms(terms, *search) if terms else greedy(*search)
         found = alignment.trimmed(run_all(engine.decode, [job])[0])
         wording = Wording.of(terms, settings.numerals, task.language, settings.script)
         proposal = Proposal(tokenizer, found, [], [], context.first_frame, wording)
         remembered = task.memory.pieces if task.memory.language == task.language else ()
-        is_misled = splits_word(known or remembered, proposal.pieces)
-        if is_misled or not (
-            proposal.words and self.speech_policy.accepts(encoded.start, found.rows, context)
-        ):
+        if not proposal.words or splits_word(known or remembered, proposal.pieces):
+            return [], False
+        if not self.speech_policy.accepts(encoded.start, found.rows, context):
             return [], False
         pieces = proposal.take(len(found.steps), [word.probability for word in proposal.candidates])
         return pieces, len(found.steps) >= most and found.ending.token != tokenizer.end_of_text
 
     def _joined(self, before: Sequence[CommittedPiece], pieces: list[CommittedPiece]) -> list[CommittedPiece]:
-        """They were read without the text before them, so their first word may have the wrong case."""
+        """Corrects the first word's capital and space, in pieces that were decoded without those `before`."""
         if not (before and pieces):
             return pieces
         text = "".join(piece.text for piece in before)
@@ -220,15 +224,8 @@ def _word_tokens(pieces: Sequence[CommittedPiece]) -> int:
     return sum(len(piece.tokens) for piece in pieces if piece.is_word)
 
 
-def shifted(pieces: Sequence[CommittedPiece], frames: int) -> list[CommittedPiece]:
-    return [
-        replace(piece, first_frame=piece.first_frame + frames, last_frame=piece.last_frame + frames)
-        for piece in pieces
-    ]
-
-
 def next_draft(live: Sequence[int], written: Sequence[int]) -> list[int]:
-    """A draft for speculative decoding: the live tokens after the last one that both texts have."""
+    """A draft for speculative decoding: the `live` tokens that would follow those `written` so far."""
     *matches, _ = SequenceMatcher(None, written, live, autojunk=False).get_matching_blocks()
     start = len(written) + (matches[-1].b - matches[-1].a if matches else 0)
     return list(live[start : start + _DRAFT_TOKENS])
@@ -237,17 +234,17 @@ def next_draft(live: Sequence[int], written: Sequence[int]) -> list[int]:
 def skipped_spans(
     pieces: Sequence[CommittedPiece], context: AudioContext, is_translation: bool, is_cut_off: bool = False
 ) -> list[tuple[slice, range]]:
-    """The pieces and the frames around each skip, in order. They reach to the best cuts nearby.
+    """Finds the skips, in order. For each, returns the pieces to replace and the frames to decode again.
 
-    A reading that `is_cut_off` had no room for more tokens, so even its last word may be unfinished.
+    Text that `is_cut_off` had no room for more tokens, so its end counts as a skip too.
     """
     whole = range(context.first_frame, context.frames)
-    firsts = [at for at, piece in enumerate(pieces) if piece.is_word]
+    firsts = [at for at, piece in enumerate(pieces) if piece.is_word]  # the index of each word's piece
     if not firsts:
         return [(slice(0, len(pieces)), whole)]
     words, last = [pieces[at] for at in firsts], len(firsts)
     firsts.append(len(pieces))
-    # Gap k lies before word k, and the last one after all the words.
+    # These lists have an item for each gap. Gap k lies before word k, and gap `last` after all the words.
     starts = [whole.start, *(word.last_frame + 1 for word in words)]
     stops = [*(word.first_frame for word in words), whole.stop]
     # The frame by which the word before each gap must be over.
@@ -259,39 +256,42 @@ def skipped_spans(
         return (is_cut_off and gap == last) or context.voiced_between(dues[gap], stops[gap]) >= least
 
     def quiet(gap: int) -> NDArray[np.intp]:
+        """The gap's frames that have no voice."""
         return starts[gap] + np.flatnonzero(~context.voiced[starts[gap] : stops[gap]])
 
     def merit(gap: int) -> float:
+        """How good a place for a cut this gap is."""
         if gap in (0, last):
             return np.inf
-        if not context.voiced_between(stops[gap], starts[gap + 1] + _ONSET_FRAMES):
-            return -1  # the next word lies in the pause, so it was said before that, and would be doubled
+        if not context.voiced_between(stops[gap], starts[gap + 1] + _WORD_MARGIN_FRAMES):
+            return -1  # the next word has no voice here, so it was said earlier, and a cut would double it
         return len(quiet(gap)) + _SENTENCE_END_FRAMES * ends_sentence(pieces[firsts[gap] - 1].text)
 
     def cut(gap: int) -> tuple[int, int]:
-        """The count of pieces before a cut in this gap, and the cut's frame."""
+        """Returns how many pieces lie before a cut in this gap, and the cut's frame."""
         if gap in (0, last):
             return (len(pieces), whole.stop) if gap else (0, whole.start)
         return firsts[gap], int(np.median(quiet(gap) if len(quiet(gap)) else [starts[gap], stops[gap]]))
 
     def around(gap: int) -> tuple[int, int, int, int]:
-        """A count of pieces and a frame, before the skip and after it."""
+        """Returns the `cut` before the skip in this gap, and then the one after it."""
         is_stretched = gap and starts[gap] > dues[gap] + _SKIP_FRAMES_AT_ENDS
         if gap and not is_stretched and ends_sentence(pieces[firsts[gap] - 1].text):
-            stop = whole.stop if gap == last else stops[gap] - _ONSET_FRAMES
-            return firsts[gap], starts[gap] + _ONSET_FRAMES, firsts[gap], stop
+            # Whole sentences were skipped, and the word before them has a plausible end. No word need go.
+            stop = whole.stop if gap == last else stops[gap] - _WORD_MARGIN_FRAMES
+            return firsts[gap], starts[gap] + _WORD_MARGIN_FRAMES, firsts[gap], stop
         before = max(reversed(range(max(gap - _MARGIN_WORDS, 0), gap)), key=merit, default=0)
         after = max(range(gap + 1, min(gap + _MARGIN_WORDS, last) + 1), key=merit, default=last)
         return *cut(before), *cut(after)
 
     spans: list[tuple[slice, range]] = []
     for first, start, end, stop in map(around, filter(is_skip, range(last + 1))):
-        while spans and start <= spans[-1][1].stop:
+        while spans and start <= spans[-1][1].stop:  # spans that touch are merged
             own, frames = spans.pop()
             first, start = min(first, own.start), min(start, frames.start)
             end, stop = max(end, own.stop), max(stop, frames.stop)
         spans.append((slice(first, end), range(start, stop)))
-    return [(own, frames) for own, frames in spans if frames]  # the words beside a skip may leave it none
+    return [(own, frames) for own, frames in spans if frames]  # the margins may leave a skip no frames
 
 
 def _most_frames(word: CommittedPiece) -> int:
@@ -299,13 +299,13 @@ def _most_frames(word: CommittedPiece) -> int:
 
 
 def phrases(context: AudioContext, least_pause_frames: int) -> list[range]:
-    """All the frames, split in the middle of each pause that is so long."""
+    """Splits the frames in the middle of each pause that is at least that long."""
     cuts = [_middle(pause) for pause in _pauses(context) if len(pause) >= least_pause_frames]
     return [range(*each) for each in pairwise([0, *cuts, context.frames])]
 
 
 def halves(context: AudioContext) -> list[range]:
-    """The frames on either side of a long pause near the middle. Without a pause, there are no halves."""
+    """Splits the frames in two, at a long pause near the middle. Without a pause, returns nothing."""
     if not (pauses := _pauses(context)):
         return []
     cut = _middle(max(pauses, key=lambda pause: len(pause) * min(pause.start, context.frames - pause.stop)))

@@ -1,7 +1,8 @@
-"""Clustering a recording's pieces by speaker. Time and memory grow in proportion to their number.
+"""Clusters the pieces of a recording by speaker. Time and memory grow in proportion to their number.
 
-Agglomerative clustering proposes voices. Then, in rounds, the Viterbi algorithm gives each piece a voice at a
-cost for each change of speaker, the voices' means are estimated again, and weak voices are removed.
+Agglomerative clustering proposes voices. Rounds of three steps then improve them: the voices' means are
+estimated, weak voices are removed, and the Viterbi algorithm gives each piece a voice, at a cost for each
+change of speaker.
 """
 
 import math
@@ -23,20 +24,24 @@ from ced.speakers.separation import (
     voices_of,
 )
 
-_BLOCK_PIECES, _MAX_CANDIDATES, _MAX_ROUNDS = 256, 128, 8
-_UNLIKELY_CHANGE_COST = 3.0
+_BLOCK_PIECES, _MAX_CANDIDATES = 256, 128  # these bound the size of one agglomerative clustering
+_MAX_ROUNDS = 8
+_UNLIKELY_CHANGE_COST = 3.0  # neighbours with a higher cost of change are taken to have one speaker
 # These are distances in the unit of `separation.separations`.
 _FIRST_SAME = 0.4  # the first guess errs towards too many voices, since they are merged but never split
-_BLEND = 0.45  # a voice this near to a blend of others is no person
+_BLEND = 0.45  # a voice this near to a mixture of others is not a person
 _ALONE = 0.3  # the assumed distance of a piece from a voice that has no other piece
-_STRAY = 1.0  # a piece this far from its voice, as with laughter or overlap, does not shape that voice
+_STRAY = 1.0  # a piece this far from its voice, as with laughter or overlap, gets little weight
 # These are natural logarithms of likelihoods.
 _SHARPNESS = 6.0  # what a piece loses for each second and each unit of separation
-_PROOF = 2.0  # what a speaker must add, for each factor of e in the number of pieces
+_LEAST_GAIN = 2.0  # what a voice must add to be kept, times the logarithm of the number of pieces
 
 
 def cluster(points: Floats, seconds: Floats, change_costs: Floats, most: int) -> Labels:
-    """A label for each piece, of at most `most` kinds. A piece of 0 seconds gets a neighbour's."""
+    """Returns a label for each piece, with at most `most` different labels.
+
+    `change_costs` has the cost of a new speaker at each piece. A piece of 0 seconds gets a neighbour's label.
+    """
     if not seconds.any():
         return np.zeros(len(seconds), np.intp)
     noise = _noise_in_phrases(points, seconds, change_costs)
@@ -49,7 +54,7 @@ def cluster(points: Floats, seconds: Floats, change_costs: Floats, most: int) ->
         noise = noise_about(points, weights, labels, means)
         labels, means, totals = voices_of(points, weights, merged(means, totals, noise, SAME)[labels])
         apart = _apart(points, weights, labels, means, totals, noise)[:, _unblended(means, totals, noise)]
-        labels = _without_phantoms(_SHARPNESS * seconds[:, None] * apart, change_costs, most)
+        labels = _without_weak_voices(_SHARPNESS * seconds[:, None] * apart, change_costs, most)
         if np.array_equal(labels, before):
             break
         own = apart[np.arange(len(labels)), labels] - 1 / seconds.clip(LEAST_SECONDS)
@@ -65,7 +70,7 @@ def _noise_in_phrases(points: Floats, seconds: Floats, change_costs: Floats) -> 
 
 
 def _candidates(points: Floats, seconds: Floats, noise: float) -> tuple[Floats, Floats]:
-    """Means and their seconds. Each block of pieces is merged with the voices of those before it."""
+    """The first voices' means and seconds. Each block of pieces is merged with the voices found so far."""
     seeds = np.flatnonzero(seconds >= min(SEED_SECONDS, seconds.max()))
     means, totals = points[:0], seconds[:0]
     for block in np.array_split(seeds, math.ceil(len(seeds) / _BLOCK_PIECES)):
@@ -79,9 +84,9 @@ def _candidates(points: Floats, seconds: Floats, noise: float) -> tuple[Floats, 
 def _apart(
     points: Floats, seconds: Floats, labels: Labels, means: Floats, totals: Floats, noise: float
 ) -> Floats:
-    """[pieces, voices]: separations, with the piece's own noise left in, which is the same for every voice.
+    """Returns separations [pieces, voices]. They include a piece's own noise, which is alike for all voices.
 
-    A piece is no evidence for itself, so its own voice is taken without it.
+    A piece must not be evidence for itself, so it is compared with its own voice as that would be without it.
     """
     distances = squared_distances(points, means) / noise
     apart, own = distances - 1 / totals, (np.arange(len(labels)), labels)
@@ -92,9 +97,9 @@ def _apart(
 
 
 def _unblended(means: Floats, totals: Floats, noise: float) -> list[int]:
-    """The voices that are not at the mean of two or three busier ones.
+    """The voices that do not lie at the mean of two or three voices with more speech.
 
-    Overlap, and the short answers of several people, gather there and would pass for one more speaker.
+    Overlapping speech and several people's short answers gather there, and would pass for another speaker.
     """
     kept: list[int] = []
     for voice in np.argsort(-totals, kind="stable").tolist():
@@ -108,8 +113,8 @@ def _unblended(means: Floats, totals: Floats, noise: float) -> list[int]:
     return sorted(kept)
 
 
-def _without_phantoms(costs: Floats, change_costs: Floats, most: int) -> Labels:
-    """The weakest voice goes, for as long as the others explain its turns nearly as well."""
+def _without_weak_voices(costs: Floats, change_costs: Floats, most: int) -> Labels:
+    """Labels the pieces, after removing each voice whose turns the others explain nearly as well."""
     labels = _best_path(costs, change_costs)
     turns = np.add.reduceat(costs, np.flatnonzero(np.diff(labels, prepend=-1)))
     kept = np.unique(labels).tolist()
@@ -117,14 +122,14 @@ def _without_phantoms(costs: Floats, change_costs: Floats, most: int) -> Labels:
         own = turns[:, kept]
         best, second = np.partition(own, 1, axis=1)[:, :2].T
         gains = np.bincount(own.argmin(axis=1), second - best, len(kept))
-        if gains.min() >= _PROOF * math.log(len(costs)) and len(kept) <= most:
+        if gains.min() >= _LEAST_GAIN * math.log(len(costs)) and len(kept) <= most:
             break
         del kept[int(gains.argmin())]
     return np.array(kept)[_best_path(costs[:, kept], change_costs)]
 
 
 def _best_path(costs: Floats, change_costs: Floats) -> Labels:
-    """By the Viterbi algorithm, on `costs` [pieces, voices]."""
+    """The cheapest label for each piece, given `costs` [pieces, voices], by the Viterbi algorithm."""
     totals = np.zeros(costs.shape[1])
     stays, leaders = np.empty(costs.shape, bool), np.empty(len(costs), np.intp)
     for at, (own, change) in enumerate(zip(costs, change_costs.tolist(), strict=True)):

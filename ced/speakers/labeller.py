@@ -1,6 +1,7 @@
-"""A speaker for each word as it is committed, from the audio that has come by then.
+"""Gives each word of a live stream a speaker as it is committed, from the audio that has come by then.
 
-Speakers mostly change between phrases, so a window of audio stays within its word's phrase.
+A window of audio slides along with the words, and is embedded each time that it has moved far enough.
+Speakers mostly change between phrases, so the window never reaches outside its word's phrase.
 """
 
 from bisect import bisect_right
@@ -20,8 +21,11 @@ from ced.text.transcript import find_words
 
 _WINDOW_SECONDS = 1.5
 _AHEAD_SECONDS = 0.5  # a full window reaches this far past its word
+# How far the window moves between embeddings, and how much it grows between them at the start of a phrase.
 _HOP_SECONDS, _HOP_SECONDS_WHILE_SHORT = 0.75, 0.3
-_PAUSE_FRAMES = 10
+_PAUSE_FRAMES = 10  # this many frames without voice end a phrase
+_PHRASE_GAP_SECONDS = 1  # so does this gap between two words, whatever the voice detector says
+_MARGIN_SECONDS = 0.1  # allowed for errors in word times
 _REMEMBERED_CHANGES = 256
 _TAIL_CHARACTERS = 8
 
@@ -32,7 +36,7 @@ SpeakerChange = tuple[float, int]  # from this time on, that speaker
 class Sound:
     """Recent audio, and for each whole frame whether the voice detector found speech."""
 
-    start: float
+    start: float  # its time in the stream
     samples: Samples
     voiced: NDArray[np.bool_]
 
@@ -46,6 +50,7 @@ class Sound:
         return self.start + (len(self.voiced) if at < 0 else first + at) / FRAMES_PER_SECOND
 
     def speech(self, start: float, stop: float) -> Samples:
+        """The voiced samples between these times."""
         frames = self.samples[: len(self.voiced) * FRAME_SAMPLES].reshape(-1, FRAME_SAMPLES)
         within = slice(self.frame(start), self.frame(stop))
         return frames[within][self.voiced[within]].ravel()
@@ -54,18 +59,20 @@ class Sound:
 class SpeakerLabeller:
     def __init__(self, embed: Callable[[Samples], Vector], max_speakers: int) -> None:
         self._embed, self.voices = embed, Voices(max_speakers)
-        self._tail = "."  # the end of the text so far
+        self._tail = "."  # the last characters of the text so far
         self._last_word_end = self._phrase_start = 0.0
-        self._judged_until: float | None = None  # the end of this phrase's last window
-        # Unlike in the commits, a phrase's first words get its first full window's speaker.
+        self._judged_until: float | None = None  # the end of this phrase's latest window, if it has had one
+        # For labelling revisions and translations. These are better than the commits' labels, since a
+        # phrase's first words are corrected once its first full window has been heard.
         self.changes: deque[SpeakerChange] = deque(maxlen=_REMEMBERED_CHANGES)
 
     def label(self, commit: Commit, sound: Sound) -> Commit:
         placed, rest = find_words([commit])
-        opens, endings = [], []
+        opens, endings = [], []  # for each word: whether it opens a phrase, and whether it ends the last word
         for between, word in placed:
-            has_paused = sound.next_pause(self._last_word_end - 0.1) < word.start - 0.1
-            is_apart = has_paused or word.start - self._last_word_end > 1
+            pause_start = sound.next_pause(self._last_word_end - _MARGIN_SECONDS)
+            has_paused = pause_start < word.start - _MARGIN_SECONDS
+            is_apart = has_paused or word.start - self._last_word_end > _PHRASE_GAP_SECONDS
             endings.append(between is not None and is_ending(self._tail, between, word.text))
             opens.append(not endings[-1] and (is_apart or ends_sentence(self._tail + (between or ""))))
             self._tail, self._last_word_end = word.text, word.end
@@ -76,15 +83,15 @@ class SpeakerLabeller:
                 self._phrase_start, self._judged_until = word.start, None
             later = zip(commit.words[index + 1 :], opens[index + 1 :], strict=True)
             is_closed = index + 1 == len(opens) and ends_sentence(self._tail)
-            end = next(
-                (each.start for each, is_first in later if is_first), word.end if is_closed else np.inf
-            )
-            if not endings[index]:  # a word has one speaker
-                self._judge(word, sound, min(end, sound.next_pause(word.end - 0.1)))
+            later_phrases = (each.start for each, is_first in later if is_first)
+            end = next(later_phrases, word.end if is_closed else np.inf)
+            if not endings[index]:  # the rest of a word keeps that word's speaker
+                self._judge(word, sound, min(end, sound.next_pause(word.end - _MARGIN_SECONDS)))
             words.append(replace(word, speaker=self.voices.speaker))
         return replace(commit, words=tuple(words))
 
     def _judge(self, word: Word, sound: Sound, phrase_end: float) -> None:
+        """Updates the current speaker from the window around this word, if that has enough new audio."""
         first, judged = self._phrase_start, self._judged_until
         stop = min(phrase_end, max(word.end + _AHEAD_SECONDS, first + _WINDOW_SECONDS))
         start = max(first, stop - _WINDOW_SECONDS)
@@ -106,7 +113,7 @@ class SpeakerLabeller:
 
 
 def with_speakers(words: Sequence[Word], changes: Sequence[SpeakerChange]) -> tuple[Word, ...]:
-    """Label other words for the same audio, such as a revision or a translation, by their times."""
+    """Labels other words for the same audio, such as a revision or a translation, by their times."""
     times = [time for time, _ in changes]
 
     def speaker(word: Word) -> int:

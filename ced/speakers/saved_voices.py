@@ -1,7 +1,8 @@
 """A stream's `Voices` as a string, which a client keeps and hands to a later stream.
 
-The string is `ced-voices-VERSION.MODEL.BODY`. MODEL begins the speaker model's fingerprint. BODY is base64 of
-a checksum, a header, and a row for each embedding. It comes from a client, so every value is checked.
+The string is `ced-voices-VERSION.MODEL.BODY`. MODEL is the start of the speaker model's fingerprint. BODY is
+base64 of a checksum, a header, and a row for each embedding. A client may send any string, so every value is
+checked.
 """
 
 import struct
@@ -34,7 +35,10 @@ def save_voices(voices: Voices, model: SpeakerModel) -> str:
 
 
 def load_voices(state: object, model: SpeakerModel, max_speakers: int) -> Voices:
-    """An empty string has no voices. More than `max_speakers` keep their numbers, but no new one is given."""
+    """Reads a saved string. An empty one has no voices.
+
+    If it has more than `max_speakers` speakers, they all keep their numbers, but no new speaker is added.
+    """
     if state == "":
         return Voices(max_speakers)
     if not isinstance(state, str) or not state.startswith(_NAME):
@@ -79,7 +83,7 @@ def _read(data: bytes, row_type: np.dtype, max_speakers: int) -> Voices:
 
 
 def _are_within(values: np.ndarray | float, low: float, high: float) -> bool:
-    """False for NaN."""
+    """Whether all the values are in this range. NaN is not."""
     return bool(np.all((values >= low) & (values <= high)))
 
 

@@ -1,8 +1,8 @@
-"""How far apart voices are, measured against the recording itself.
+"""How far apart two voices are, measured against how much one voice varies in the same recording.
 
-A channel such as a telephone line adds the same offset to every vector, so that all cosines rise. A distance
-does not see that offset. It is given in units of the *noise*, which is how much one voice's vectors vary in
-this recording: their mean squared distance from the voice, for a second of speech.
+A channel such as a telephone line adds the same offset to every embedding. That raises all cosine
+similarities, but leaves distances alone. So ced uses squared distances, in units of the recording's *noise*.
+The noise is the mean squared distance between a voice and an embedding of one second of its speech.
 """
 
 import numpy as np
@@ -12,47 +12,52 @@ Vector = NDArray[np.float32]
 Floats = NDArray[np.floating]
 Labels = NDArray[np.intp]
 
-LEAST_SECONDS = 0.2  # less says nothing of a voice
-SEED_SECONDS = 0.6  # less starts no voice: short words are alike for their shortness, whoever says them
-USUAL_NOISE, _USUAL_WEIGHT = 0.9, 5  # an estimate starts from it, as from that many vectors
-SAME = 0.5  # the separation that one person's ways of speaking can have
-DOUBT = 0.2  # with which voices are merged: see `separations`
+LEAST_SECONDS = 0.2  # less speech than this says nothing about a voice
+SEED_SECONDS = 0.6  # less speech cannot start a voice, since short words are alike whoever says them
+USUAL_NOISE, _USUAL_WEIGHT = 0.9, 5  # the prior for the noise, and how many embeddings it counts as
+SAME = 0.5  # one person's ways of speaking can be this far apart
+DOUBT = 0.2  # the `doubt` of `separations`, when voices are merged
 
 
 def point(vector: Vector, seconds: float) -> Vector:
-    """A unit vector of little speech is mostly noise. This restores the length of the part that is voice."""
+    """Scales a unit embedding so that the part of it which is due to the voice has a fixed length.
+
+    An embedding of little speech is mostly noise, so normalising it has shrunk that part the most.
+    """
     return vector * np.float32(np.sqrt(1 + 0.8 / seconds))
 
 
 def noise_of(scatter: float, count: float) -> float:
-    """`scatter` sums `count` squared distances from a voice, each times its seconds."""
+    """Estimates the noise. `scatter` is a sum of `count` squared distances, each times its seconds."""
     return (scatter + USUAL_NOISE * _USUAL_WEIGHT) / (count + _USUAL_WEIGHT)
 
 
 def noise_about(points: Floats, seconds: Floats, labels: Labels, means: Floats) -> float:
+    """Estimates the noise from how far the points lie from the means of their voices."""
     offsets = points - means[labels]
     scatter = seconds @ np.einsum("ij,ij->i", offsets, offsets)
     return noise_of(float(scatter), int(np.count_nonzero(seconds)) - len(means))
 
 
 def squared_distances(points: Floats, others: Floats) -> Floats:
-    """[points, others]"""
+    """Returns an array [points, others]."""
     return np.square(points).sum(axis=1)[:, None] + np.square(others).sum(axis=1) - 2 * points @ others.T
 
 
 def separations(
     means: Floats, seconds: Floats, others: Floats, other_seconds: Floats, noise: float, doubt: float = 0
 ) -> Floats:
-    """[means, others]: about 0 for one voice and 1.4 for two, since what noise alone would give is taken off.
+    """Returns an array [means, others], which is about 0 for the same voice and 1.4 for different ones.
 
-    `doubt` takes off that share of it again, so that little speech has to be further apart.
+    Each is a squared distance in units of the noise, less the distance that noise alone would give. `doubt`
+    takes off that share of the latter again, so that voices with little speech must be further apart.
     """
     chance = 1 / seconds[:, None] + 1 / other_seconds
     return squared_distances(means, others) / noise - (1 + doubt) * chance
 
 
 def merged(means: Floats, seconds: Floats, noise: float, same: float) -> Labels:
-    """Agglomerative clustering: the nearest two are merged until all are more than `same` apart."""
+    """Agglomerative clustering: merges the nearest two until all are `same` apart, and returns labels."""
     means, seconds, groups = means.copy(), seconds.copy(), np.arange(len(means))
     apart = separations(means, seconds, means, seconds, noise, DOUBT)
     np.fill_diagonal(apart, np.inf)
@@ -71,7 +76,7 @@ def merged(means: Floats, seconds: Floats, noise: float, same: float) -> Labels:
 
 
 def voices_of(points: Floats, seconds: Floats, labels: Labels) -> tuple[Labels, Floats, Floats]:
-    """The labels without gaps, and each one's mean and seconds."""
+    """Returns the labels renumbered from 0, and each voice's mean and total seconds."""
     kinds = np.unique(labels[seconds > 0])
     labels = kinds.searchsorted(labels).clip(max=len(kinds) - 1)
     totals = np.bincount(labels, seconds).astype(points.dtype)

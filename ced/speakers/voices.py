@@ -1,8 +1,11 @@
 """What a stream remembers of its speakers, so that a speaker's number keeps its meaning.
 
-The latest embeddings are clustered afresh at every step, so that an early mistake does not last. Older ones
-are averaged into one for each number. A live stream adds one window of audio at a time, with `assign`. A
-finished recording adds many pieces at once, with `assign_together`.
+The latest embeddings are clustered afresh at every step, so that an early mistake does not last. Each
+embedding then votes for the number that it had, which gives the new clusters their numbers. Older embeddings
+are averaged into one for each number.
+
+A live stream adds one window of audio at a time, with `assign`. A finished recording adds many pieces at
+once, with `assign_together`.
 """
 
 from collections import defaultdict
@@ -25,39 +28,41 @@ from ced.speakers.separation import (
     voices_of,
 )
 
-RECENT_WINDOWS = 32
-_OVERLAP_SECONDS = 0.25  # the most that a kept window shares with the one before
-_STAYING = 0.1  # within a phrase, this much separation is forgiven to the speaker of the word before
+RECENT_WINDOWS = 32  # how many embeddings are kept one by one
+_OVERLAP_SECONDS = 0.25  # the most audio that two kept windows may share
+_STAYING = 0.1  # within a phrase, the previous word's speaker counts as this much nearer
 # A voice gets a number once it has this much speech, and is this far from every numbered voice. With little
 # speech it must be further still, by the last figure divided by its seconds.
 _PROOF_SECONDS, _PROOF_SEPARATION, _PROOF_DOUBT = 0.8, 0.55, 0.7
 _EARLIER_CHANGE_COST = 0.5  # remembered embeddings are not neighbours, so any may be of another speaker
-# A share of the usual squared distance within one voice. The same audio gives about 0.1, other speech 0.9.
+# Two embeddings are of the same audio if their squared distance is below this share of the usual one within a
+# voice. The same audio gives about 0.1, and other speech 0.9.
 _REPEAT = 0.5
 
 
 @dataclass(eq=False)
 class Embedding:
-    """Of one stretch of speech, or the mean of many. `point` is scaled as `separation.point` does."""
+    """The embedding of one stretch of speech, or the mean of many."""
 
-    point: Floats
+    point: Floats  # scaled by `separation.point`
     seconds: float
-    number: int | None = None
+    number: int | None = None  # its speaker, if its voice has a number
     is_restored: bool = False  # it comes from an earlier stream
 
 
 @dataclass
 class Voices:
-    most: int
+    most: int  # the setting `max_speakers`
     settled: dict[int, Embedding] = field(default_factory=dict)  # the mean of each number's older speech
     recent: list[Embedding] = field(default_factory=list)
-    fresh_seconds: float = 0.0  # of the latest window, that are in no other of `recent`. 0 if it was not kept
+    # How much of the latest window's speech is in no earlier one of `recent`. 0 if that window was not kept.
+    fresh_seconds: float = 0.0
     noise: float = USUAL_NOISE
     numbers_given: int = 0
-    speaker: int = 0  # the latest
+    speaker: int = 0  # the number of the one who spoke last
 
     def assign(self, vector: Vector, seconds: float, new_seconds: float, opens_phrase: bool) -> int:
-        """The speaker of `seconds` of speech, of which `new_seconds` were in no earlier vector."""
+        """Returns the speaker of a window with `seconds` of speech. `new_seconds` were in no earlier one."""
         window = Embedding(point(vector, seconds), seconds)
         is_kept = self._keep(window, new_seconds)
         if not self.recent:
@@ -66,6 +71,7 @@ class Voices:
         numbers = _numbers(voice_of)
 
         def from_numbered(mean: Floats, seconds: float) -> Floats:
+            """The separation from each voice that has a number."""
             apart = separations(mean[None], np.array([seconds]), means, totals, self.noise)
             return apart[0, list(numbers)]
 
@@ -84,7 +90,7 @@ class Voices:
         return self.speaker
 
     def assign_together(self, pieces: Sequence[Embedding], change_costs: Sequence[float]) -> list[int]:
-        """The speakers of consecutive pieces, which are clustered along with all that is remembered.
+        """Returns the speakers of consecutive pieces, which are clustered with all that is remembered.
 
         A piece of 0 seconds has no embedding. A `number` that a piece already has is a vote for that number.
         """
@@ -114,7 +120,7 @@ class Voices:
         return [numbers[voice_of[piece]] for piece in pieces]
 
     def _remember(self, piece: Embedding) -> None:
-        """A short piece is kept only while its speaker has said nothing else."""
+        """Adds a piece to `recent`. A short piece is added only if its speaker has said nothing else."""
         is_known = piece.number in self.settled or any(each.number == piece.number for each in self.recent)
         if piece.seconds >= SEED_SECONDS or (piece.seconds and not is_known):
             self.recent.append(Embedding(piece.point.astype(np.float32), piece.seconds, piece.number))
@@ -122,7 +128,11 @@ class Voices:
             self._settle(oldest := self.recent.pop(0), oldest.number)
 
     def _keep(self, window: Embedding, new_seconds: float) -> bool:
-        """Windows overlap, and speech must count once. So one that covers the last one replaces it."""
+        """Adds a window to `recent` unless it is too short, and returns whether it did.
+
+        Windows overlap, but speech must count only once. So this window replaces the previous one, if it
+        covers the speech that was new in that one.
+        """
         if window.seconds < SEED_SECONDS:
             self.fresh_seconds = 0.0
             return False
@@ -137,9 +147,9 @@ class Voices:
         return True
 
     def _drop_repeated(self, new: Embedding) -> None:
-        """After a break, a client sends some audio again. Its new embedding replaces the restored one.
+        """Drops any restored embedding of the same audio, which a client sends again after reconnecting.
 
-        Kept side by side, such twins would make a voice seem to vary little, and every phrase a new speaker.
+        Two nearly equal embeddings would make the noise seem small, and every phrase seem a new speaker.
         """
         for old in [each for each in self.recent if each.is_restored and new.seconds]:
             usual = self.noise * (1 / old.seconds + 1 / new.seconds)
@@ -148,7 +158,7 @@ class Voices:
                 new.number = old.number if new.number is None else new.number
 
     def _cluster(self) -> tuple[dict[Embedding, int], Floats, Floats]:
-        """The cluster, or voice, of each embedding, and each voice's mean and seconds."""
+        """Returns the voice of each embedding, and each voice's mean and seconds."""
         held = [*self.settled.values(), *self.recent]
         points, seconds = np.stack([each.point for each in held]), np.array([each.seconds for each in held])
         labels, means, totals = voices_of(points, seconds, merged(points, seconds, self.noise, SAME))
@@ -158,7 +168,9 @@ class Voices:
     def _give_number(self, voice: int, voice_of: dict[Embedding, int], numbers: dict[int, int]) -> None:
         if self.numbers_given < self.most:
             numbers[voice], self.numbers_given = self.numbers_given, self.numbers_given + 1
-        elif free := set(range(self.most)) - set(numbers.values()):  # its voice has merged with another
+        elif free := set(range(self.most)) - set(
+            numbers.values()
+        ):  # a number's voice has merged with another
             numbers[voice] = min(free)
             self.settled.pop(numbers[voice], None)
         for each in self.recent:
@@ -166,6 +178,7 @@ class Voices:
                 each.number = numbers.get(voice)
 
     def _settle(self, window: Embedding, number: int | None) -> None:
+        """Adds a window that has left `recent` to its speaker's mean."""
         if number is not None:
             own = self.settled.setdefault(number, Embedding(window.point, 0.0, number))
             own.seconds += window.seconds
@@ -173,7 +186,7 @@ class Voices:
 
 
 def _numbers(voice_of: dict[Embedding, int]) -> dict[int, int]:
-    """Each number goes to the voice that has said the most under it."""
+    """Maps voices to numbers. Each number goes to the voice that has the most speech with that number."""
     votes: defaultdict[tuple[int, int], float] = defaultdict(float)
     for each, voice in voice_of.items():
         if each.number is not None:

@@ -1,1 +1,1 @@
-"""One stream's state machine, and the pipeline that runs many."""
+"""The stages that turn a stream's samples into events, and the scheduler that runs them. Start at `state`."""

@@ -3,7 +3,6 @@
 import math
 from collections import deque
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 
 import numpy as np
 import soxr
@@ -21,8 +20,8 @@ from ced.text.scripts import end_of, spaced_after
 from ced.text.tokenizer import Tokenizer
 from ced.text.transcript import DoneTexts
 
-_PAUSE_SECONDS = 1.0  # room enough for a subtitle to linger
-_KEPT_SAMPLES = WINDOW_SAMPLES + SAMPLE_RATE
+_PAUSE_SECONDS = 1.0  # a segment closes for a `pause` after this gap, which lets a subtitle linger
+_KEPT_SAMPLES = WINDOW_SAMPLES + SAMPLE_RATE  # for speaker labels, which need the last window's audio
 
 
 def baseline_events(
@@ -33,15 +32,15 @@ def baseline_events(
     beam_size: int,
     speaker_model: SpeakerModel | None = None,
 ) -> Iterator[Event]:
-    """A `Commit` and a `Segment` for each phrase, a `Translation` for each English one, then `Done`.
+    """Yields a `Commit` and a `Segment` for each phrase, any `Translation`s, and then `Done`.
 
     If `blocks` raises, the audio so far is transcribed, and that error takes the place of `Done`.
     """
     windows, beam_size = Windows(engine, tokenizer), BEAM_SIZE.check(beam_size)
     reader = LongForm(windows, settings, beam_size)
-    plain = replace(settings, prompt="", keyterms=(), numerals=False, script=None)
-    translator = LongForm(windows, plain, beam_size, translate=True) if settings.translate else None
-    speakers = None
+    translator = speakers = None
+    if settings.translate:
+        translator = LongForm(windows, settings.for_translation, beam_size, translate=True)
     if settings.speakers and speaker_model:
         speakers = SpeakerLabeller(speaker_model.embed, settings.max_speakers)
     events = _PhraseWriter(_Input(blocks, settings.sample_rate), speakers).events(reader, translator)
@@ -49,7 +48,7 @@ def baseline_events(
 
 
 class _Input:
-    """Blocks as 16 kHz pieces of about a second at most."""
+    """Iterates over the audio at 16 kHz, in pieces of about a second at most."""
 
     def __init__(self, blocks: Iterable[Samples], sample_rate: int) -> None:
         self._sample_rate, self._received = sample_rate, 0
@@ -79,9 +78,9 @@ class _PhraseWriter:
     def __init__(self, audio: _Input, speakers: SpeakerLabeller | None) -> None:
         self._audio, self._speakers = audio, speakers
         self._recent, self._fed_samples = np.zeros(0, np.float32), 0
-        self._transcript = self._translation = ""  # only the end of each text
+        self._transcript = self._translation = ""  # their last characters, for spacing what follows
         self._last: Phrase | None = None  # its segment waits for the next phrase, which tells why it closed
-        self._english: deque[Phrase] = deque()  # they wait for the transcript, which has their speakers
+        self._english: deque[Phrase] = deque()  # these wait for the transcript, to get their speakers from it
         self._audio_time = 0.0
 
     def events(self, reader: LongForm, translator: LongForm | None) -> Iterator[Event]:
@@ -116,14 +115,13 @@ class _PhraseWriter:
             phrase = self._english.popleft()
             text = spaced_after(self._translation, phrase.text)
             self._translation = end_of(self._translation + text)
-            words = (
-                with_speakers(phrase.words, list(self._speakers.changes)) if self._speakers else phrase.words
-            )
+            words = with_speakers(phrase.words, self._speakers.changes) if self._speakers else phrase.words
             yield Translation(text, self._time_of(phrase), words)
 
     def _time_of(self, phrase: Phrase) -> float:
-        context = min(phrase.window_end / FRAMES_PER_SECOND, self._audio.seconds)
-        self._audio_time = max(self._audio_time, context)
+        """The `audio_time` of a phrase is the end of its window, since it depends on all that audio."""
+        window_end = min(phrase.window_end / FRAMES_PER_SECOND, self._audio.seconds)
+        self._audio_time = max(self._audio_time, window_end)
         return self._audio_time
 
     def _sound(self) -> Sound:

@@ -1,10 +1,12 @@
-"""A finished recording, read in whole windows and reported in the same events as a live stream.
+"""A finished recording, which is decoded in whole windows and reported in the same events as a live stream.
+
+    samples -> WindowPacker -> windows of speech -> WindowReader -> pieces -> _SentenceWriter -> events
 
 Each sentence is a `SpeechStart`, a `Commit` and a `Segment`. There is no latency to measure, so an event's
 `audio_time` is simply its place in the recording.
 
-Speakers are best told from the whole recording, so with speakers all events wait for its end. With
-`early_speakers` they come window by window instead, and `final_speakers` corrects them at the end.
+Speakers are best told apart with the whole recording in view, so with `speakers` all events wait for its end.
+With `early_speakers` they come window by window instead, and `final_speakers` has the corrected labels.
 """
 
 import math
@@ -47,16 +49,16 @@ from ced.speakers.diarization import Diarizer
 from ced.speakers.labeller import Sound, SpeakerChange, with_speakers
 from ced.speakers.saved_voices import save_voices
 from ced.speakers.voices import Voices
-from ced.streaming.state import on_channel
-from ced.streaming.writer import ONSET_FRAMES, timed_words
+from ced.streaming.merge import on_channel
+from ced.streaming.writer import ATTENTION_LAG_FRAMES, timed_words
 from ced.text.rewriting.stage import Rewriter, check_tables
 from ced.text.scripts import end_of, ends_sentence, spaced_after
 from ced.text.transcript import DoneTexts
 
-_PAUSE_SECONDS = 1.0  # it closes a segment, even in mid-sentence
-
-# Pauses, as the voice detector hears them: around a sound that is judged alone, and at a change of language.
-_SOUND_PAUSE_FRAMES, _PHRASE_PAUSE_FRAMES = 30, 4
+_PAUSE_SECONDS = 1.0  # a gap this long between two words closes a segment, even in mid-sentence
+# These two are gaps in the voice detector's output, which are shorter than the real pauses.
+_SOUND_PAUSE_FRAMES = 30  # a sound between such gaps is checked for being a noise
+_PHRASE_PAUSE_FRAMES = 4  # the language may change at such a gap
 
 
 class _Ready(NamedTuple):
@@ -68,10 +70,11 @@ class _Ready(NamedTuple):
 
 
 class RecordingState:
-    """A scheduler runs it as it does a `StreamState`, but its stages have other work.
+    """A finished recording, with the interface of a `StreamState`, so that the same scheduler can run it.
 
-    `encode` packs speech into windows. `revise`, the stage for long steps, reads a window. `decode` only
-    hands the events out.
+    The stages do other work here. `encode` runs the voice detector, and packs the speech into windows.
+    `revise`, which is the scheduler's stage for long steps, encodes and decodes a window. `decode` only hands
+    out the events.
     """
 
     awaits_revisions = awaits_last_revisions = False
@@ -92,17 +95,18 @@ class RecordingState:
         self._input = Input(settings.channels)
         self._mixer = mixer(settings.sample_rate, settings.channels_apart)
         self._blocks: deque[Samples | None] = deque()  # each [samples, channels], and None at the end
-        self._received = self._packed = 0
+        self._received = self._packed = 0  # counts of samples
         self._ready: deque[_Ready] = deque()
         self._texts = DoneTexts(MAX_DONE_CHARACTERS)
-        self._is_packed = self._has_work = False
+        self._is_packed = False  # the input has ended, and all of it is in windows
+        self._has_work = False  # for `revise`: a window is waiting, or the recording must be finished
         self.committed_seconds = 0.0  # no word that is yet to come starts before this
         self.voices: str | None = None
         self.final_speakers: list[SpeakerChange] | None = None
 
     @cached_property
     def _channels(self) -> list["_Channel"]:
-        """They are made with the first audio, since the settings and the voices may change until then."""
+        """These are made at the first audio, since the settings and the voices may change until then."""
         settings = self.settings
         if settings.multichannel:
             return [_Channel(self._reader, settings, number) for number in range(settings.channels)]
@@ -110,7 +114,9 @@ class RecordingState:
         return [_Channel(self._reader, settings, None, diarizer, self._early_speakers)]
 
     def changed_settings(self, earlier: StreamSettings, /, **changes: Any) -> StreamSettings:
-        if "language" in (checked := check_changes(**changes)):  # it has chosen the checkpoint
+        if "language" in (
+            checked := check_changes(**changes)
+        ):  # the language has already decided which checkpoint runs
             raise SettingsError("a finished recording's language cannot change: give it in the query")
         check_tables(settings := replace(earlier, **checked))
         return settings
@@ -146,12 +152,11 @@ class RecordingState:
 
     @property
     def can_encode(self) -> bool:
-        """This stage and `revise` take turns, so at most one thread is in the channels."""
+        """This stage and `revise` take turns, so that only one thread at a time uses the channels."""
         return bool(self._blocks) and not self._has_work
 
     def encode(self, max_chunks: int) -> Job[ChunkRequest, States, list[Event]]:
-        """Only the voice detector runs here."""
-        yield from ()
+        yield from ()  # the scheduler expects a generator, though the engine has nothing to do
         block = self._blocks.popleft()
         for at, channel in enumerate(self._channels):
             channel.take(None if block is None else block[:, at])
@@ -165,7 +170,7 @@ class RecordingState:
         return self._has_work
 
     def revise(self) -> list[Event]:
-        """Read the earliest window. An event is ready once no channel can give an earlier one."""
+        """Decodes the earliest window. An event is ready once no channel can give an earlier one."""
         channels, duration = self._channels, self.settled_seconds
         if waiting := [channel for channel in channels if channel.windows]:
             min(waiting, key=lambda channel: channel.open_seconds).read_window(duration)
@@ -180,7 +185,7 @@ class RecordingState:
             events.sort(key=lambda event: (event.audio_time, isinstance(event, Done)))
             voices = save_voices(diarizer.voices, self._speaker_model) if diarizer else None
             self._ready.append(_Ready(events, min(until, duration), voices))
-        else:  # the scheduler takes a stream with no decoder step for a starved one
+        else:  # without an empty decoder step, the scheduler would think that this stream is starved
             self._ready.append(_Ready([], 0.0, None))
         self._has_work = is_waiting
         return []
@@ -197,7 +202,7 @@ class RecordingState:
 
 @dataclass(frozen=True)
 class Reading:
-    """Of speech in one language. Frames count from the start of that speech."""
+    """The text of some speech in one language. Frames count from the start of that speech."""
 
     speech: Speech
     language: str
@@ -206,7 +211,7 @@ class Reading:
 
 
 class WindowReader:
-    """It remembers one channel's languages and its latest text."""
+    """Decodes one channel's windows. It keeps the language scores and the prompt from one to the next."""
 
     def __init__(self, reader: PassageReader, settings: StreamSettings) -> None:
         self._reader, self._settings = reader, settings
@@ -218,7 +223,7 @@ class WindowReader:
             yield from self._read_each_language(speech)
 
     def _read_each_language(self, speech: Speech) -> Iterator[Reading]:
-        """Whisper would translate or skip all but one language, so each part is encoded by itself."""
+        """Splits the speech where its language changes, or Whisper would translate or skip some of it."""
         encoded = self._reader.encode(_passage(speech))
         if changes := self._language_changes(encoded):
             for start, stop in pairwise([0, *changes, len(speech)]):
@@ -234,8 +239,8 @@ class WindowReader:
         self._memory = self._memory.followed_by(pieces, language)
         if not settings.translate or language == "en":
             return Reading(speech, language, pieces, pieces if settings.translate else [])
-        plain = replace(settings, prompt="", keyterms=(), numerals=False, script=None)
-        english = self._reader.read(encoded, Task(language, plain, self._english_memory, translate=True))
+        task = Task(language, settings.for_translation, self._english_memory, translate=True)
+        english = self._reader.read(encoded, task)
         self._english_memory = self._english_memory.followed_by(english, language)
         return Reading(speech, language, pieces, english)
 
@@ -244,7 +249,7 @@ class WindowReader:
         return self._settings.fixed_language or self._tracker.judge(encoded.start, voiced_frames)[0]
 
     def _without_noises(self, window: Speech) -> Speech:
-        """A noise next to speech would get words, so each doubtful sound is first decoded alone."""
+        """Drops each doubtful sound that gives no words alone. Next to speech, it would get some."""
         passage, is_kept = _passage(window), np.ones(len(window), bool)
         sounds = phrases(passage.context(), _SOUND_PAUSE_FRAMES)
         for sound in sounds if len(sounds) > 1 else ():
@@ -274,6 +279,8 @@ def _passage(speech: Speech) -> Passage:
 
 
 class _Channel:
+    """The pipeline from one channel's samples to its events."""
+
     def __init__(
         self,
         reader: PassageReader,
@@ -292,7 +299,7 @@ class _Channel:
         self._events: deque[Event] = deque()
 
     def take(self, samples: Samples | None) -> None:
-        """None is the end of the recording."""
+        """Packs more audio into windows. None marks the end of the recording."""
         if samples is None:
             self.windows += self._packer.take(self._resampler.drain()) + self._packer.finish()
         else:
@@ -300,7 +307,7 @@ class _Channel:
 
     @property
     def open_seconds(self) -> float:
-        """No word that is yet to be read starts before this."""
+        """No word that is yet to be decoded starts before this time."""
         frame = int(self.windows[0].origins[0]) if self.windows else self._packer.open_frame
         return frame / FRAMES_PER_SECOND
 
@@ -318,7 +325,7 @@ class _Channel:
             self._events += self._writer.close("pause")
 
     def finish(self, duration: float) -> list[SpeakerChange] | None:
-        """Gives the final speakers, if the commits have gone out with early ones."""
+        """Adds the last events. If the commits have gone out with early speakers, returns the final ones."""
         self._events += self._writer.close("end")
         self._events.append(Done("", duration, translated_text="" if self._settings.translate else None))
         if not self.diarizer:
@@ -337,11 +344,13 @@ class _Channel:
 
 
 class _SentenceWriter:
+    """Turns one channel's `Reading`s into events."""
+
     def __init__(self) -> None:
-        self._transcript = self._translation = ""  # only the end of each text
+        self._transcript = self._translation = ""  # their last characters, for spacing what follows
         self._last: Commit | None = None  # its segment waits for the next word, which tells why it closed
         self._english: deque[Translation] = deque()  # each waits for the transcript to reach it
-        self._time = self._english_time = 0.0
+        self._time = self._english_time = 0.0  # the end of each text's last word
 
     def write(self, reading: Reading, duration: float) -> list[Event]:
         for text, words in _sentences(reading.english, reading.speech, self._english_time, duration):
@@ -376,13 +385,13 @@ class _SentenceWriter:
 def _sentences(
     pieces: Sequence[CommittedPiece], speech: Speech, since: float, duration: float
 ) -> Iterator[tuple[str, tuple[Word, ...]]]:
-    """Each sentence's text, and its words with their times in the recording."""
+    """Yields each sentence's text, and its words with their times in the recording, from `since` on."""
 
     def seconds(frame: int) -> float:
-        return min(
-            round(int(speech.origins[min(max(frame, 0), len(speech) - 1)]) / FRAMES_PER_SECOND, 3), duration
-        )
+        origin = int(speech.origins[min(max(frame, 0), len(speech) - 1)])
+        return min(round(origin / FRAMES_PER_SECOND, 3), duration)
 
+    # A window is made of phrases that have been joined together, with the pauses between them cut out.
     joins = (np.flatnonzero(np.diff(speech.origins) > 1) + 1).tolist()
     phrases = [each for each in pairwise([0, *joins, len(speech)]) if speech.voiced[slice(*each)].any()]
     words = timed_words([_within_phrase(piece, phrases, speech) for piece in pieces], seconds, since)
@@ -393,7 +402,7 @@ def _sentences(
         if ends_sentence(words[at - 1].text, words[at].text)
         or words[at].start - words[at - 1].end >= _PAUSE_SECONDS
     ]
-    edges = [0, *firsts[1:], len(pieces)]
+    edges = [0, *firsts[1:], len(pieces)]  # where each word's pieces start, with its punctuation after it
     for first, stop in pairwise([0, *cuts, len(words)] if words else []):
         yield "".join(piece.text for piece in pieces[edges[first] : edges[stop]]), words[first:stop]
 
@@ -401,22 +410,26 @@ def _sentences(
 def _within_phrase(
     piece: CommittedPiece, phrases: Sequence[tuple[int, int]], speech: Speech
 ) -> CommittedPiece:
-    """Attention may reach over a pause that was cut out, which would stretch the word over all of it."""
+    """Keeps a piece within one phrase.
+
+    Attention may reach across a pause that was cut out, which would stretch the word over all of that pause.
+    """
     first, last = piece.first_frame, piece.last_frame
 
     def share(phrase: tuple[int, int]) -> tuple[int, int]:
-        """The voiced frames and all the frames that it shares with the piece, or minus their distance."""
+        """How many voiced frames the phrase shares with the piece, and then how many frames of any kind."""
         start, stop = max(first, phrase[0]), min(last + 1, phrase[1])
         return int(speech.voiced[start:stop].sum()), stop - start
 
     start, stop = max(phrases, key=share)
-    start, stop = start + ONSET_FRAMES * bool(start), stop - 2
+    # `timed_words` moves a word's start back and its end forwards, and both must stay inside the phrase.
+    start, stop = start + ATTENTION_LAG_FRAMES if start else 0, stop - 2
     first = max(min(first, stop), start)
     return replace(piece, first_frame=first, last_frame=min(max(last, first), stop))
 
 
 def _sound(speech: Speech, words: Sequence[Word]) -> Sound:
-    """The audio around these words, on the recording's own time line."""
+    """The audio around these words, with silence put back where the pauses were cut out."""
     first = max(round((words[0].start - _PAUSE_SECONDS) * FRAMES_PER_SECOND), 0)
     frames = round((words[-1].end + _PAUSE_SECONDS) * FRAMES_PER_SECOND) - first
     own = speech[(speech.origins >= first) & (speech.origins < first + frames)]

@@ -1,7 +1,11 @@
-"""The scheduler runs every stream. A step takes the streams that are ready for one stage, as one batch.
+"""The scheduler runs the stages of every stream. One step runs one stage, for a batch of ready streams.
 
-In the server, each of several threads runs whichever stage is due. The library, training and the benchmark
-run the stages by turns on the caller's thread. Live streams go first, and files get the time that is left.
+In the server, each of several threads runs whichever stage is most urgent. The library, training and the
+benchmark run the stages by turns on the caller's thread.
+
+A stream is *live* if someone is waiting for its next word. Other streams are called files here: they are
+finished recordings, or have sent much audio at once. Live streams go first, and files get the rest of the
+time. Scheduling changes only when a stream's events come, and never what they are.
 """
 
 import math
@@ -23,21 +27,21 @@ Scheduled = StreamState | RecordingState
 
 STAGES = ("encode", "decode", "revise")
 MAX_BATCH = 16
-WHOLE_BATCH = 4  # a batch of this size has most of the gain on a CPU, so it is not split among threads
+WHOLE_BATCH = 4  # a batch this large has most of the gain on a CPU, so none of it is left for a busy thread
 LIVE_BACKLOG_SECONDS = 3.0  # a stream with more audio than this waiting counts as a file
 STARVED_SECONDS = 2.0  # a stream that has been passed over for this long joins the next batch
-ACTIVE_SECONDS = 3.0  # a stream with no decoder step for this long is silent, and with no step at all idle
-BATCH_BESIDE_SILENCE = 4  # files in a step while a live stream sends silence, which may end at any moment
+ACTIVE_SECONDS = 3.0  # a stream is silent after this long with no decoder step, and idle with no step at all
+BATCH_BESIDE_SILENCE = 4  # the most files in a step while a silent live stream may start to speak
 
 
 class Update(NamedTuple):
-    """What a step gave, and where the stream stood after it."""
+    """What a step gave for one stream, and that stream's properties of the same names after the step."""
 
     events: list[Event]
     committed_seconds: float
     settled_seconds: float
     error: Exception | None = None
-    is_last: bool = False
+    is_last: bool = False  # the stream has ended or failed, and has left the scheduler
     voices: str | None = None
 
 
@@ -47,15 +51,18 @@ class StreamRequest:
 
     stream: Scheduled
     deliver: Callable[[Update], None]
-    background: bool = False  # a finished recording, which is never live
+    background: bool = False  # it is a finished recording, and so is never live
     upstream_seconds: float = 0.0  # audio that the producer holds and has not yet put into the stream
     is_real_time: bool = False  # its audio comes no faster than speech, so it is live whatever its backlog
-    running: set[str] = field(default_factory=set)
+
+    # The scheduler keeps the rest up to date.
+    running: set[str] = field(default_factory=set)  # the stages that threads are running for it now
+    # When each stage last ran, when any stage last ran, and when the decoder stage last ran.
     served_at: dict[str, float] = field(default_factory=lambda: dict.fromkeys(STAGES, time.monotonic()))
     stepped_at: float = -math.inf
     spoke_at: float = -math.inf
     last_update: Update = field(default_factory=lambda: Update([], 0.0, 0.0))
-    busy_seconds: float = 0.0  # its share of the steps that it was in
+    busy_seconds: float = 0.0  # its share of the time of the steps that it was in
 
     @property
     def received_seconds(self) -> float:
@@ -70,7 +77,7 @@ class StreamRequest:
         return not self.background and (self.is_real_time or self.backlog_seconds <= LIVE_BACKLOG_SECONDS)
 
     def needs_revision(self, now: float) -> bool:
-        """Whether `revise` is urgent: decoding has stopped for it, or a file has waited too long."""
+        """Whether `revise` is urgent: decoding has stopped for it, or the next event has waited too long."""
         is_held_up = self.background or self.stream.awaits_last_revisions
         is_starved = now - self.served_at["decode"] > STARVED_SECONDS
         return self.stream.awaits_revisions or (is_held_up and is_starved)
@@ -80,14 +87,14 @@ class StreamRequest:
             return False
         if stage == "encode":
             return self.stream.can_encode
-        if stage == "revise":  # the commits that it revises must have been delivered
+        if stage == "revise":  # a revision must not be delivered before the commits that it revises
             return self.stream.can_revise and "decode" not in self.running
-        # A file's revisions keep their place among its events.
+        # In the background, decoding waits for each revision, which fixes its place among the events.
         return self.stream.can_decode and not (self.background and self.stream.can_revise)
 
 
 def choose_stage(requests: list[StreamRequest], threads: int, now: float) -> str:
-    """Prefer one that a live or starved stream waits for, and then decoding, since that gives events."""
+    """Prefers a stage that a live or starved stream waits for. Ties go to the later stage."""
 
     def urgency(stage: str) -> tuple[bool, bool, int]:
         ready = _ready(requests, stage, threads)
@@ -100,7 +107,7 @@ def choose_stage(requests: list[StreamRequest], threads: int, now: float) -> str
 
 
 def _ready(requests: list[StreamRequest], stage: str, threads: int) -> list[StreamRequest]:
-    """A revision may take seconds, so one thread always stays free for the other stages."""
+    """The streams that may run this stage. A revision can take seconds, so one thread is kept from those."""
     if stage == "revise" and sum(stage in request.running for request in requests) >= max(threads - 1, 1):
         return []
     return [request for request in requests if request.is_ready(stage)]
@@ -114,38 +121,32 @@ def choose_batch(
     if stage == "revise":
         return sorted(ready, key=lambda request: not request.needs_revision(now))[:1]
     live = [request for request in ready if request.live]
-    behind = [request for request in ready if request not in live]
-    starved = [request for request in behind if now - request.served_at[stage] > STARVED_SECONDS][:1]
+    files = [request for request in ready if request not in live]
+    starved = [request for request in files if now - request.served_at[stage] > STARVED_SECONDS][:1]
 
     def share(candidates: list[StreamRequest]) -> list[StreamRequest]:
-        """This thread's part of them. The rest is left for the other threads, busy or not."""
+        """This thread's part of the candidates. The rest is left for the other threads, busy or idle."""
         own = max(math.ceil(len(candidates) / threads), WHOLE_BATCH)
         return candidates[: min(math.ceil(len(candidates) / idle_threads), own, MAX_BATCH)]
 
     if live:
         return share(live) + starved
-    if _has_speaker(requests, now):
-        # The speaker will need this worker at any moment, so keep the step short. Taking the smallest
-        # backlog first lets a client that has resent some audio catch up ahead of any file.
-        return (
-            starved or sorted(behind, key=lambda request: (request.background, request.backlog_seconds))[:1]
-        )
+    if any(request.live and now - request.spoke_at < ACTIVE_SECONDS for request in requests):
+        # Someone is speaking and will need this thread at any moment, so keep the step short. The smallest
+        # backlog goes first, so that a client which has resent some audio catches up ahead of any recording.
+        return starved or sorted(files, key=lambda request: (request.background, request.backlog_seconds))[:1]
     if any(request.live and now - request.stepped_at < ACTIVE_SECONDS for request in requests):
-        return share(behind)[:BATCH_BESIDE_SILENCE]
-    return share(behind)
+        return share(files)[:BATCH_BESIDE_SILENCE]
+    return share(files)
 
 
-def _has_speaker(requests: list[StreamRequest], now: float) -> bool:
-    return any(request.live and now - request.spoke_at < ACTIVE_SECONDS for request in requests)
-
-
-OnStep = Callable[[str, int, float], None]  # after every step: its stage, batch size and seconds
+OnStep = Callable[[str, int, float], None]  # called after each step with its stage, batch size and seconds
 
 
 def run_until_idle(
     streams: Sequence[Scheduled], on_step: OnStep | None = None, max_chunks: int = MAX_STEPS_AHEAD
 ) -> Iterator[Event]:
-    """Do all waiting work on this thread. An error is raised after the events before it."""
+    """Does all the waiting work on this thread. If a step fails, the earlier events are yielded first."""
     scheduler = Scheduler(on_step=on_step, max_chunks=max(max_chunks // max(len(streams), 1), 1))
     updates: deque[Update] = deque()
     for stream in streams:
@@ -165,6 +166,7 @@ def run_until_idle(
 
 class Scheduler:
     def __init__(self, threads: int = 1, on_step: OnStep | None = None, max_chunks: int = 1) -> None:
+        """`max_chunks` is how many chunks of one stream may be encoded in one step."""
         self._on_step, self._max_chunks = on_step, max_chunks
         self._requests: list[StreamRequest] = []
         self._changed = threading.Condition()
@@ -173,7 +175,7 @@ class Scheduler:
         self._threads: list[threading.Thread] = []
 
     def start(self) -> None:
-        """Run the stages on threads until `stop`."""
+        """Runs the stages on threads until `stop` is called."""
         self._threads = [
             threading.Thread(target=self._work, name=f"ced-step-{index}", daemon=True)
             for index in range(self._thread_count)
@@ -182,7 +184,7 @@ class Scheduler:
             thread.start()
 
     def stop(self) -> None:
-        """Wait for the steps in progress. Queued work is left undone."""
+        """Waits for the steps in progress. Queued work is left undone."""
         with self._changed:
             self._stopping = True
             self._changed.notify_all()
@@ -206,12 +208,12 @@ class Scheduler:
             self._changed.notify()
 
     def _work(self) -> None:
-        # One call for each step, so that an idle thread keeps no finished stream's caches alive.
+        # Each step is a call of its own, so that a waiting thread holds no reference to a finished stream.
         while self.step(wait=True):
             pass
 
     def step(self, stage: str | None = None, *, wait: bool = False) -> bool:
-        """Run one batch, if there is one, through this stage or else the one that is due."""
+        """Runs one batch through this stage, or through the most urgent. Returns False if none was ready."""
         stage, batch = self._take(stage, wait)
         if not batch:
             return False
@@ -220,9 +222,8 @@ class Scheduler:
         if stage == "encode":
             outcomes = run_jobs(engine.encode, [request.stream.encode(self._max_chunks) for request in batch])
         elif stage == "decode":
-            outcomes = run_jobs(
-                partial(_encode_or_decode, engine), [request.stream.decode() for request in batch]
-            )
+            jobs = [request.stream.decode() for request in batch]
+            outcomes = run_jobs(partial(_encode_or_decode, engine), jobs)
         else:
             outcomes = [_revise(request.stream) for request in batch]
         seconds = time.perf_counter() - started
@@ -240,6 +241,7 @@ class Scheduler:
         return True
 
     def _take(self, only: str | None, wait: bool) -> tuple[str, list[StreamRequest]]:
+        """Chooses a stage and a batch, and marks them as running. Wakes another thread if work is left."""
         with self._changed:
             while not self._stopping:
                 now = time.monotonic()
@@ -264,7 +266,7 @@ class Scheduler:
             return
         stream = request.stream
         update = Update(events, stream.committed_seconds, stream.settled_seconds, error, voices=stream.voices)
-        # While a decoder step runs, these positions may be ahead of its events. That step will report them.
+        # If a decoder step is running, these times may be ahead of its events. That step will report them.
         if "decode" in request.running:
             if not events and error is None:
                 return
@@ -277,7 +279,7 @@ class Scheduler:
 
 
 def _encode_or_decode(engine: Engine, batch: list[ChunkRequest | TokenRequest]) -> list[Any]:
-    """The decoder stage asks for the encoder too: to check a language, and to skip misleading audio."""
+    """Runs the decoder stage's requests. A few are for the encoder, to check a language or to recover."""
     chunks = [each for each in batch if isinstance(each, ChunkRequest)]
     rows = [each for each in batch if isinstance(each, TokenRequest)]
     states, results = iter(engine.encode(chunks) if chunks else ()), iter(engine.decode(rows) if rows else ())

@@ -1,7 +1,21 @@
-"""From samples to steps: where segments open and close, and when a chunk has all the audio it needs."""
+"""The segmenter turns samples into steps. It decides where segments open and close, and when a chunk is due.
+
+The voice detector opens a segment. The segment then gets these steps:
+
+1. A preview, which gives an early partial.
+2. A chunk each time that `chunk_ms` more audio and its look-ahead have come. The first chunk is longer.
+3. An early step when the speaker pauses. It commits the states of all the audio so far, since a full
+   look-ahead would hold only silence.
+4. A closing chunk, when the pause has lasted long enough or a flush comes.
+
+Silence between segments is never encoded. After a short pause, the next segment follows straight on from the
+last one in the same context window.
+
+Positions in samples count from the start of the stream, at 16 kHz. Frames count from the window's start.
+"""
 
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress
 from statistics import median
 
@@ -20,56 +34,55 @@ from ced.settings import SETTINGS, StreamSettings
 from ced.speakers.labeller import Sound
 from ced.streaming.steps import Change, Chunk, Command, Configure, End, Feedback, Flush, Preview, Reset, Step
 
-_CERTAIN_WINDOWS = 3
-_CLEAR_VOICE = 0.95
-_CLEAR_WINDOWS = 2
+# The voice detector gives a probability for each `VAD_SAMPLES` (32 ms) of audio, which is called a hop here.
+_CERTAINTY_HOPS = 3  # a segment's certainty is the highest probability that this many hops reach
+_CLEAR_HOPS, _CLEAR_PROBABILITY = 2, 0.95  # this many hops in a row, this likely, are clearly speech
 
 _BLOCKS_PER_SECOND = 100  # input is taken in whole blocks, so that steps do not depend on message sizes
-_CUT_FRAMES = 16 * FRAMES_PER_SECOND  # a window this long rolls over, and a segment this long closes
-_KEPT_PAUSE_SAMPLES = 4 * SAMPLE_RATE  # after a longer one, the next segment has no past
-QUIET_SAMPLES = 8 * VAD_SAMPLES  # after this much silence, a look-ahead would hold nothing else
-ONSET_FRAMES = 4  # the next word may begin in these, before the detector hears it
-_PREVIEW_FRAMES = 24  # after the onset
+_FULL_FRAMES = 16 * FRAMES_PER_SECOND  # a window this long rolls over, and a segment this long closes
+_KEPT_PAUSE_SAMPLES = 4 * SAMPLE_RATE  # after a longer pause, the next segment starts an empty window
+QUIET_SAMPLES = 8 * VAD_SAMPLES  # a pause of this length gets an early step
+ONSET_FRAMES = 4  # a word may begin this long before the voice detector hears it
+LEAD_IN_FRAMES, LEAD_OUT_FRAMES = 18, 15  # the silence that a segment keeps before and after its speech
+_PREVIEW_FRAMES = 24  # a preview covers this much audio after the onset
 _PREVIEW_GAIN_SAMPLES = 10 * FRAME_SAMPLES  # a preview must come at least this long before the first chunk
-LEAD_IN_FRAMES = 18
-LEAD_OUT_FRAMES = 15
 # Whisper cannot tell how to write a Japanese phrase's first word until it has heard the next few.
 _LONGER_OPENING_FRAMES = {"ja": 50}
 _LONGEST_STEP_MS = SETTINGS["chunk_ms"].limits[1] + SETTINGS["look_ahead_ms"].limits[1]
-# No window's caches need more positions than this.
-MAX_SEGMENT_FRAMES = _CUT_FRAMES + _LONGEST_STEP_MS // FRAME_MS + 2 * LEAD_OUT_FRAMES
+# The size of the caches. A window that is not quite full can still get one more step and a lead-out.
+MAX_WINDOW_FRAMES = _FULL_FRAMES + _LONGEST_STEP_MS // FRAME_MS + 2 * LEAD_OUT_FRAMES
 
 
 class AudioBuffer:
-    """Positions count samples from the start of the stream."""
+    """The stream's recent samples, with what the voice detector has made of them."""
 
     def __init__(self, threshold: float = StreamSettings.vad_threshold) -> None:
         self._threshold = threshold
-        self._samples = np.empty(WINDOW_SAMPLES, np.float32)
-        self._voiced: list[bool] = []  # for each whole detector window from `_start` on
-        self._probabilities: list[float] = []
         self._detector = VoiceDetector()
-        self._start = 0
-        self.end = 0
-        self.speaking = False
-        self.speech_end = 0  # of the last voiced window
+        self._samples = np.empty(WINDOW_SAMPLES, np.float32)
+        self._start = self.end = 0  # the positions of the samples that are held
+        self._probabilities: list[float] = []  # of speech, for each whole hop from `_start` on
+        self._voiced: list[bool] = []  # for the same hops, whether each counts as speech
+        self.speaking = False  # whether the latest hop counts as speech
+        self.speech_end = 0  # the end of the latest hop that counts as speech
 
     @property
     def judged(self) -> int:
+        """The position up to which the voice detector has run."""
         return self._start + len(self._voiced) * VAD_SAMPLES
 
     @property
     def is_clearly_speech(self) -> bool:
-        """A stricter test than `speaking`, which half of all noises pass. Under a tenth pass this."""
-        last = self._probabilities[-_CLEAR_WINDOWS:]
-        return len(last) == _CLEAR_WINDOWS and min(last) >= _CLEAR_VOICE
+        """A stricter test than `speaking`, which half of all noises pass. Under a tenth pass this one."""
+        last = self._probabilities[-_CLEAR_HOPS:]
+        return len(last) == _CLEAR_HOPS and min(last) >= _CLEAR_PROBABILITY
 
     def append(self, samples: Samples) -> None:
         self._samples[self.end - self._start :][: len(samples)] = samples
         self.end += len(samples)
-        if not (whole := (self.end - self.judged) // VAD_SAMPLES * VAD_SAMPLES):
+        if not (hops := (self.end - self.judged) // VAD_SAMPLES):
             return
-        for probability in self._detector.probabilities(self.since(self.judged)[:whole]):
+        for probability in self._detector.probabilities(self.since(self.judged)[: hops * VAD_SAMPLES]):
             self.speaking = is_speaking(probability, self.speaking, self._threshold)
             self._voiced.append(self.speaking)
             self._probabilities.append(probability)
@@ -79,35 +92,33 @@ class AudioBuffer:
     def since(self, position: int) -> Samples:
         return self._samples[position - self._start : self.end - self._start]
 
-    def voiced_frames(self, origin: int, frames: int) -> NDArray[np.bool_]:
-        """Frames that the detector has yet to judge count as silent."""
-        windows = (origin - self._start + np.arange(frames) * FRAME_SAMPLES) // VAD_SAMPLES
-        return np.array([*self._voiced, False])[windows.clip(max=len(self._voiced))]
+    def context(self, origin: int, frames: int) -> AudioContext:
+        """Describes that many frames from the position `origin` on, as one chunk with no past.
 
-    def certainty(self, origin: int) -> float:
-        """The probability of speech that the detector reached for at least 0.1 s since `origin`."""
-        highest = sorted(self._probabilities[(origin - self._start) // VAD_SAMPLES :])[-_CERTAIN_WINDOWS:]
-        return highest[0] if len(highest) == _CERTAIN_WINDOWS else 0.0
-
-    def steadiness(self, origin: int) -> float:
-        """The voice's median probability since `origin`. A word holds it high, and a noise only peaks."""
+        Frames that the voice detector has not reached count as silent.
+        """
+        hops = (origin - self._start + np.arange(frames) * FRAME_SAMPLES) // VAD_SAMPLES
+        voiced = np.array([*self._voiced, False])[hops.clip(max=len(self._voiced))]
         first = (origin - self._start) // VAD_SAMPLES
-        return median(list(compress(self._probabilities[first:], self._voiced[first:])) or [0.0])
+        probabilities = self._probabilities[first:]
+        certainty = sorted(probabilities)[-_CERTAINTY_HOPS] if len(probabilities) >= _CERTAINTY_HOPS else 0.0
+        steadiness = median(list(compress(probabilities, self._voiced[first:])) or [0.0])
+        return AudioContext(frames, frames, 0, voiced, certainty, voice_steadiness=steadiness)
 
     def forget_before(self, position: int) -> None:
-        windows = (min(position, self.judged) - self._start) // VAD_SAMPLES
-        if windows > 0:
-            kept = self.since(self._start + windows * VAD_SAMPLES)
+        hops = (min(position, self.judged) - self._start) // VAD_SAMPLES
+        if hops > 0:
+            kept = self.since(self._start + hops * VAD_SAMPLES)
             self._samples[: len(kept)] = kept
-            self._start += windows * VAD_SAMPLES
-            del self._voiced[:windows], self._probabilities[:windows]
+            self._start += hops * VAD_SAMPLES
+            del self._voiced[:hops], self._probabilities[:hops]
 
 
 @dataclass(frozen=True)
 class Past:
-    """The earlier segments that the encoder's cache still holds, end to end."""
+    """The earlier segments that are still in the context window, end to end."""
 
-    mel: Mel
+    mel: Mel  # two columns for each frame
     voiced: NDArray[np.bool_]
 
     @property
@@ -120,84 +131,102 @@ class Past:
 
 @dataclass
 class OpenSegment:
-    """Frames count from the start of its past."""
+    """The segment that is being spoken. In the window, its first frame comes just after its `past`."""
 
-    origin: int  # in samples
-    onset: int
+    origin: int  # the position of its first sample, which is the start of its lead-in
+    onset: int  # the position at which the voice detector heard it begin
     past: Past
-    mel: StreamingMel
-    limit: int  # the frame at which it is too long
-    committed: int
-    carried: int  # frames that the first chunk takes in beyond its size
-    opens: bool = True
-    is_previewed: bool = False
-    stepped_pause: int = -1  # the start of the last pause that got an early step
-    closing_pause: int | None = None  # in samples, as the decoder judged at that step
+    mel: StreamingMel  # the features of its own audio, from `origin` on
+    limit: int  # the frame at which it closes for its length
+    committed: int  # the frame up to which the window's states are committed
+    # How much longer than `chunk_ms` the next chunk is. That is so for the first chunk, and for the one after
+    # a rollover, which encodes the kept frames again.
+    extra_frames: int
+    has_chunk: bool = False
+    has_preview: bool = False
+    stepped_pause: int = -1  # the position at which the latest pause with an early step began
+    closing_pause: int | None = None  # the length in samples that the decoder stage then chose for that pause
 
     def sound(self, samples: Samples, voiced: NDArray[np.bool_]) -> Sound:
-        """Its own audio, for as many frames as `voiced` has beyond its past."""
+        """The segment's audio, for speaker labels. `voiced` covers the window, and `samples` the segment."""
         own = voiced[self.past.frames :]
         return Sound(self.origin / SAMPLE_RATE, samples[: len(own) * FRAME_SAMPLES].copy(), own)
 
-    def fresh_audio(self, samples: Samples, voiced: NDArray[np.bool_], since: int, commit: int) -> Passage:
-        """The audio that no earlier chunk committed: from the sample `since` up to the frame `commit`."""
-        known = 0 if self.opens else (since - self.origin) // FRAME_SAMPLES
-        view = Passage(samples, voiced[self.past.frames :].astype(np.float32)).audio(
-            known, commit - self.past.frames
-        )
-        return Passage(view.samples.copy(), view.voice)
+    def new_audio(self, samples: Samples, voiced: NDArray[np.bool_], since: int, commit: int) -> Passage:
+        """The audio from the position `since` up to the frame `commit`, for the second pass."""
+        first = (since - self.origin) // FRAME_SAMPLES if self.has_chunk else 0
+        whole = Passage(samples, voiced[self.past.frames :].astype(np.float32))
+        part = whole.audio(first, commit - self.past.frames)
+        return Passage(part.samples.copy(), part.voice)  # the buffer will overwrite its samples
 
 
 def opening_frames(lead_in: int, chunk: int) -> int:
-    """What a segment's first chunk takes in beyond its size. First words need more of their future."""
+    """How much longer than the others a segment's first chunk is. First words have no past to help them."""
     return lead_in + chunk // 2
 
 
-def _surely_silent(samples: Samples) -> int:
-    """The frame of a paused segment up to which the next word has surely not begun."""
+def _frames_before_next_word(samples: Samples) -> int:
+    """For a segment that ends in a pause: how many of its frames are sure to hold none of the next word."""
     return (len(samples) - CONTEXT_SAMPLES) // FRAME_SAMPLES - ONSET_FRAMES
 
 
+def _round_up(count: int, unit: int) -> int:
+    return -(-count // unit) * unit
+
+
 class Segmenter:
+    """Give it input with `take`, and collect its `steps`. While it `awaits_feedback`, call only `resume`."""
+
     def __init__(self, settings: StreamSettings, mels: int, safe_frames: int) -> None:
-        """A new segment's text fits the decoder's positions for `safe_frames`, however dense it is."""
+        """`safe_frames` is as in `Feedback`, for an empty window."""
+        self.steps: deque[Step] = deque()
+        self.awaits_feedback = False
         self._mels = mels
         self._adopt(settings)
-        self._first_safe_frames = self._safe_frames = safe_frames
-        self._past = Past(np.zeros((mels, 0), np.float32), np.zeros(0, bool))
+
+        self._taken = 0  # the samples of input so far, at the input's own rate
+        self._block_samples = settings.sample_rate // _BLOCKS_PER_SECOND
         self._resampler = Resampler(settings.sample_rate)
         self._buffer = AudioBuffer(settings.vad_threshold)
+
         self._segment: OpenSegment | None = None
-        self._free_from = 0  # where the last segment ended, in samples
-        self._committed_until = 0
-        self._taken = 0
-        self._block_samples = settings.sample_rate // _BLOCKS_PER_SECOND
-        self.steps: deque[Step] = deque()
-        self._language: str | None = None  # of the last segment that had words
-        self._is_announced = self._is_language_stale = False
-        self.awaits_feedback = self._is_room_unknown = False
+        self._is_announced = False  # the open segment has had its `SpeechStart`
+        self._past = Past(np.zeros((mels, 0), np.float32), np.zeros(0, bool))  # for the next segment
+        self._last_segment_end = 0  # a position, before which the next segment cannot start
+        self._committed_until = 0  # the position at which the latest chunk ended
+
+        self._safe_frames = self._empty_safe_frames = safe_frames  # for this window, and for an empty one
+        self._has_new_prompt = False  # then `_safe_frames` is out of date, so the next chunk needs feedback
+
+        self._last_language: str | None = None  # of the latest segment that had words
+        # A reset or a new `language` clears `_last_language`. This flag then stops the feedback on the
+        # segment that was open, which comes later, from setting it again.
+        self._ignores_language = False
 
     def _adopt(self, settings: StreamSettings) -> None:
         self._settings = settings
         self._chunk, self._look_ahead = settings.chunk_ms // FRAME_MS, settings.look_ahead_ms // FRAME_MS
         self._endpoint_samples = settings.endpoint_ms * SAMPLE_RATE // 1000
-        self._judges_pauses = settings.turns or settings.numerals
 
     @property
     def audio_time(self) -> float:
         return self._taken / self._settings.sample_rate
 
     def wanted_samples(self) -> int:
-        """The least input that could make a step due, in whole blocks. Nothing need run until it comes."""
+        """The least input that could make a step due, in whole blocks. Nothing need run until it comes.
+
+        Taking no more than this gives each step the same `audio_time` however the input was split.
+        """
         segment, buffer = self._segment, self._buffer
-        if segment is None or not self._is_announced:
+        if segment is None or not self._is_announced:  # any hop may open or announce a segment
             due = buffer.judged + VAD_SAMPLES if self._settings.vad else 0
         else:
-            due = segment.origin + (self._preview_due(segment) or self._samples_due(segment))
-            if self._settings.vad:  # speech ends where a window does, and a pause is whole windows
-                due = min(due, buffer.speech_end - -self._pause_due(segment) // VAD_SAMPLES * VAD_SAMPLES)
-        missing = (due - 1) * self._settings.sample_rate // SAMPLE_RATE - self._taken  # rounded down
-        return max(-(-missing // self._block_samples), 1) * self._block_samples
+            due = segment.origin + (self._preview_due(segment) or self._chunk_due(segment))
+            if self._settings.vad:  # a pause is noticed only at the end of a hop
+                due = min(due, buffer.speech_end + _round_up(self._pause_due(segment), VAD_SAMPLES))
+        # Converted to the input's rate, and rounded down so that it is never too much.
+        missing = (due - 1) * self._settings.sample_rate // SAMPLE_RATE - self._taken
+        return _round_up(max(missing, 1), self._block_samples)
 
     def idle_until(self) -> float:
         """The time in the stream before which there is nothing more to do."""
@@ -205,180 +234,181 @@ class Segmenter:
         return (self._taken + spare) / self._settings.sample_rate
 
     def take(self, item: Samples | Command) -> None:
-        """Take a command, or at most `wanted_samples` of audio."""
+        """Takes a command, or at most `wanted_samples` of audio."""
         if isinstance(item, Flush):
-            self._buffer.append(self._resampler.drain())
-            self._open_if_due()
-            self._announce_if_due()
-            self._close("end" if item.ends_stream else "flush")
-            # A flush may have cut a word in two, which would mislead the next segment.
-            if item.resets or self._buffer.speaking or not self._settings.vad:
-                self._forget_past()
-            self._is_language_stale |= item.resets
-            self.steps.append(
-                (End if item.ends_stream else Reset if item.resets else Flushed)(self.audio_time)
-            )
-            return
-        if isinstance(item, Configure):
-            self._is_language_stale |= item.settings.language != self._settings.language
-            self._adopt(item.settings)
-            self._is_room_unknown |= item.safe_frames != self._first_safe_frames
-            self._first_safe_frames = item.safe_frames
-            self.steps.append(Change(item.settings, self.audio_time))
+            self._flush(item)
+        elif isinstance(item, Configure):
+            self._configure(item)
         else:
             self._taken += len(item)
-            self._buffer.append(self._resampler.push(item))
-            self._open_if_due()
-            self._announce_if_due()
-        self._plan_chunks()
+            self._append(self._resampler.push(item))
+        self._plan_steps()
 
     def resume(self, feedback: Feedback) -> None:
+        """Takes the feedback on the latest chunk."""
         self.awaits_feedback = False
-        if (segment := self._segment) is None:
-            self._language = feedback.language or self._language
+        if (segment := self._segment) is None:  # that chunk closed its segment
+            if feedback.language and not self._ignores_language:
+                self._last_language = feedback.language
             if feedback.drops_past:
                 self._forget_past()
-            elif self._past.frames:  # a flush may have dropped it already
+            elif self._past.frames:  # a flush may have dropped the past already
                 self._safe_frames = feedback.safe_frames
             return
-        self._safe_frames, self._is_room_unknown = feedback.safe_frames, False
-        if (frame := feedback.restart_frame) is not None:
-            if (own := frame - segment.past.frames) > 0:
-                segment.origin = segment.onset = segment.origin + own * FRAME_SAMPLES
-                segment.mel = StreamingMel(self._mels)
-                self._buffer.forget_before(segment.origin)
-            segment.past = segment.past.since(frame)
-            segment.limit = segment.past.frames + _CUT_FRAMES if feedback.closed else segment.limit - frame
-            segment.committed, segment.carried = 0, segment.committed - frame
-            if self._judges_pauses and feedback.pause_ms is None:
-                segment.stepped_pause = -1
+        self._safe_frames, self._has_new_prompt = feedback.safe_frames, False
+        if feedback.restart_frame is not None:
+            self._restart_window(segment, feedback.restart_frame, feedback.closes_segment)
+            if self._settings.judges_pauses and feedback.pause_ms is None:
+                segment.stepped_pause = -1  # if the speaker has paused, that pause must still be judged
         if feedback.pause_ms is not None:
             segment.closing_pause = feedback.pause_ms * SAMPLE_RATE // 1000
-        self._plan_chunks()
+        self._plan_steps()
 
-    def _open_if_due(self) -> None:
-        if self._segment is not None:
-            return
-        buffer = self._buffer
-        if self._settings.vad:
-            onset = max(buffer.judged - VAD_SAMPLES, self._free_from)
-            due = buffer.speaking and buffer.judged > self._free_from
-        else:
-            onset, due = self._free_from, buffer.end > self._free_from
-        origin = max(onset - LEAD_IN_FRAMES * FRAME_SAMPLES, self._free_from)
-        buffer.forget_before(origin)
-        if due:
-            is_stale = onset - self._free_from > _KEPT_PAUSE_SAMPLES
-            carried = opening_frames((onset - origin) // FRAME_SAMPLES, self._chunk) + self._longer_opening()
-            # Only the first step need be safe: the decoder says how much room is left once it is asked.
-            most = min(_CUT_FRAMES, self._safe_frames) - carried - self._chunk
-            if is_stale or self._past.frames > most:
-                self._forget_past()
-            first = self._past.frames
-            self._segment = OpenSegment(
-                origin, onset, self._past, StreamingMel(self._mels), first + _CUT_FRAMES, first, carried
-            )
-            self._is_announced = False
-
-    def _longer_opening(self) -> int:
-        """The extra frames of a first chunk, for the language that the segment is expected to be in."""
-        settings = self._settings
-        if self._is_language_stale:  # the feedback on the segment that a reset closes comes after it
-            self._language, self._is_language_stale = None, False
-        likely = (settings.likely_language or settings.language or "").split(",")[0]
-        return _LONGER_OPENING_FRAMES.get(settings.fixed_language or self._language or likely, 0)
-
-    def _forget_past(self) -> None:
-        self._past, self._safe_frames = self._past.since(self._past.frames), self._first_safe_frames
-
-    def _announce_if_due(self) -> None:
-        """Send `SpeechStart` only for clear speech, since a bark must not interrupt a voice agent."""
-        if (
-            self._segment
-            and not self._is_announced
-            and (self._buffer.is_clearly_speech or not self._settings.vad)
-        ):
+    def _append(self, samples: Samples) -> None:
+        self._buffer.append(samples)
+        if self._segment is None:
+            self._open_if_due()
+        # A bark must not interrupt a voice agent, so only clear speech is announced.
+        is_speech = self._buffer.is_clearly_speech or not self._settings.vad
+        if self._segment and is_speech and not self._is_announced:
             self._is_announced = True
             self.steps.append(SpeechStart(self._segment.onset / SAMPLE_RATE, self.audio_time))
 
-    def _next_commit(self, segment: OpenSegment) -> int:
-        return segment.committed + segment.carried + self._chunk
+    def _flush(self, flush: Flush) -> None:
+        self._append(self._resampler.drain())
+        if self._segment:
+            self._close(self._segment, "end" if flush.ends_stream else "flush")
+        # A flush outside a known pause may have cut a word in two, which would mislead the next segment.
+        if flush.resets or self._buffer.speaking or not self._settings.vad:
+            self._forget_past()
+        if flush.resets:
+            self._last_language, self._ignores_language = None, True
+        kind = End if flush.ends_stream else Reset if flush.resets else Flushed
+        self.steps.append(kind(self.audio_time))
 
-    def _samples_due(self, segment: OpenSegment) -> int:
-        return samples_needed(self._next_commit(segment) + self._look_ahead - segment.past.frames)
+    def _configure(self, command: Configure) -> None:
+        if command.settings.language != self._settings.language:
+            self._last_language, self._ignores_language = None, True
+        self._adopt(command.settings)
+        self._has_new_prompt |= command.safe_frames != self._empty_safe_frames
+        self._empty_safe_frames = command.safe_frames
+        self.steps.append(Change(command.settings, self.audio_time))
 
-    def _plan_chunks(self) -> None:
+    def _forget_past(self) -> None:
+        self._past, self._safe_frames = self._past.since(self._past.frames), self._empty_safe_frames
+
+    def _restart_window(self, segment: OpenSegment, frame: int, closes_segment: bool) -> None:
+        """Drops the audio before that frame. The next chunk encodes the rest again, from frame 0."""
+        if (own_frames := frame - segment.past.frames) > 0:  # some of the segment's own audio goes too
+            segment.origin = segment.onset = segment.origin + own_frames * FRAME_SAMPLES
+            segment.mel = StreamingMel(self._mels)
+            self._buffer.forget_before(segment.origin)
+        segment.past = segment.past.since(frame)
+        segment.limit = segment.past.frames + _FULL_FRAMES if closes_segment else segment.limit - frame
+        segment.committed, segment.extra_frames = 0, segment.committed - frame
+
+    def _open_if_due(self) -> None:
+        """Opens a segment if speech has begun. With `vad` off, any audio counts as speech."""
+        buffer, earliest = self._buffer, self._last_segment_end
+        if self._settings.vad:
+            onset = max(buffer.judged - VAD_SAMPLES, earliest)
+            is_due = buffer.speaking and buffer.judged > earliest
+        else:
+            onset, is_due = earliest, buffer.end > earliest
+        origin = max(onset - LEAD_IN_FRAMES * FRAME_SAMPLES, earliest)
+        buffer.forget_before(origin)
+        if not is_due:
+            return
+        extra_frames = opening_frames((onset - origin) // FRAME_SAMPLES, self._chunk)
+        extra_frames += _LONGER_OPENING_FRAMES.get(self._expected_language(), 0)
+        # Only the first chunk need fit after the past, since the window can roll over from then on.
+        has_room = self._past.frames + extra_frames + self._chunk <= min(_FULL_FRAMES, self._safe_frames)
+        if onset - earliest > _KEPT_PAUSE_SAMPLES or not has_room:
+            self._forget_past()
+        first = self._past.frames
+        self._segment = OpenSegment(
+            origin, onset, self._past, StreamingMel(self._mels), first + _FULL_FRAMES, first, extra_frames
+        )
+        self._is_announced = self._ignores_language = False
+
+    def _expected_language(self) -> str:
+        settings = self._settings
+        likely = (settings.likely_language or settings.language or "").split(",")[0]
+        return settings.fixed_language or self._last_language or likely
+
+    def _plan_steps(self) -> None:
+        """Adds every step of the open segment that is due."""
         while (segment := self._segment) and not self.awaits_feedback:
             buffer = self._buffer
             samples = buffer.since(segment.origin)
-            arrived = segment.past.frames + _surely_silent(samples)
             is_paused = self._settings.vad and buffer.judged - buffer.speech_end >= self._pause_due(segment)
+            early_commit = segment.past.frames + _frames_before_next_word(samples)
             if is_paused and not self._has_early_step(segment):
-                self._close("pause")
-            elif len(samples) >= self._samples_due(segment):
-                self._add_open_chunk(segment, samples, self._next_commit(segment), self._look_ahead)
-            elif is_paused and arrived > segment.committed:
+                self._close(segment, "pause")
+            elif len(samples) >= self._chunk_due(segment):
+                self._add_chunk(segment, samples, self._next_commit(segment), self._look_ahead)
+            elif is_paused and early_commit > segment.committed:
                 segment.stepped_pause, segment.closing_pause = buffer.speech_end, None
-                self._add_open_chunk(segment, samples, arrived, ONSET_FRAMES, is_at_pause=True)
+                self._add_chunk(segment, samples, early_commit, ONSET_FRAMES, is_at_pause=True)
             elif len(samples) >= (due := self._preview_due(segment)) > 0:
                 self._add_preview(segment, samples[:due])
             else:
                 return
 
+    def _next_commit(self, segment: OpenSegment) -> int:
+        """The frame at which the next chunk ends."""
+        return segment.committed + segment.extra_frames + self._chunk
+
+    def _chunk_due(self, segment: OpenSegment) -> int:
+        """The segment's length in samples at which its next chunk and that chunk's look-ahead are whole."""
+        return samples_needed(self._next_commit(segment) + self._look_ahead - segment.past.frames)
+
     def _preview_due(self, segment: OpenSegment) -> int:
         """The segment's length in samples at which it gets a preview, or 0 if it gets none."""
+        if segment.has_chunk or segment.has_preview or not (self._settings.vad and self._is_announced):
+            return 0
         due = samples_needed((segment.onset - segment.origin) // FRAME_SAMPLES + _PREVIEW_FRAMES)
-        is_wanted = self._settings.vad and self._is_announced and segment.opens and not segment.is_previewed
-        return due if is_wanted and due + _PREVIEW_GAIN_SAMPLES <= self._samples_due(segment) else 0
-
-    def _add_preview(self, segment: OpenSegment, samples: Samples) -> None:
-        frames = (len(samples) - CONTEXT_SAMPLES) // FRAME_SAMPLES
-        voiced = self._buffer.voiced_frames(segment.origin, frames)
-        certainty, steadiness = (
-            self._buffer.certainty(segment.origin),
-            self._buffer.steadiness(segment.origin),
-        )
-        context = AudioContext(frames, frames, 0, voiced, certainty, voice_steadiness=steadiness)
-        self.steps.append(Preview(StreamingMel(self._mels).extend(samples), context, self.audio_time))
-        segment.is_previewed = True
+        return due if due + _PREVIEW_GAIN_SAMPLES <= self._chunk_due(segment) else 0
 
     def _has_early_step(self, segment: OpenSegment) -> bool:
-        """Whether this pause is yet to get a step that commits all that has come."""
+        """Whether the current pause still has its early step to come.
+
+        A pause gets one if it would come well before the closing chunk, or if the decoder stage must judge
+        how long the pause may last.
+        """
         is_sooner = self._is_announced and self._endpoint_samples > QUIET_SAMPLES + VAD_SAMPLES
-        return (is_sooner or self._judges_pauses) and segment.stepped_pause != self._buffer.speech_end
+        is_wanted = is_sooner or self._settings.judges_pauses
+        return is_wanted and segment.stepped_pause != self._buffer.speech_end
 
     def _pause_due(self, segment: OpenSegment) -> int:
-        """The length at which a pause makes the next step due."""
+        """The length in samples at which the current pause gets its early step, or closes the segment."""
         if self._has_early_step(segment):
             return QUIET_SAMPLES if self._settings.turns else min(QUIET_SAMPLES, self._endpoint_samples)
-        is_judged = self._judges_pauses and segment.closing_pause is not None
-        return segment.closing_pause or 0 if is_judged else self._endpoint_samples
+        if self._settings.judges_pauses and segment.closing_pause is not None:
+            return segment.closing_pause
+        return self._endpoint_samples
 
-    def _add_open_chunk(
-        self, segment: OpenSegment, samples: Samples, commit: int, look_ahead: int, is_at_pause: bool = False
-    ) -> None:
-        is_long = commit >= min(_CUT_FRAMES, segment.limit, self._safe_frames)
-        may_hold_pause = is_at_pause and self._judges_pauses
-        self.awaits_feedback = is_long or self._is_room_unknown or may_hold_pause
-        self._add_chunk(segment, samples, commit, look_ahead, is_at_pause=is_at_pause)
+    def _add_preview(self, segment: OpenSegment, samples: Samples) -> None:
+        context = self._buffer.context(segment.origin, (len(samples) - CONTEXT_SAMPLES) // FRAME_SAMPLES)
+        self.steps.append(Preview(StreamingMel(self._mels).extend(samples), context, self.audio_time))
+        segment.has_preview = True
 
-    def _close(self, reason: SegmentReason) -> None:
-        if (segment := self._segment) is None:
-            return
+    def _close(self, segment: OpenSegment, reason: SegmentReason) -> None:
+        """Adds the closing chunk, which has a lead-out of silence and no look-ahead."""
         samples, first = self._buffer.since(segment.origin), segment.past.frames
         if reason == "pause":
             # The end of the pause is left to the next segment, whose first word may have begun in it.
             speech = (self._buffer.speech_end - segment.origin) // FRAME_SAMPLES
-            lead_out = min(LEAD_OUT_FRAMES, _surely_silent(samples) - speech)
-            decoded = 0 if segment.opens else segment.committed + segment.carried - first
-            frames = max(speech + lead_out, decoded + 1)
+            frames = min(speech + LEAD_OUT_FRAMES, _frames_before_next_word(samples))
+            # The closing chunk must end at least one frame after the chunk before it.
+            decoded = segment.committed + segment.extra_frames - first if segment.has_chunk else 0
+            frames = max(frames, decoded + 1)
         else:
             frames = len(samples) // FRAME_SAMPLES + LEAD_OUT_FRAMES
-        padded = np.pad(samples, (0, max(frames * FRAME_SAMPLES + CONTEXT_SAMPLES - len(samples), 0)))
-        self.awaits_feedback = reason != "end"
-        chunk = self._add_chunk(segment, padded, first + frames, 0, reason)
+        padded = np.pad(samples, (0, max(samples_needed(frames) - len(samples), 0)))
+        chunk = self._add_chunk(segment, padded, first + frames, 0, closes=reason)
         self._past = Past(chunk.mel[:, : 2 * chunk.stop], chunk.context.voiced)
-        self._free_from = min(segment.origin + frames * FRAME_SAMPLES, self._buffer.end)
+        self._last_segment_end = min(segment.origin + frames * FRAME_SAMPLES, self._buffer.end)
         self._segment = None
 
     def _add_chunk(
@@ -390,40 +420,46 @@ class Segmenter:
         closes: SegmentReason | None = None,
         is_at_pause: bool = False,
     ) -> Chunk:
-        past, own = segment.past, commit + look_ahead - segment.past.frames
-        voiced = np.append(past.voiced, self._buffer.voiced_frames(segment.origin, own))
-        certainty, steadiness = (
-            self._buffer.certainty(segment.origin),
-            self._buffer.steadiness(segment.origin),
+        """Adds the chunk that ends at the frame `commit`. `samples` are the segment's, from its origin."""
+        settings, past = self._settings, segment.past
+        own_frames = commit + look_ahead - past.frames
+        alone = self._buffer.context(segment.origin, own_frames)
+        voiced = np.append(past.voiced, alone.voiced)
+        context = replace(
+            alone,
+            frames=commit,
+            chunk=self._chunk,
+            look_ahead=look_ahead,
+            voiced=voiced,
+            first_frame=past.frames,
+            is_at_pause=is_at_pause,
         )
-        settings = self._settings
-        fresh = (
-            segment.fresh_audio(samples, voiced, self._committed_until, commit) if settings.revise else None
-        )
-        sound = segment.sound(samples, voiced | (not settings.vad)) if settings.speakers else None
-        self._committed_until = segment.origin + (commit - past.frames) * FRAME_SAMPLES
-        context = AudioContext(
-            commit, self._chunk, look_ahead, voiced, certainty, past.frames, is_at_pause, steadiness
-        )
-        new_frames = commit - past.frames if segment.opens else self._chunk
-        phrase = None if closes or self._settings.fixed_language else new_phrase(context, new_frames)
-        self.awaits_feedback |= phrase is not None
+        new_frames = self._chunk if segment.has_chunk else commit - past.frames
+        phrase_frame = None if closes or settings.fixed_language else new_phrase(context, new_frames)
+        if closes:  # the decoder stage says whether the next segment may follow on from this one
+            self.awaits_feedback = closes != "end"
+        else:
+            may_roll_over = commit >= min(_FULL_FRAMES, segment.limit, self._safe_frames)
+            is_judged = phrase_frame is not None or (is_at_pause and settings.judges_pauses)
+            self.awaits_feedback = may_roll_over or self._has_new_prompt or is_judged
+        since = self._committed_until
         chunk = Chunk(
             origin_seconds=segment.origin / SAMPLE_RATE,
             onset_seconds=segment.onset / SAMPLE_RATE,
-            mel=np.hstack([past.mel, segment.mel.extend(samples[: samples_needed(own)])]),
+            mel=np.hstack([past.mel, segment.mel.extend(samples[: samples_needed(own_frames)])]),
             start=segment.committed,
             stop=commit + look_ahead,
             context=context,
             audio_time=self.audio_time,
-            fresh=fresh,
-            sound=sound,
-            phrase=phrase,
-            opens=segment.opens,
+            new_audio=segment.new_audio(samples, voiced, since, commit) if settings.revise else None,
+            sound=segment.sound(samples, voiced | (not settings.vad)) if settings.speakers else None,
+            phrase_frame=phrase_frame,
+            opens=not segment.has_chunk,
             closes=closes or ("length" if commit >= segment.limit else None),
-            is_full=commit >= _CUT_FRAMES,
+            is_full=commit >= _FULL_FRAMES,
             awaits_feedback=self.awaits_feedback,
         )
         self.steps.append(chunk)
-        segment.committed, segment.carried, segment.opens = commit, 0, False
+        self._committed_until = segment.origin + (commit - past.frames) * FRAME_SAMPLES
+        segment.committed, segment.extra_frames, segment.has_chunk = commit, 0, True
         return chunk

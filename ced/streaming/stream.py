@@ -1,4 +1,4 @@
-"""Streams in this process: one that the caller steps, and one for asyncio on the server's scheduler."""
+"""The library's streams. `Stream` runs on the caller's thread, and `LocalStream` is for asyncio."""
 
 import asyncio
 import threading
@@ -17,15 +17,16 @@ from ced.streaming.scheduler import Scheduler, StreamRequest, Update, run_until_
 from ced.streaming.state import StreamState
 from ced.text.transcript import DoneTexts
 
-MAX_AHEAD_SECONDS = 30  # `send` waits beyond this
+MAX_AHEAD_SECONDS = 30  # `LocalStream.send` waits while more audio than this is not yet decoded
 _THREADS = 2  # so that one stream's encoder and decoder overlap
 
 
 class Stream:
-    """Made by `Model.stream`. The state's memory is bounded, so the whole transcript is kept here."""
+    """A live stream, made by `Model.stream`. Each method does all the due work, and returns its events."""
 
     def __init__(self, state: StreamState) -> None:
-        self._state, self._texts = state, DoneTexts()
+        self._state = state
+        self._texts = DoneTexts()  # the state keeps only the end of a long transcript, and this keeps it all
 
     @property
     def settings(self) -> StreamSettings:
@@ -66,7 +67,7 @@ class Stream:
 
 
 def source_events(state: StreamState | RecordingState, blocks: Iterable[np.ndarray]) -> Iterator[Event]:
-    """The events of a whole source. If it breaks off, its error takes the place of `Done`."""
+    """Yields the events of a whole source. If it breaks off, its error is raised in place of `Done`."""
     step, texts = LARGE_BLOCK_SECONDS * state.settings.sample_rate, DoneTexts()
 
     def play() -> Iterator[Event]:
@@ -92,23 +93,24 @@ class LocalStream:
 
     def __init__(self, state: StreamState, wake: Callable[[], None]) -> None:
         self._state, self._wake = state, wake
-        self._events: asyncio.Queue[Event | Exception | None] = asyncio.Queue()
-        self._stepped = asyncio.Event()
+        self._events: asyncio.Queue[Event | Exception | None] = asyncio.Queue()  # None comes last
+        self._stepped = asyncio.Event()  # wakes a `send` that is waiting for the model
         self._texts = DoneTexts()
-        self._is_over = self._is_ended = False
+        self._is_input_closed = False  # the caller has ended the stream, or left its `async with`
+        self._is_over = False  # no more events will come
 
     @property
     def voices(self) -> str | None:
         return self._state.voices
 
     async def send(self, samples: Any) -> None:
-        """Waits while the model is far behind. Once the stream has failed, iterating raises the cause."""
+        """Adds audio, and waits if the model is far behind. Iterating raises any error of the model."""
         state = self._state
         while not self._is_over and state.received_seconds - state.decoded_seconds > MAX_AHEAD_SECONDS:
             self._stepped.clear()
             await self._stepped.wait()
-        if self._is_ended or not self._is_over:
-            state.put_audio(samples)
+        if self._is_input_closed or not self._is_over:
+            state.put_audio(samples)  # this raises if the input is closed
             self._wake()
         await asyncio.sleep(0)
 
@@ -125,8 +127,8 @@ class LocalStream:
         self._wake()
 
     async def end(self) -> None:
-        if not self._is_ended:
-            self._is_ended = True
+        if not self._is_input_closed:
+            self._is_input_closed = True
             self._state.put_end()
             self._wake()
 
@@ -163,7 +165,7 @@ class SharedScheduler:
         stream = LocalStream(state, scheduler.wake)
 
         def deliver(update: Update) -> None:
-            with suppress(RuntimeError):  # a loop that has closed must not end the others' threads
+            with suppress(RuntimeError):  # a closed event loop must not stop threads that others share
                 loop.call_soon_threadsafe(stream._take, update)
 
         scheduler.add(request := StreamRequest(state, deliver))
@@ -171,7 +173,7 @@ class SharedScheduler:
             yield stream
         finally:
             scheduler.remove(request)
-            state.why_closed, stream._is_ended = state.why_closed or "was closed", True
+            state.why_closed, stream._is_input_closed = state.why_closed or "was closed", True
             stream._stop()
             if self._release():
                 await asyncio.shield(asyncio.to_thread(scheduler.stop))
@@ -185,7 +187,7 @@ class SharedScheduler:
             return self._scheduler
 
     def _release(self) -> bool:
-        """Whether that was the last stream."""
+        """Counts a stream as closed, and returns whether it was the last."""
         with self._lock:
             self._streams -= 1
             self._scheduler = self._scheduler if self._streams else None

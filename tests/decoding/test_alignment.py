@@ -1,4 +1,4 @@
-"""Every word claims voiced audio of its own, and the text goes on while speech lies past it."""
+"""Every word needs voiced audio of its own, and the text goes on while speech lies past it."""
 
 from dataclasses import replace
 
@@ -96,7 +96,7 @@ def test_a_character_is_a_word_and_may_not(tiny):
     assert alignment.stops(step(0.99, 8, character), [], audio_context())
 
 
-def test_the_voice_of_an_earlier_segment_cannot_be_claimed():
+def test_the_voice_of_an_earlier_segment_is_used_up():
     audio = audio_context(voiced=100)
     assert taken([(CAT, FRAMES - 1)], audio) == 1
     assert taken([(CAT, FRAMES - 1)], replace(audio, first_frame=100)) == 0
@@ -115,17 +115,17 @@ def test_each_digit_of_a_number_needs_audio_of_its_own():
 
 
 @pytest.mark.parametrize("copy", [[CAT], [CAT, TOKEN[","]], [THE, CAT, SAT]])
-def test_three_copies_saturate_the_text_though_attention_moves_on(copy):
+def test_decoding_stops_after_three_copies_though_attention_moves_on(copy):
     alignment = aligned([], audio_context())
     assert (
         read(alignment, [(token, 10 * at) for at, token in enumerate(copy * 5)], audio_context()) == copy * 3
     )
-    assert alignment.is_saturated
+    assert alignment.stopped_at_loop
     assert (
         read(alignment, [(token, 10 * at) for at, token in enumerate([*copy * 3, DOG])], audio_context())[-1]
         == DOG
     )
-    assert not alignment.is_saturated
+    assert not alignment.stopped_at_loop
 
 
 @pytest.mark.parametrize(("peak", "probability", "count"), [(192, 0.49, 0), (191, 0.49, 1), (192, 0.5, 1)])

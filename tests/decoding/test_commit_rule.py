@@ -6,7 +6,6 @@ import pytest
 from scripted import audio_context, piece, proposal
 
 from ced.decoding.commit import CommitRule, is_unfinished, joined_to
-from ced.settings import StreamSettings
 
 PAUSED = 185  # the voice ends here, just long enough ago
 SENTENCE = [(" the", 20), (" cat", 40), ("s", 50), (",", 60), (" sat", 80), (".", 100)]
@@ -20,11 +19,11 @@ class Trusting:
         return [1 - risk] * (len(words) if final else min(self.words, len(words)))
 
 
-def committed(tokens, trusted, voiced=None, before=(), is_sure=True, final=False, cutting=False):
+def committed(tokens, trusted, voiced=None, before=(), is_sure=True, final=False, rolls_over=False):
     offered = proposal(*tokens, committed=before)
-    rule = CommitRule(Trusting(trusted), StreamSettings(commit_risk=0.25))
+    rule = CommitRule(Trusting(trusted), 0.25)
     count, confidences = rule.decide(
-        offered, audio_context(200, voiced), is_sure=is_sure, final=final, cutting=cutting
+        offered, audio_context(200, voiced), is_sure=is_sure, final=final, rolls_over=rolls_over
     )
     pieces = offered.take(count, confidences)
     assert confidences == [0.75] * sum(each.is_word for each in pieces)
@@ -46,7 +45,7 @@ def test_a_final_step_commits_all():
     assert committed([(" 8", 190), (" 8", 195)], 0, final=True) == " 8 8"
 
 
-@pytest.mark.parametrize("how", [{"final": True}, {"cutting": True, "voiced": PAUSED}])
+@pytest.mark.parametrize("how", [{"final": True}, {"rolls_over": True, "voiced": PAUSED}])
 def test_punctuation_alone_needs_a_word_before_it(how):
     assert committed([(".", 100)], 0, before=[piece(" sat", 70, 80)], **how) == "."
     assert committed([(".", 100)], 0, **how) == ""
@@ -62,7 +61,7 @@ def test_punctuation_alone_needs_a_word_before_it(how):
     ],
 )
 def test_a_cut_takes_the_punctuation_that_a_word_or_a_pause_follows(trusted, voiced, text):
-    assert committed(SENTENCE, trusted, voiced, cutting=True) == text
+    assert committed(SENTENCE, trusted, voiced, rolls_over=True) == text
 
 
 @pytest.mark.parametrize(
@@ -71,8 +70,8 @@ def test_a_cut_takes_the_punctuation_that_a_word_or_a_pause_follows(trusted, voi
 def test_a_repeat_before_a_pause_does_not_wait_to_be_merged_with_the_next(word, frame, risk):
     offered = proposal((word, frame), committed=[piece(" Cat", 100, 110)])
     paused = replace(audio_context(200, PAUSED), is_at_pause=True)
-    rule = CommitRule(Trusting(1), StreamSettings())
-    assert rule.decide(offered, paused, is_sure=True, final=False, cutting=False) == (1, [1 - risk])
+    rule = CommitRule(Trusting(1), 0.02)
+    assert rule.decide(offered, paused, is_sure=True, final=False, rolls_over=False) == (1, [1 - risk])
 
 
 @pytest.mark.parametrize(

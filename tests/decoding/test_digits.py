@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scripted import attention_at, audio_context
 
-from ced.decoding.digits import likelier_reading
+from ced.decoding.digits import likelier_in_words
 from ced.decoding.greedy import Prefix
 from ced.decoding.records import Hypothesis, TokenStep
 from ced.engine.batching import run_all
@@ -38,13 +38,8 @@ def reread(tiny, figures, words=WORDS, cache=None):
     engine = SimpleNamespace(dimensions=tiny.recogniser.engine.dimensions, text_cache=lambda positions: [])
     cache = [] if cache is None else cache
     cache[:] = [*start, *first.tokens]
-    job = likelier_reading(
-        replace(tiny.recogniser, engine=engine),
-        first,
-        Prefix(cache, None, start),
-        audio_context(voiced=100),
-        30,
-    )
+    prefix = Prefix(cache, None, start)
+    job = likelier_in_words(engine, tokenizer, first, prefix, audio_context(voiced=100), 30)
     [found] = run_all(run, [job])
     return found and tokenizer.decode(found.tokens), requests
 

@@ -16,7 +16,7 @@ def start(no_speech, english=0.3):
 
 def judged(start, *, log_probability, rows, voiced, certainty, steadiness):
     steps = [step(math.exp(log_probability))] * rows
-    return SpeechHead().accepts(start, steps, audio_context(200, voiced, certainty, steadiness))
+    return SpeechHead.shipped().accepts(start, steps, audio_context(200, voiced, certainty, steadiness))
 
 
 ENGLISH_ONLY = StartTokenProbs(no_speech=0.2, languages={"en": 1.0})
@@ -38,4 +38,4 @@ def test_seconds_of_certain_voice_pass_however_badly_whisper_reads_them(start, l
 
 def test_probabilities_of_zero_are_no_error():
     steps = [step(0.0)] * 7
-    assert not SpeechHead().accepts(start(1.0, english=0.0), steps, audio_context(200, 0, 0.0, 0.0))
+    assert not SpeechHead.shipped().accepts(start(1.0, english=0.0), steps, audio_context(200, 0, 0.0, 0.0))

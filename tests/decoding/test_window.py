@@ -18,7 +18,7 @@ def said(*texts, confidence=1.0):
 
 def window_of(pieces, prompt=(), positions=448):
     engine = SimpleNamespace(dimensions=SimpleNamespace(decoder=SimpleNamespace(positions=positions)))
-    window = ContextWindow(SimpleNamespace(engine=engine, tokenizer=TOKENIZER), None, None, list(prompt), 0)
+    window = ContextWindow(engine, TOKENIZER, None, None, 0, prompt=list(prompt))
     window.add(pieces, "en")
     return window
 
@@ -86,9 +86,9 @@ def test_the_memory_gives_way_to_text_that_needs_its_positions():
 def test_the_next_word_joins_the_text_that_a_recovery_forgot():
     window = window_of(said(" the", " cat", ","))
     window.recover(60)
-    assert (window.joins, prompt_of(window)) == (" the cat,", [])
+    assert (window.forgotten_text, prompt_of(window)) == (" the cat,", [])
     window.add(said(" sat"), "en")
-    assert not window.joins
+    assert not window.forgotten_text
 
 
 @pytest.mark.parametrize(("mark", "joins"), [(".", " cat."), (",", "")])
@@ -96,4 +96,4 @@ def test_a_sound_with_no_words_does_not_use_up_the_capital_after_a_full_stop(mar
     window = window_of(said(" cat", mark))
     for _ in range(2):
         window.end_segment(keeps_full_stop=False)
-        assert window.joins == joins
+        assert window.forgotten_text == joins

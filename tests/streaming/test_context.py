@@ -5,9 +5,9 @@ import pytest
 from spoken import assert_contract, committed, only, side_by_side, silence, trimmed, word_errors, words
 
 from ced import Flushed, Segment
+from ced.audio.vad import VoiceDetector
 from ced.decoding import live
 from ced.decoding.alignment import Alignment
-from ced.streaming.segmenter import AudioBuffer
 from ced.streaming.steps import Chunk
 from ced.streaming.transcriber import Transcriber
 from ced.training.windows import live_steps
@@ -122,8 +122,9 @@ def test_a_segment_that_went_without_the_prompt_does_not_take_it_from_the_next(
 ):
     first, second = np.split(two_turns(clips, 2), [len(trimmed(clips["kitchen"].samples)) + 32_000])
     stream = tiny.stream(language="en", prompt="At home.")
-    with monkeypatch.context() as unsure:
-        unsure.setattr(AudioBuffer, "certainty", lambda *_: 0.9)  # as for a faint voice
+    detect = VoiceDetector.probabilities
+    with monkeypatch.context() as faint:
+        faint.setattr(VoiceDetector, "probabilities", lambda *given: np.minimum(detect(*given), 0.9))
         assert only(Segment, stream.feed(first)) and not any(prompts)
     stream.feed(second)
     assert prompts[-1] == "At home."

@@ -6,7 +6,8 @@ from spoken import silence, trimmed
 
 from ced.settings import StreamSettings
 from ced.streaming.segmenter import Segmenter
-from ced.streaming.steps import Chunk, Configure, Feedback, Flush, Inbox
+from ced.streaming.state import Inbox
+from ced.streaming.steps import Chunk, Configure, Feedback, Flush
 
 SAFE_FRAMES = 800
 
@@ -19,7 +20,7 @@ def chunks_of(items, found=None, **settings):
     while inbox.has(segmenter.wanted_samples()):
         segmenter.take(inbox.take(segmenter.wanted_samples()))
         while segmenter.awaits_feedback:
-            segmenter.resume(Feedback(None, SAFE_FRAMES, language=found))
+            segmenter.resume(Feedback(SAFE_FRAMES, language=found))
     return [step for step in segmenter.steps if isinstance(step, Chunk)]
 
 

@@ -31,7 +31,7 @@ def with_rollover(tiny, monkeypatch):
     def run(audio, chunk_number, **settings):
         plain = list(tiny.events(audio, **settings))
         full = max(at for at, chunk in enumerate(chunks) if chunk.opens) + chunk_number
-        monkeypatch.setattr(segmenter, "_CUT_FRAMES", chunks[full].context.frames)
+        monkeypatch.setattr(segmenter, "_FULL_FRAMES", chunks[full].context.frames)
         chunks.clear()
         events = list(tiny.events(audio, **settings))
         assert chunks[full].is_full and chunks[full + 1].start == 0 < chunks[full + 1].context.first_frame

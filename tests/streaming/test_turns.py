@@ -19,14 +19,14 @@ from spoken import (
     words,
 )
 
-from ced import Commit, Segment, SettingsError, TurnEnd, Word
+from ced import Segment, SettingsError, TurnEnd
 from ced.decoding.heads import LastWord, with_answer_prior
-from ced.decoding.records import AudioContext
+from ced.decoding.records import AudioContext, CommittedPiece
 from ced.evaluation.text import characters
 from ced.events import event_from_dict
 from ced.settings import StreamSettings
-from ced.streaming.listeners import Turns
 from ced.streaming.steps import Chunk
+from ced.streaming.writer import EventWriter
 
 
 class Always:
@@ -78,17 +78,25 @@ def test_the_threshold_sets_how_long_a_doubtful_turn_waits(tiny, clips, judging,
     assert turn.audio_time - len(speech) / RATE == pytest.approx(wait, abs=0.13)
 
 
-def test_the_longest_wait_also_ends_a_turn_under_a_sound_that_passes_for_a_voice(tiny):
-    turns, settings = Turns(tiny.recogniser), StreamSettings.resolve(turns=True, turn_wait_ms=1000)
+def test_the_longest_wait_also_ends_a_turn_under_a_sound_that_passes_for_a_voice():
+    writer, settings = EventWriter(), StreamSettings.resolve(turns=True, turn_wait_ms=1000)
 
-    def follow(seconds, *events, has_partial=False):
-        context = AudioContext.whole(round(50 * seconds))
-        return turns.follow(Chunk(0, 0, None, 0, 0, context, seconds), list(events), has_partial, settings)
+    def turns_at(seconds, *pieces, partial=""):
+        chunk = Chunk(0, 0, None, 0, 0, AudioContext.whole(round(50 * seconds)), seconds)
+        events = writer.commit(chunk, list(pieces), "en", bool(partial)) + writer.partial(chunk, partial)
+        return writer.end_turn(chunk, events, settings)
 
-    assert not follow(1, Commit("Yes", (Word("Yes", 0.2, 0.5, 0.9),), 1))
-    assert not follow(1.8) and not follow(2.2, has_partial=True)
-    assert follow(2.6) == [TurnEnd("Yes", 0.5, 0.0, 2.6)]
-    assert not follow(3, Commit(".", (), 3))
+    assert not turns_at(1, CommittedPiece(" Yes", [0], 13, 24, 0.9))
+    assert not turns_at(1.8) and not turns_at(2.2, partial=" and")
+    assert turns_at(2.6) == [TurnEnd("Yes", 0.5, 0.0, 2.6)]
+    assert not turns_at(3, CommittedPiece(".", [0], 25, 25, None))
+
+
+def test_a_turn_has_the_words_from_before_turns_were_switched_on(tiny, clips):
+    audio, stream = np.append(clips["train"].samples, silence(2.5)), tiny.stream(language="en")
+    before = stream.feed(audio[: 2 * RATE])
+    events = before + stream.configure(turns=True) + stream.feed(audio[2 * RATE :])
+    assert committed(before) and [turn.text for turn in only(TurnEnd, events)] == [committed(events)]
 
 
 def test_a_number_read_in_groups_is_one_turn(tiny, clips, judging):
