@@ -82,7 +82,9 @@ class RunFolder:
 
 
 def _plot_losses(history: list[dict[str, Any]]) -> bytes:
-    figure = Figure(figsize=(16, 3.6), layout="constrained")
+    figure = Figure(figsize=(16, 3.6))
+    # Fixed margins take half the time of a constrained layout, and this runs at every save.
+    figure.subplots_adjust(left=0.045, right=0.99, bottom=0.14, top=0.91, wspace=0.22)
     for axes, (loss, title) in zip(figure.subplots(1, len(_PANELS)), _PANELS.items(), strict=True):
         for split in dict.fromkeys(row["split"] for row in history):
             rows = [row for row in history if row["split"] == split]

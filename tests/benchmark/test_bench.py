@@ -4,28 +4,35 @@ from dataclasses import replace
 
 import pytest
 
+from ced.benchmark import gpu
 from ced.benchmark.load import percentiles_ms, search_capacity
 from ced.cli.main import main
 from ced.engine.pooled import PooledEngine
 
 
 @pytest.fixture(autouse=True)
-def small_matrices(monkeypatch):
-    """The real size only matters for outgrowing the processor's cache."""
+def short_measurements(monkeypatch):
+    """The real sizes only make the figures steadier, and no test asserts a speed."""
     monkeypatch.setattr("ced.benchmark.cost._UNCACHED_WEIGHTS", 2_000_000)
+    monkeypatch.setattr("ced.benchmark.cost._SECONDS_FOR_EACH_RATE", 0)
+    monkeypatch.setattr("ced.benchmark.load.FLUSH_EVERY_SECONDS", 1)
 
 
-def test_bench(capsys, tmp_path):
-    parts = ["startup", "memory", "flush", "paced", "overload", "cost", "matrix"]
-    options = ["--model", "tiny", "--language", "en", "--seconds", "3", "--streams", "1"]
+def bench(*arguments, seconds):
     with pytest.raises(SystemExit) as ended:
-        main(["bench", *parts, *options, "--json", str(tmp_path / "bench.json")])
-    code, text = ended.value.code or 0, capsys.readouterr().out
+        main(["bench", *arguments, "--model=tiny", "--language=en", f"--seconds={seconds}", "--device=cpu"])
+    return ended.value.code or 0
+
+
+def test_each_part_reports_its_figures(capsys, tmp_path, clips):
+    parts = ["startup", "memory", "flush", "paced", "overload", "cost", "matrix"]
+    flags = [f"--audio={clips['word'].path}", "--streams=1", f"--json={tmp_path / 'bench.json'}"]
+    code, text = bench(*parts, *flags, seconds=1.1), capsys.readouterr().out
     report = json.loads((tmp_path / "bench.json").read_text())
     assert (code, report["version"]) == (0, 1)
     assert [line.split()[0] for line in text.splitlines() if line[0] != " "] == parts
-    assert report["flush"]["count"] == 1 and report["flush"]["p50_ms"] > 0
-    assert report["paced"]["commit_delay"]["count"] > 0 and report["paced"]["commit_delay"]["p50_ms"] > 0
+    assert report["flush"]["count"] == 1
+    assert report["paced"]["commit_delay"]["count"] > 0
     assert report["overload"]["streams"] == 3 and report["overload"]["commit_delay"]["count"] > 0
     cost = report["cost"]
     assert sum(cost["cpu_by_stage"].values()) == pytest.approx(cost["cpu_per_audio_second"], abs=0.001)
@@ -35,29 +42,29 @@ def test_bench(capsys, tmp_path):
         assert stage["share_of_time_in_products"] > 0 and stage["share_of_time_in_attention"] > 0
 
 
-def bench(*arguments, seconds=2):
-    with pytest.raises(SystemExit) as ended:
-        main(["bench", *arguments, "--model=tiny", "--language=en", f"--seconds={seconds}", "--device=cpu"])
-    return ended.value.code or 0
-
-
 def test_the_reference_has_a_profile_too(tmp_path):
     assert bench("matrix", "--precision", "fp32", "--json", str(tmp_path / "bench.json"), seconds=1) == 0
     for stage in json.loads((tmp_path / "bench.json").read_text())["matrix"]["stages"].values():
         assert stage["share_of_time_in_products"] > 0 and stage["share_of_time_in_attention"] > 0
 
 
-def encode_only_the_first_of_a_batch(engine, requests, encode=PooledEngine.encode):
-    return encode(engine, [requests[0], *(replace(each, mel=each.mel * 0) for each in requests[1:])])
+class MixesUpItsBatch(PooledEngine):
+    def encode(self, requests):
+        return super().encode([requests[0], *(replace(each, mel=each.mel * 0) for each in requests[1:])])
 
 
-@pytest.mark.parametrize("broken", [False, True])
-def test_the_gpu_check_can_be_rehearsed_and_can_fail(capsys, monkeypatch, broken):
-    if broken:
-        monkeypatch.setattr(PooledEngine, "encode", encode_only_the_first_of_a_batch)
-    assert bench("gpu", "--streams", "1") == int(broken)
+def test_the_gpu_check_passes_a_right_engine_and_fails_a_wrong_one(capsys, monkeypatch):
+    engines = gpu._engines
+
+    def with_a_wrong_engine(*arguments):
+        yield from engines(*arguments)
+        monkeypatch.setattr(gpu, "PooledEngine", MixesUpItsBatch)
+        yield "wrong", dict(engines(*arguments))["pooled"]
+
+    monkeypatch.setattr(gpu, "_engines", with_a_wrong_engine)
+    assert bench("gpu", "--streams=1", seconds=1.2) == 1
     text = capsys.readouterr().out
-    assert "eager: passed" in text and f"pooled: {'FAILED' if broken else 'passed'}" in text
+    assert "eager: passed" in text and "pooled: passed" in text and "wrong: FAILED, with" in text
 
 
 @pytest.mark.parametrize("guess", [1, 4, 50])

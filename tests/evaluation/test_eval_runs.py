@@ -26,23 +26,26 @@ def test_a_sweep_runs_the_stream_that_users_get(tmp_path, clips, tiny, capsys):
     flags = ["--model=tiny", "--device=cpu", "--look-ahead-ms=160,640", "--workers=2", "--threads=1"]
     command = ["eval", str(tmp_path / "corpus.jsonl"), f"--out={tmp_path}", "--endpoint-ms=700", *flags]
     with pytest.raises(SystemExit) as stop:
-        main(command)
+        main([*command, "--finished"])
     assert stop.value.code == 0
 
-    short, long, offline = systems = json.loads((tmp_path / "results.json").read_text())["systems"]
-    assert [system.get("look_ahead_ms") for system in systems] == [160, 640, None]
-    assert [system.get("endpoint_ms") for system in systems] == [700, 700, None]
+    short, long, finished, offline = systems = json.loads((tmp_path / "results.json").read_text())["systems"]
+    assert [system.get("look_ahead_ms") for system in systems] == [160, 640, None, None]
+    assert [system.get("endpoint_ms") for system in systems] == [700, 700, None, None]
     assert short["laal_ms"] < long["laal_ms"]
     assert offline["wer"] < 0.25
-    assert long["wer_difference"] == pytest.approx(long["wer"] - offline["wer"])
+    assert (finished["name"], offline["name"]) == ("tiny finished", "tiny offline")
+    for system in (long, finished):
+        assert system["wer_difference"] == pytest.approx(system["wer"] - offline["wer"])
     for system in systems:
         assert (system["clips"], system["failed"]) == (1, 1)
         assert min(system["real_time_factor"], system["cpu_per_audio_second"]) > 0
         assert 100 < system["peak_memory_mb"] < 10_000
-    first = json.loads((tmp_path / "clips.jsonl").read_text().splitlines()[0])
-    assert (
-        first["text"] == tiny.transcribe(weather.path, language="en", look_ahead_ms=160, endpoint_ms=700).text
-    )
+    records = map(json.loads, (tmp_path / "clips.jsonl").read_text().splitlines())
+    texts = {record["system"]: record["text"] for record in records if "text" in record}
+    live = tiny.transcribe(weather.path, language="en", look_ahead_ms=160, endpoint_ms=700)
+    assert texts[short["name"]] == live.text
+    assert texts[finished["name"]] == tiny.transcribe(weather.path, language="en").text
     printed = capsys.readouterr()
     assert "tiny look-ahead 640" in printed.out
     assert "Failed: broken.wav" in printed.err
@@ -57,22 +60,6 @@ def test_a_sweep_runs_the_stream_that_users_get(tmp_path, clips, tiny, capsys):
     shifted = json.loads((tmp_path / "results.json").read_text())["systems"][0]
     assert (shifted["clips"], shifted["failed"], len(shifted["wer_by_shift"])) == (1, 1, 2)
     assert shifted["wer_by_shift"][0] == short["wer"]
-
-
-def test_a_finished_recording_is_a_system_and_no_baseline(tiny, clips, tmp_path):
-    weather, manifest = clips["weather"], tmp_path / "one.jsonl"
-    manifest.write_text(
-        json.dumps({"audio_filepath": str(weather.path), "text": weather.text, "language": "en"})
-    )
-    flags = ["--model", "tiny", "--finished", "--no-streaming", "--threads", "1", "--out", str(tmp_path)]
-    with pytest.raises(SystemExit) as stop:
-        main(["eval", str(manifest), *flags])
-    assert stop.value.code == 0
-    finished, offline = json.loads((tmp_path / "results.json").read_text())["systems"]
-    assert (finished["name"], offline["name"]) == ("tiny finished", "tiny offline")
-    assert finished["wer_difference"] == pytest.approx(finished["wer"] - offline["wer"])
-    first = json.loads((tmp_path / "clips.jsonl").read_text().splitlines()[0])
-    assert first["text"] == tiny.transcribe(weather.path, language="en").text
 
 
 def test_commits_are_not_charged_for_the_second_pass():

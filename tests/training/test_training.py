@@ -104,12 +104,11 @@ def test_an_interrupted_run_resumes_to_the_same_weights(config, adapter, tmp_pat
         if share > 0.5:
             raise KeyboardInterrupt
 
-    again = replace(config, out=tmp_path, save_minutes=0)
+    again = replace(config, out=tmp_path)
     with pytest.raises(KeyboardInterrupt):
-        train(again, interrupt)
+        train(replace(again, dev=(), save_minutes=0), interrupt)
     saved = RunFolder(tmp_path).read_checkpoint()["tally"]
     assert saved["step"] == 2
-    again = replace(again, save_minutes=config.save_minutes)
     torch.testing.assert_close(load_file(train(again, quietly)), load_file(adapter), atol=2e-4, rtol=2e-3)
     assert logged(tmp_path)[:2] == [row for row in saved["history"] if row["split"] == "train"]
 
