@@ -430,3 +430,11 @@ def test_the_locale_gives_the_likely_language_unless_a_flag_does(monkeypatch, na
     monkeypatch.setattr(locale, "getlocale", lambda *_: (name, "UTF-8"))
     favour_locale(settings := {"likely_language": given})
     assert settings == {"likely_language": likely}
+
+
+def test_the_locale_acts_as_the_flag_does(run, monkeypatch, clips):
+    """A stream that expects Japanese waits longer for its first words, which shows in the events' times."""
+    arguments = [clips["kitchen"].path, "--language", "auto", "-f", "jsonl"]
+    flagged, plain = (run(*arguments, "--likely-language", code) for code in ("ja", "auto"))
+    monkeypatch.setattr(locale, "getlocale", lambda *_: ("ja_JP", "UTF-8"))
+    assert run(*arguments) == flagged != plain

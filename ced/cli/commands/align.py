@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 
 def command(
     data: Annotated[
-        str, typer.Argument(help="The corpus: a manifest, table, folder or archive, or librispeech:SET.")
+        str,
+        typer.Argument(help="A manifest, table, folder or archive, or librispeech:SET.", metavar="CORPUS"),
     ],
     out: Annotated[Path, typer.Option(help="The manifest to write, as JSON lines.", metavar="FILE")],
     model: Annotated[

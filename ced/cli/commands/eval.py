@@ -16,8 +16,9 @@ from ced.settings import SETTINGS
 MAX_WORKERS = 256
 MAX_FAILURES_PRINTED = 10
 
-SWEEP = "Sweep: each flag takes a list, such as 0,160,320, and every combination is run"
+SWEEP = "Sweep: every combination of these lists, such as 0,160,320"
 SYSTEMS, CLIPS, RUNNING = "What to score", "Clips", "Running"
+_DATA_HELP = "Manifests, tables, folders or archives, or librispeech:SET. Several are pooled."
 
 
 def _option(flag: str, text: str, panel: str, metavar: str | None = None, **extra: Any) -> Any:
@@ -34,12 +35,7 @@ Lists = list[str] | None  # the flag may be repeated, and each value may be a li
 )
 def command(
     *,
-    data: Annotated[
-        list[str],
-        typer.Argument(
-            help="Corpora: manifests, tables, folders or archives, or librispeech:SET. Several are pooled."
-        ),
-    ],
+    data: Annotated[list[str], typer.Argument(help=_DATA_HELP, metavar="CORPUS")],
     out: Annotated[Path, typer.Option(help="The folder for the results and the report.", metavar="DIR")],
     model: Annotated[
         Lists, _option("--model", "Sizes such as tiny, hub ids or folders. Default: base.", SWEEP, "NAMES")

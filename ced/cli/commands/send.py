@@ -43,7 +43,7 @@ def command(
     raw: options.Values,
     settings: options.Values,
 ) -> None:
-    """Stream a recording to a server, and print the words as they come back. Ctrl-C ends it early."""
+    """Stream a recording to a server, and print the words as they come back."""
     import asyncio
 
     from ced.audio.arrays import in_real_time

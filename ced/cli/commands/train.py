@@ -38,7 +38,8 @@ _SCHEDULE = {
 def command(
     *,
     data: Annotated[
-        list[str], typer.Argument(help="Manifests or folders of audio. They need no transcripts.")
+        list[str],
+        typer.Argument(help="Manifests or folders of audio. They need no transcripts.", metavar="DATA"),
     ],
     out: Annotated[Path, option("The folder for the adapter. Repeat the command to resume a run.", "DIR")],
     model: options.Model = options.DEFAULT_MODEL,

@@ -26,7 +26,7 @@ def command(
     *,
     files: Annotated[
         list[str],
-        typer.Argument(metavar="FILE...", help="Audio or video files, folders, or - for standard input."),
+        typer.Argument(metavar="FILE", help="Audio or video files, folders, or - for standard input."),
     ],
     format: options.Format = None,
     output: options.OutputFile = None,
