@@ -203,6 +203,15 @@ def test_bad_equivalences_get_one_line(tmp_path, capsys, text, message):
     assert message in line
 
 
+def test_workers_share_only_the_cores_that_this_process_may_use(tmp_path, monkeypatch):
+    monkeypatch.setattr("os.cpu_count", lambda: 64)
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: {0, 1, 2, 3}, raising=False)
+    corpus = write_lines(tmp_path / "speech.jsonl", SPEECH[:1])
+    events = write_lines(tmp_path / "other.jsonl", said("a.wav", "Good day."))
+    assert run(tmp_path, corpus, "--events", events, "--workers", 2) == 0
+    assert json.loads((tmp_path / "out" / "results.json").read_text())["settings"]["threads"] == 2
+
+
 def test_event_types_may_be_in_capitals(tmp_path):
     events = [{"type": "system", "name": "Mine", "chunk_ms": 500.0}, *said("a.wav", "Good day.")]
     expected = score(tmp_path, events)

@@ -12,6 +12,7 @@ from ced.cli import options
 from ced.cli.messages import printable
 from ced.errors import CedError, SettingsError
 from ced.settings import SETTINGS
+from ced.support.environment import usable_cores
 
 MAX_WORKERS = 256
 MAX_FAILURES_PRINTED = 10
@@ -156,7 +157,7 @@ def command(
         raise SettingsError("nothing to score: --no-streaming with --no-offline needs --finished or --events")
     conditions = Conditions(language, gain_db, resample, pad_ms, withhold_keyterms, shifts)
     if threads is None and workers > 1:
-        threads = max((os.cpu_count() or 1) // workers, 1)
+        threads = max(usable_cores() // workers, 1)
     jobs = plan_jobs(systems, conditions, TraceCache(cache or out / "cache", refresh), device, threads)
     spellings = Equivalences.read(equivalences) if equivalences else NO_EQUIVALENCES
     saved = [SavedRun.read(path) for path in events or ()]
