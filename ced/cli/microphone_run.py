@@ -199,9 +199,8 @@ class MicrophoneRun:
         output.follow_progress(notice)
         kind, seconds = notice.get("type"), notice.get("seconds", 0)
         if kind == "lag":
-            self._server_notice = (
-                f"the server is {seconds:.0f} s behind" if seconds >= WARNING_SECONDS else ""
-            )
+            is_behind = seconds >= WARNING_SECONDS
+            self._server_notice = f"the server is {seconds:.0f} s behind" if is_behind else ""
         elif kind in ("closing", "reconnecting", "reconnected"):
             self._server_notice = "" if kind == "reconnected" else "reconnecting"
 

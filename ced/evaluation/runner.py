@@ -109,9 +109,8 @@ class Recorder:
         identity = self.describe_model()
         del identity["adapter"]  # its content is in the fingerprint, and its name does not matter
         identity["audio"] = audio
-        identity["settings"] = (
-            arguments if self.is_baseline else asdict(self.model.stream(**arguments).settings)
-        )
+        settings = arguments if self.is_baseline else asdict(self.model.stream(**arguments).settings)
+        identity["settings"] = settings
         if system.is_finished:
             identity["finished"] = True
         identity["reviser"] = self.model.reviser_fingerprint

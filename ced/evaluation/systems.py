@@ -83,15 +83,9 @@ class Sweep:
         for precision in self.precisions:
             if precision not in (*PRECISIONS, DEFAULT):
                 raise SettingsError(f"unknown precision {precision!r}: choose {', '.join(PRECISIONS)}")
-        given = (
-            self.models,
-            self.adapters,
-            self.precisions,
-            self.latencies,
-            self.chunks_ms,
-            self.look_aheads_ms,
-        )
-        axes: list[list[Any]] = [list(dict.fromkeys(axis)) or [None] for axis in given]
+        weights = self.models, self.adapters, self.precisions
+        timing = self.latencies, self.chunks_ms, self.look_aheads_ms
+        axes: list[list[Any]] = [list(dict.fromkeys(axis)) or [None] for axis in (*weights, *timing)]
         if (count := prod(map(len, axes))) > MAX_SYSTEMS:
             raise SettingsError(f"this sweep has {count} combinations: the limit is {MAX_SYSTEMS}")
         return axes

@@ -28,6 +28,8 @@ _HELD_OUT_PERCENT = 4
 
 @dataclass(frozen=True)
 class Recording:
+    """A clip to train on. Its audio is read only when an example needs it."""
+
     path: Path
     seconds: float
     language: str | None = None

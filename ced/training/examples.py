@@ -72,7 +72,8 @@ class ExampleSource:
         # and the first recording stands alone.
         weights = self._weights * (self._languages == first.language)
         samples, voiced = np.zeros(frames * FRAME_SAMPLES, np.float32), np.zeros(frames, bool)
-        start = end = min(FRAMES_PER_SECOND // 3, frames // 2)  # of the next phrase, and of the speech so far
+        # `start` is the frame of the next phrase, and `end` is where the speech so far ends.
+        start = end = min(FRAMES_PER_SECOND // 3, frames // 2)
         while start < frames:
             phrase = speaker.popleft()
             if break_share and len(phrase.voiced) < _REPEATED_FRAMES and random.random() < 0.08:

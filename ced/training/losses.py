@@ -31,9 +31,7 @@ class Losses:
     text: Tensor  # KL divergence of the same tokens' probabilities
     edge: Tensor  # KL divergence at a chunk's edge. It cannot reach zero, since the student lacks audio
     start: Tensor  # KL divergence for the language and no-speech tokens
-    changed: (
-        Tensor  # the share of tokens where the student's best differs from the teacher's. It is only logged
-    )
+    changed: Tensor  # the share of tokens where the two disagree on the best. It is only logged
 
     @property
     def total(self) -> Tensor:

@@ -97,7 +97,7 @@ class Student(nn.Module):
     @torch.no_grad()
     def start_from(self, adapter: Adapter) -> None:
         """Raises `ValueError` if the adapter's shapes differ from the student's."""
-        own = self.adapter("", "")
+        own = self.adapter("", "")  # only for the names of its layers
         pairs = [(self.encoder_silence, adapter.silence.encoder.keys_values)]
         pairs.append((self.decoder_silence, adapter.silence.decoder.keys_values))
         for name in own.lora.keys() & adapter.lora.keys():

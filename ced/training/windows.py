@@ -24,7 +24,7 @@ from ced.training.examples import Example, ExampleSource, Voiced, pick, runs
 
 Steps = list[tuple[int, int]]  # where each step's chunk and look-ahead end
 
-# Each of these dicts maps a value to the probability of drawing it.
+# Each of the next four dicts maps a value to the probability of drawing it.
 # All the windows of a batch have one length, so that little of the batch is padding.
 _WINDOW_SECONDS = {3: 0.06, 7: 0.14, 12: 0.25, 17: 0.35, 27: 0.2}
 _ENDPOINT_FRAMES = {15: 0.1, 30: 0.75, 100: 0.15}

@@ -2,7 +2,9 @@
 
 import os
 import sys
+from collections.abc import Callable
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,16 +19,19 @@ from ced.support.environment import usable_cores
 MAX_WORKERS = 256
 MAX_FAILURES_PRINTED = 10
 
-SWEEP = "Sweep: every combination of these lists, such as 0,160,320"
-SYSTEMS, CLIPS, RUNNING = "What to score", "Clips", "Running"
 _DATA_HELP = "Manifests, tables, folders or archives, or librispeech:SET. Several are pooled."
-
-
-def _option(flag: str, text: str, panel: str, metavar: str | None = None, **extra: Any) -> Any:
-    return typer.Option(flag, help=text, metavar=metavar, rich_help_panel=panel, show_default=False, **extra)
-
+_LANGUAGE_HELP = "The language of all clips, or auto or de,fr to test detection. Default: each clip's own."
 
 Lists = list[str] | None  # the flag may be repeated, and each value may be a list with commas
+
+
+def _panel(title: str) -> Callable[..., Any]:
+    """Returns a maker of flags that the help shows under this title."""
+    return partial(options.option, rich_help_panel=title, show_default=False)
+
+
+_sweep = _panel("Sweep: every combination of these lists, such as 0,160,320")
+_systems, _clips, _running = _panel("What to score"), _panel("Clips"), _panel("Running")
 
 
 @options.with_flags(
@@ -38,63 +43,32 @@ def command(
     *,
     data: Annotated[list[str], typer.Argument(help=_DATA_HELP, metavar="CORPUS")],
     out: Annotated[Path, typer.Option(help="The folder for the results and the report.", metavar="DIR")],
-    model: Annotated[
-        Lists, _option("--model", "Sizes such as tiny, hub ids or folders. Default: base.", SWEEP, "NAMES")
-    ] = None,
-    adapter: Annotated[
-        Lists, _option("--adapter", "Adapter files, none, or default for the shipped one.", SWEEP, "PATHS")
-    ] = None,
-    precision: Annotated[Lists, _option("--precision", "int8, fp16 or fp32.", SWEEP, "TYPES")] = None,
-    latency: Annotated[Lists, _option("--latency", "low, balanced or accurate.", SWEEP, "PRESETS")] = None,
-    chunk_ms: Annotated[Lists, _option("--chunk-ms", "Chunk sizes, from 160 to 1280.", SWEEP, "MS")] = None,
-    look_ahead_ms: Annotated[
-        Lists, _option("--look-ahead-ms", "Look-aheads, from 0 to 1280.", SWEEP, "MS")
-    ] = None,
+    model: Annotated[Lists, _sweep("Sizes such as tiny, hub ids or folders. Default: base.", "NAMES")] = None,
+    adapter: Annotated[Lists, _sweep("Adapter files, none, or default for the shipped one.", "PATHS")] = None,
+    precision: Annotated[Lists, _sweep("int8, fp16 or fp32.", "TYPES")] = None,
+    latency: Annotated[Lists, _sweep("low, balanced or accurate.", "PRESETS")] = None,
+    chunk_ms: Annotated[Lists, _sweep("Chunk sizes, from 160 to 1280.", "MS")] = None,
+    look_ahead_ms: Annotated[Lists, _sweep("Look-aheads, from 0 to 1280.", "MS")] = None,
     events: Annotated[
-        list[Path] | None,
-        _option("--events", "Also score another recogniser's saved events. Repeatable.", SYSTEMS, "FILE"),
+        list[Path] | None, _systems("Also score another recogniser's saved events. Repeatable.", "FILE")
     ] = None,
-    streaming: Annotated[
-        bool, _option("--streaming/--no-streaming", "Score the live streams of the sweep.", SYSTEMS)
-    ] = True,
-    offline: Annotated[
-        bool, _option("--offline/--no-offline", "Score offline Whisper as a baseline.", SYSTEMS)
-    ] = True,
+    streaming: Annotated[bool, _systems("Score the live streams of the sweep.")] = True,
+    offline: Annotated[bool, _systems("Score offline Whisper as a baseline.")] = True,
     finished: Annotated[
-        bool, _option("--finished", "Also score the text that ced transcribe gives for a file.", SYSTEMS)
+        bool, _systems("Also score the text that ced transcribe gives for a file.", None, "--finished")
     ] = False,
-    beam_size: Annotated[
-        int, _option("--beam-size", "The baseline's beam size. Default: 1.", SYSTEMS, "N", min=1, max=16)
-    ] = 1,
-    limit: Annotated[
-        int | None,
-        _option("--limit", "Use only this many evenly spaced clips of each corpus.", CLIPS, "N", min=1),
-    ] = None,
-    language: Annotated[
-        str | None,
-        _option(
-            "--language",
-            "The language of all clips, or auto or de,fr to test detection. Default: each clip's own.",
-            CLIPS,
-            "CODE",
-        ),
-    ] = None,
-    gain_db: Annotated[
-        float, _option("--gain-db", "Add this gain to the audio, such as -30.", CLIPS, "DB")
-    ] = 0.0,
-    resample: Annotated[
-        int | None, _option("--resample", "Resample the audio to this rate first.", CLIPS, "HZ")
-    ] = None,
-    pad_ms: Annotated[int, _option("--pad-ms", "Add silence after each clip.", CLIPS, "MS")] = 0,
-    shifts: Annotated[
-        int, _option("--shifts", "Average over 1 to 10 runs with different leading silences.", CLIPS, "N")
-    ] = 1,
+    beam_size: Annotated[int, _systems("The baseline's beam size. Default: 1.", "N", min=1, max=16)] = 1,
+    limit: Annotated[int | None, _clips("Use this many evenly spaced clips per corpus.", "N", min=1)] = None,
+    language: Annotated[str | None, _clips(_LANGUAGE_HELP, "CODE")] = None,
+    gain_db: Annotated[float, _clips("Add this gain to the audio, such as -30.", "DB")] = 0.0,
+    resample: Annotated[int | None, _clips("Resample the audio to this rate first.", "HZ")] = None,
+    pad_ms: Annotated[int, _clips("Add silence after each clip.", "MS")] = 0,
+    shifts: Annotated[int, _clips("Average over 1 to 10 runs with different leading silences.", "N")] = 1,
     withhold_keyterms: Annotated[
-        bool, _option("--withhold-keyterms", "Score key terms without giving them to ced.", CLIPS)
+        bool, _clips("Score key terms without giving them to ced.", None, "--withhold-keyterms")
     ] = False,
     equivalences: Annotated[
-        Path | None,
-        _option("--equivalences", "A file of spellings to treat as equal, like wifi = wi-fi.", CLIPS, "FILE"),
+        Path | None, _clips("A file of spellings to treat as equal, such as wifi = wi-fi.", "FILE")
     ] = None,
     fixed: options.Values,
     reviser: options.Reviser = None,
@@ -102,27 +76,13 @@ def command(
     device: options.Device = None,
     threads: options.Threads = None,
     workers: Annotated[
-        int,
-        _option(
-            "--workers",
-            "Worker processes, each with its own model. Default: 1.",
-            RUNNING,
-            "N",
-            min=1,
-            max=MAX_WORKERS,
-        ),
+        int, _running("Worker processes, each with its own model. Default: 1.", "N", min=1, max=MAX_WORKERS)
     ] = 1,
     cache: Annotated[
-        Path | None,
-        _option(
-            "--cache",
-            "A cache of each clip's events, which runs can share. Default: OUT/cache.",
-            RUNNING,
-            "DIR",
-        ),
+        Path | None, _running("A cache of clips' events, which runs can share. Default: OUT/cache.", "DIR")
     ] = None,
     refresh: Annotated[
-        bool, _option("--refresh", "Ignore the cache, as after a change to the code.", RUNNING)
+        bool, _running("Ignore the cache, as after a code change.", None, "--refresh")
     ] = False,
 ) -> None:
     """Measure word error rate against latency on a corpus."""

@@ -62,9 +62,9 @@ def command(
         reader = resources.enter_context(
             open_input(file, bool(settings["multichannel"]), header, audio_track)
         )
-        destination = (
-            resources.enter_context(destinations.open_transcript(target, is_live(file))) if target else None
-        )
+        destination = None
+        if target:
+            destination = resources.enter_context(destinations.open_transcript(target, is_live(file)))
         stop = resources.enter_context(stop_request())
         blocks = reader if fast else in_real_time(reader, reader.sample_rate)
         with Output(view, file=file, destination=destination, live=live) as shown:
