@@ -49,57 +49,85 @@ class StreamSettings:
     )
     language: str | None = _setting(
         None,
-        "Such as en, zh-TW or English, or de,fr to detect among those. Default: the model's, else detect.",
+        "The spoken language, such as en, zh-TW or English. A list such as de,fr detects among those. "
+        "Default: the model's own, or else it is detected.",
         "CODE",
         joins_list=True,
     )
     likely_language: str | None = _setting(
         None,
-        "Such as de or de,fr: detection favours these. Default for transcribe and listen: your locale's.",
+        "Languages that detection favours, such as de or de,fr. Default in transcribe and listen: "
+        "your locale's.",
         "CODE",
         joins_list=True,
     )
     script: str | None = None  # Hans or Hant, for Chinese. Users set it through a language such as zh-TW
-    latency: str = _setting("balanced", "Trades delay against errors.", "PRESET", choices=tuple(PRESETS))
+    latency: str = _setting(
+        "balanced", "A preset that trades delay against errors.", "PRESET", choices=tuple(PRESETS)
+    )
     chunk_ms: int = _setting(
-        None, "Audio for each step. Default: by the latency.", "MS", limits=(160, 1280), step=FRAME_MS
+        None,
+        "The audio that each step encodes. Default: set by the latency preset.",
+        "MS",
+        limits=(160, 1280),
+        step=FRAME_MS,
     )
     look_ahead_ms: int = _setting(
-        None, "Audio seen past a chunk. Default: by the latency.", "MS", limits=(0, 1280), step=FRAME_MS
+        None,
+        "The audio after a chunk that the encoder also sees. Default: set by the latency preset.",
+        "MS",
+        limits=(0, 1280),
+        step=FRAME_MS,
     )
     commit_risk: float = PRESETS["balanced"].commit_risk  # users set it through `latency`
-    prompt: str = _setting("", "Earlier text, for its subject and style.", "TEXT", max_characters=1000)
+    prompt: str = _setting(
+        "",
+        "Text that is taken to come before the audio. It sets the subject and the style.",
+        "TEXT",
+        max_characters=1000,
+    )
     keyterms: tuple[str, ...] = _setting(
-        (), "A name or phrase to listen for, as it is spelled.", "TERM", max_characters=100, max_items=1000
+        (),
+        "A name or phrase that recognition favours, spelled as you want it written.",
+        "TERM",
+        max_characters=100,
+        max_items=1000,
     )
     endpoint_ms: int = _setting(600, "The pause that closes a segment.", "MS", limits=(100, 10_000))
     vad: bool = _setting(True, "Skip silence and close segments at pauses.")
     vad_threshold: float = _setting(0.5, "How sure the voice detector must be of speech.", "P", limits=(0, 1))
     turns: bool = _setting(False, "End a turn when the speaker has finished, and not at every pause.")
-    turn_wait_ms: int = _setting(2000, "The pause that ends any turn.", "MS", limits=(200, 10_000))
-    turn_threshold: float = _setting(
-        0.8, "The probability of an end at which a turn ends with no wait.", "P", limits=(0.3, 1)
+    turn_wait_ms: int = _setting(
+        2000, "The pause that ends a turn even if the speaker seems unfinished.", "MS", limits=(200, 10_000)
     )
-    revise: bool = _setting(False, "After each pause, hear the speech again whole, for a better text.")
+    turn_threshold: float = _setting(
+        0.8, "A turn ends at once if the speaker has finished with this probability.", "P", limits=(0.3, 1)
+    )
+    revise: bool = _setting(
+        False, "After each pause, transcribe the speech again for a better text (the second pass)."
+    )
     numerals: bool = _setting(False, "Write spoken numbers as digits.")
     dictation: bool = _setting(False, "Write spoken punctuation and layout, such as comma and new line.")
     dictation_commands: tuple[str, ...] = _setting(
-        (), r"Your own phrase for a mark, such as slash=/ or next=\n.", "PHRASE=MARK", **_PAIRS
+        (),
+        r"Your own spoken phrase for a punctuation mark or a symbol, such as slash=/ or next=\n.",
+        "PHRASE=MARK",
+        **_PAIRS,
     )
     replace: tuple[str, ...] = _setting(
-        (), "Write a phrase as another, whatever its case.", "FROM=TO", **_PAIRS
+        (), "Replace a phrase in the text. It is matched in any case.", "FROM=TO", **_PAIRS
     )
     fillers: bool | None = _setting(None, "Keep um and uh. Default: yes, except in dictation.")
     profanity_filter: bool = _setting(False, "Mask swear words with asterisks.")
     speakers: bool = _setting(False, "Give every word the number of its speaker.")
     max_speakers: int = _setting(
-        MAX_SPEAKERS, "The most speakers to tell apart. It implies speakers.", "N", limits=(1, MAX_SPEAKERS)
+        MAX_SPEAKERS, "The most speakers to tell apart. It turns speakers on.", "N", limits=(1, MAX_SPEAKERS)
     )
     translate: bool = _setting(False, "Translate to English too.")
-    multichannel: bool = _setting(False, "Recognise each channel apart.")
+    multichannel: bool = _setting(False, "Transcribe each channel separately.")
     channels: int = _setting(
         1,
-        "Of raw audio. With multichannel, the default is 2.",
+        "How many channels raw audio has. With multichannel, the default is 2.",
         limits=(1, MAX_STREAM_CHANNELS),
         has_flag=False,
     )
