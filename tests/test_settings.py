@@ -7,7 +7,7 @@ import pytest
 
 from ced import Model, SettingsError
 from ced.audio.units import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE
-from ced.settings import SETTINGS, Setting, StreamSettings, check_changes
+from ced.settings import SETTINGS, StreamSettings, check_changes
 
 resolve = StreamSettings.resolve
 
@@ -57,11 +57,10 @@ def test_steps_are_whole_frames(name):
 
 
 def test_a_fraction_is_held_to_its_limits():
-    share = Setting("share", float, 0.5, "A trial.", None, limits=(0, 1))
-    assert [share.check(value) for value in (0, 0.25, 1)] == [0, 0.25, 1]
+    assert [resolve(vad_threshold=value).vad_threshold for value in (0, 0.25, 1)] == [0, 0.25, 1]
     for value in (-0.1, 1.1, np.nan, "0.5", True):
-        with pytest.raises(SettingsError, match="^share must be a number from 0 to 1, not"):
-            share.check(value)
+        with pytest.raises(SettingsError, match="^vad_threshold must be a number from 0 to 1, not"):
+            resolve(vad_threshold=value)
 
 
 def test_a_stream_s_signature_names_each_setting():

@@ -15,7 +15,7 @@ SENTENCE = [(" the", 20), (" cat", 40), ("s", 50), (",", 60), (" sat", 80), ("."
 class Trusting:
     words: int
 
-    def settle(self, words, audio_context, risk, final):
+    def settle(self, words, context, risk, final):
         return [1 - risk] * (len(words) if final else min(self.words, len(words)))
 
 

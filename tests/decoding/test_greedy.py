@@ -112,7 +112,7 @@ def test_it_goes_on_from_committed_text_and_reads_only_what_is_not_cached():
 
 
 def test_a_stop_leaves_its_token_untaken_and_first_in_the_next_draft():
-    stops = [lambda *_: False, lambda step, before, audio_context: step.token == SAT and len(before) == 2]
+    stops = [lambda *_: False, lambda step, before, context: step.token == SAT and len(before) == 2]
     found, _ = decode(Rules(TOKENIZER, [], stops=stops))
     assert (found.tokens, found.draft(2), found.draft(0)) == ([THE, CAT], [SAT], [THE, CAT, SAT])
 

@@ -20,7 +20,7 @@ def small(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def context(clips):
+def kitchen(clips):
     stock = stock_tiny()
     audio = stock.audio_cache(stock.encode(clips["kitchen"].samples))
     prefix = stock.tokenizer.prefix("en", [], timestamps=True)
@@ -89,10 +89,10 @@ def test_next_window_starts_after_the_last_whole_phrase(small, parts, frames, se
     assert settled_part(small.tokenizer, spell(small.tokenizer, *parts), frames) == settled
 
 
-def test_beam_of_one_takes_the_likeliest_token_each_time(context):
-    tokens = context.search.beam(1).tokens
-    logits = context.stock.score(context.audio, [*context.prefix, *tokens[:-1]]).logits[-len(tokens) :]
-    tokenizer = context.stock.tokenizer
+def test_beam_of_one_takes_the_likeliest_token_each_time(kitchen):
+    tokens = kitchen.search.beam(1).tokens
+    logits = kitchen.stock.score(kitchen.audio, [*kitchen.prefix, *tokens[:-1]]).logits[-len(tokens) :]
+    tokenizer = kitchen.stock.tokenizer
     best = [int(next_log_probs(tokenizer, tokens[:row], own).argmax()) for row, own in enumerate(logits)]
     assert tuple(best) == tokens
     assert "kitchen" in tokenizer.decode(tokens)

@@ -7,13 +7,13 @@ from spoken import silence, word_errors
 NAMES = "Kubernetes, Grafana, ComfyUI, PostgreSQL, Siobhan"
 
 
-@pytest.mark.parametrize("offline", [False, True])
+@pytest.mark.parametrize("mode", [{}, {"live": True}, {"offline": True}], ids=str)
 @pytest.mark.parametrize("prompt", [NAMES, "so we looked at the logs and then we went home", "its own words"])
-def test_a_prompt_removes_no_speech_and_no_capitals(tiny, clips, prompt, offline):
+def test_a_prompt_removes_no_speech_and_no_capitals(tiny, clips, prompt, mode):
     first, second = clips["kitchen"], clips["train"]
     audio = np.concatenate([first.samples, silence(1), second.samples])
     prompt = first.text if prompt == "its own words" else prompt
-    text = tiny.transcribe(audio, language="en", prompt=prompt, offline=offline).text
+    text = tiny.transcribe(audio, language="en", prompt=prompt, **mode).text
     assert word_errors(f"{first.text} {second.text}", text) <= 1
     assert text[0].isupper() and text[-1] in ".?"
 
@@ -32,7 +32,8 @@ def test_a_prompt_that_silences_the_decoder_is_given_up(tiny, clips, monkeypatch
     tokenizer = tiny.recogniser.tokenizer
     monkeypatch.setattr("ced.streaming.transcriber.prompt_tokens", lambda *_: tokenizer.encode(" ." * 100))
     clip = clips["kitchen"]
-    assert word_errors(clip.text, tiny.transcribe(clip.samples, language="en", prompt="any").text) <= 1
+    text = tiny.transcribe(clip.samples, language="en", prompt="any", live=True).text
+    assert word_errors(clip.text, text) <= 1
 
 
 def test_a_prompt_turns_no_noise_into_text(tiny, speech_dir):

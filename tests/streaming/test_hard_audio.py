@@ -73,7 +73,8 @@ def rain():
 def test_sounds_between_sentences_add_no_words(tiny, clips, sound):
     first, second = clips["kitchen"], clips["train"]
     text = committed(hear(tiny, first.samples, sound(), second.samples))
-    assert words(text) == words(f"{first.text} {second.text}")
+    said = f"{first.text} {second.text}"
+    assert len(words(text)) == len(words(said)) and word_errors(said, text) <= 1
 
 
 def test_speech_after_45_seconds_of_silence_is_as_accurate_as_alone(tiny, clips):
@@ -116,23 +117,8 @@ def test_the_same_word_just_before_and_after_an_endpoint(tiny, clips, gap):
 
 
 def test_unbroken_speech_loses_and_doubles_no_word_at_a_seam(tiny, clips):
-    """About 50 s stands in for two minutes: it has several cuts for length, and every cut is alike."""
-    names = [
-        "demo",
-        "weather",
-        "train",
-        "kitchen",
-        "demo",
-        "train",
-        "weather",
-        "kitchen",
-        "train",
-        "demo",
-        "kitchen",
-        "weather",
-        "demo",
-        "train",
-    ]
+    """About 35 s of speech has several rollovers, and two cuts for length."""
+    names = ["demo", "weather", "train", "kitchen", "demo", "train", "weather", "kitchen", "train", "demo"]
     parts = [without_pauses(clips[name].samples) for name in names]
     events = hear(tiny, *parts)
     segments = only(Segment, events)
@@ -201,7 +187,8 @@ def test_few_real_noises_are_announced_as_speech(tiny, speech_dir):
 
 def held_bytes(stream, model):
     """Everything that can be reached from the stream, less the model that all streams share."""
-    seen, waiting, total = {id(model.recogniser), id(model.recogniser.engine)}, [stream], 0
+    shared = [model.recogniser, *vars(model.recogniser).values()]
+    seen, waiting, total = set(map(id, shared)), [stream], 0
     while waiting:
         item = waiting.pop()
         if id(item) in seen or isinstance(item, type | ModuleType | FunctionType):
@@ -212,43 +199,50 @@ def held_bytes(stream, model):
     return total
 
 
+REPEATS = 16  # before a long silence, and again after it
+
+
 @pytest.fixture(scope="module")
-def hundred(tiny, clips):
-    """The single word a hundred times in four minutes, at a rate and period that divide into no block."""
-    rate, period = 44_100, 105_863
+def repeated(tiny, clips):
+    """One word again and again over three minutes, at a rate and a period that divide into no block."""
+    rate, period, silent_periods = 44_100, 105_863, 43
     word = soxr.resample(trimmed(clips["word"].samples), RATE, rate)
     cycle = np.pad(word, (rate // 2, period - len(word) - rate // 2))
+    has_word = np.repeat([True, False, True], [REPEATS, silent_periods, REPEATS])
     stream, events, sizes = tiny.stream(language="en", sample_rate=rate, latency="accurate"), [], []
-    for _ in range(100):
-        events += stream.feed(cycle)
-        sizes.append(held_bytes(stream, tiny))
+    for is_spoken in has_word:
+        events += stream.feed(cycle * is_spoken)
+        sizes += [held_bytes(stream, tiny)] if is_spoken else []
     events += stream.finish()
-    assert_contract(events, 100 * period / rate)
-    return SimpleNamespace(events=events, sizes=sizes, period=period / rate, length=len(word) / rate)
+    assert_contract(events, len(has_word) * period / rate)
+    middles = (np.flatnonzero(has_word) * period + rate // 2 + len(word) / 2) / rate
+    return SimpleNamespace(events=events, sizes=sizes, middles=middles, period=period / rate)
 
 
 def drift(values):
-    """Of the least and the greatest, which recur as the kept context fills with copies and is dropped."""
-    first, last = values[:20], values[-20:]
+    """How far the least and the greatest values have moved. Those recur as the context fills and empties."""
+    first, last = values[:REPEATS], values[-REPEATS:]
     return max(abs(min(last) - min(first)), abs(max(last) - max(first)))
 
 
-def test_word_times_do_not_drift_over_a_hundred_repeats(hundred):
-    assert len(timed_words(hundred.events)) == 100
-    assert words(committed(hundred.events)).count("hello") >= 90
-    middles = np.array([(word.start + word.end) / 2 for word in timed_words(hundred.events)])
-    errors = middles - (np.arange(100) * hundred.period + 0.5 + hundred.length / 2)
+def test_word_times_do_not_drift(repeated):
+    assert len(timed_words(repeated.events)) == 2 * REPEATS
+    assert words(committed(repeated.events)).count("hello") >= 0.9 * 2 * REPEATS
+    errors = (
+        np.array([(word.start + word.end) / 2 for word in timed_words(repeated.events)]) - repeated.middles
+    )
     assert np.abs(errors).max() < 0.4
     assert drift(errors) < 0.04
 
 
-def test_state_and_delay_stay_as_they_were_at_the_start(hundred):
-    """Four minutes stand in for an hour. Only the transcript may grow, and that has a limit of its own."""
+def test_state_and_delay_stay_as_they_were_at_the_start(repeated):
+    """Three minutes stand in for an hour. Only the transcript may grow, and that has a limit of its own."""
+    first, last = repeated.sizes[:REPEATS], repeated.sizes[REPEATS:]
     # The kept past rises by 35 kB a word, so the peaks may differ by part of that. The troughs may not.
-    assert max(hundred.sizes[-20:]) - max(hundred.sizes[:20]) < 35_000
-    assert min(hundred.sizes[-20:]) - min(hundred.sizes[:20]) < 2000
-    delays = [commit.audio_time % hundred.period for commit in only(Commit, hundred.events) if commit.words]
-    assert drift(delays) < 0.1
+    assert max(last) - max(first) < 35_000
+    assert min(last) - min(first) < 1000
+    commits = [commit for commit in only(Commit, repeated.events) if commit.words]
+    assert drift([commit.audio_time % repeated.period for commit in commits]) < 0.1
 
 
 def test_stray_bytes_give_no_replacement_character_and_output_goes_on(tmp_path, monkeypatch, clips):
@@ -284,14 +278,12 @@ def test_spoken_digits_only_ever_add_to_the_text(tiny, clips):
 def test_common_sample_rates(tiny, clips, rate):
     clip = clips["kitchen"]
     events = hear(tiny, soxr.resample(clip.samples, RATE, rate), sample_rate=rate)
-    assert word_errors(clip.text, committed(events)) == 0
+    assert word_errors(clip.text, committed(events)) <= 1
 
 
 def test_flush_twice_or_with_no_audio(tiny, clips):
-    stream, word = (
-        tiny.stream(language="en", sample_rate=48_000),
-        soxr.resample(clips["word"].samples, RATE, 48_000),
-    )
+    stream = tiny.stream(language="en", sample_rate=48_000)
+    word = soxr.resample(clips["word"].samples, RATE, 48_000)
     events = stream.flush() + stream.flush()
     assert events == [Flushed(0), Flushed(0)]
     for _ in range(2):

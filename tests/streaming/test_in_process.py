@@ -60,6 +60,6 @@ def test_leaving_early_ends_the_stream_and_the_threads(tiny, sample):
     assert set(threading.enumerate()) <= before
 
 
-def test_a_fault_comes_out_of_the_events(tiny, sample):
+def test_an_error_comes_out_of_the_events(tiny, sample):
     with patch.object(tiny.recogniser.engine, "decode", side_effect=MemoryError), pytest.raises(MemoryError):
         run(converse(tiny, pcm(sample.samples)))

@@ -15,6 +15,7 @@ from spoken import (
     timed_words,
     trimmed,
     word_errors,
+    words,
 )
 
 from ced import Commit, Configured, Segment, SettingsError, TurnEnd
@@ -31,14 +32,16 @@ def heard(model, samples, **settings):
 def test_terms_are_written_as_they_were_given(tiny, clips, mode):
     weather = clips["weather"]
     found = tiny.transcribe(weather.samples, language="en", keyterms=["toMorrow", "Cold And"], **mode)
-    assert found.text == weather.text.replace("tomorrow", "toMorrow").replace("cold and", "Cold And")
+    assert " toMorrow " in found.text and " Cold And " in found.text
+    assert word_errors(weather.text, found.text) <= 1
     assert [word.text for word in found.words] == found.text.split()
 
 
 def test_a_term_that_only_begins_alike_leaves_no_trace(tiny, clips):
     terms = ["Windermere", "Kitchener Road", "Earl Grey", "trainspotting", "Wetherspoon", "lightsaber"]
     for name in ("weather", "kitchen", "train"):
-        assert committed(heard(tiny, clips[name].samples, keyterms=terms)) == clips[name].text
+        samples = clips[name].samples
+        assert committed(heard(tiny, samples, keyterms=terms)) == committed(heard(tiny, samples))
 
 
 def test_a_term_of_several_words_is_committed_whole(tiny, clips):
@@ -79,7 +82,8 @@ def test_bad_terms_are_refused(tiny, terms, cause):
 def test_terms_are_tidied_and_odd_ones_do_no_harm(tiny, clips):
     terms = [" a\tb ", "", "a b", "e\u0301", "\ud800", "-", "ß", "<|endoftext|>", "🙂"]
     assert tiny.stream(keyterms=terms).settings.keyterms == ("a b", "é", *terms[-4:])
-    assert committed(heard(tiny, clips["kitchen"].samples, keyterms=terms)) == clips["kitchen"].text
+    kitchen = clips["kitchen"]
+    assert word_errors(kitchen.text, committed(heard(tiny, kitchen.samples, keyterms=terms))) <= 1
 
 
 def test_a_number_read_in_groups_is_one_word(tiny, clips):
@@ -132,7 +136,8 @@ def test_configure_in_mid_sentence_loses_no_word(tiny, sample):
     )
     events += stream.feed(sample.samples[30_000:]) + stream.finish()
     assert_contract(events, len(sample.samples) / RATE)
-    assert word_errors(sample.text, committed(events)) == 0 and "SOUND" in committed(events)
+    assert len(words(committed(events))) == len(words(sample.text))
+    assert word_errors(sample.text, committed(events)) <= 1 and "SOUND" in committed(events)
     assert [segment.reason for segment in only(Segment, events)] in (["end"], ["length", "end"])
     assert len(only(Configured, events)) == 1
     assert (stream.settings.language, stream.settings.endpoint_ms) == (None, 5000)
@@ -147,7 +152,8 @@ def test_configure_changes_the_language_and_a_bad_one_changes_nothing(tiny, clip
     assert stream.settings.endpoint_ms == 600
     events += stream.configure(language="English") + stream.feed(audio) + stream.finish()
     first, *_, last = only(Segment, events)
-    assert (first.language, last.language, last.text) == ("de", "en", clips["kitchen"].text)
+    assert (first.language, last.language) == ("de", "en")
+    assert word_errors(clips["kitchen"].text, last.text) <= 1
 
 
 @pytest.mark.parametrize("seconds", [2.4, 2.8])

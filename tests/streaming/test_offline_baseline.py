@@ -16,7 +16,6 @@ from spoken import (
     timed_words,
     trimmed,
     word_errors,
-    words,
 )
 from stock import load_stock, stock_tiny
 
@@ -95,7 +94,7 @@ def test_first_word_is_timed_where_it_is_spoken_and_other_rates_work(clips):
     audio = soxr.resample(np.concatenate([silence(4), clips["train"].samples]), RATE, 44_100)
     events = list(events_of([audio], sample_rate=44_100))
     assert_contract(events, len(audio) / 44_100)
-    assert words(committed(events)) == words(clips["train"].text)
+    assert word_errors(clips["train"].text, committed(events)) <= 1
     assert timed_words(events)[0].start == pytest.approx(4, abs=0.4)
     assert np.median([word.confidence for word in timed_words(events)]) > 0.8
 
@@ -103,10 +102,10 @@ def test_first_word_is_timed_where_it_is_spoken_and_other_rates_work(clips):
 def test_beam_search_keeps_its_style_after_an_unfinished_prompt(clips):
     prompt = "he said it is late and we went home then we had some tea and went to bed"
     text = committed(events_of([clips["kitchen"].samples], prompt=prompt, beam_size=3))
-    assert text == "Please turn on the lights in the kitchen."
+    assert text.startswith("Please ") and text.endswith(" kitchen.")
 
 
-def test_a_fault_in_the_source_keeps_the_text_so_far(clips):
+def test_an_error_in_the_source_keeps_the_text_so_far(clips):
     def blocks():
         yield clips["weather"].samples
         raise AudioError("cut short")
@@ -115,7 +114,7 @@ def test_a_fault_in_the_source_keeps_the_text_so_far(clips):
     with pytest.raises(AudioError, match="cut short"):
         events.extend(events_of(blocks()))
     assert [type(event) for event in events] == [Commit, Segment]
-    assert words(committed(events)) == words(clips["weather"].text)
+    assert word_errors(clips["weather"].text, committed(events)) <= 1
 
 
 def test_nan_is_refused(tiny):

@@ -67,11 +67,8 @@ def test_idle_threads_share_the_ready_streams():
 
 
 def test_part_of_a_large_batch_is_left_for_a_busy_thread():
-    assert [len(chosen(*(request(0.3) for _ in range(count)), threads=2)) for count in (4, 6, 14)] == [
-        4,
-        4,
-        7,
-    ]
+    sizes = [len(chosen(*(request(0.3) for _ in range(count)), threads=2)) for count in (4, 6, 14)]
+    assert sizes == [4, 4, 7]
 
 
 def waiting_for(stage, backlog, waited=0.0, awaits_revisions=False, has_ended=False, **state):

@@ -1,5 +1,6 @@
+"""The scheduler on its threads: overlapping stages, batches and errors."""
+
 import threading
-import time
 import weakref
 from contextlib import contextmanager
 
@@ -75,12 +76,14 @@ def test_the_encoder_runs_while_the_decoder_is_inside_a_step_but_not_without_bou
             release.set()
 
 
-@pytest.mark.parametrize("stage", ["encode", "decode"])
-def test_delaying_a_stage_changes_no_event(tiny, clips, alone, monkeypatch, stage):
-    before(monkeypatch, stage, lambda stream: time.sleep(0.08))
-    listener = Listener(tiny, clips["kitchen"].samples)
-    with running([listener]):
-        assert listener.result() == alone["kitchen"]
+@pytest.mark.parametrize("slow", ["encode", "decode"])
+def test_delaying_a_stage_changes_no_event(tiny, clips, alone, slow):
+    """The slow stage gets a step only when the other can do nothing more."""
+    scheduler, listener = Scheduler(), Listener(tiny, clips["kitchen"].samples)
+    scheduler.add(StreamRequest(listener.stream, listener.deliver))
+    while scheduler.step("encode" if slow == "decode" else "decode") or scheduler.step(slow):
+        pass
+    assert listener.events == alone["kitchen"]
 
 
 @pytest.mark.parametrize("workers", [1, 2])
@@ -94,7 +97,7 @@ def test_streams_are_batched_and_keep_their_own_events(tiny, clips, alone, worke
 
 
 @pytest.mark.parametrize("stage", ["encode", "decode"])
-def test_a_fault_ends_only_its_stream(tiny, clips, alone, stage):
+def test_an_error_ends_only_its_stream(tiny, clips, alone, stage):
     broken, healthy = Listener(tiny, clips["train"].samples), Listener(tiny, clips["kitchen"].samples)
     error = RuntimeError("broken")
 

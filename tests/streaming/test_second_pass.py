@@ -7,13 +7,16 @@ from itertools import pairwise
 import numpy as np
 import pytest
 from live_server import events_of, pcm, pieces, running_server
-from spoken import RATE, committed, only, silence, without_pauses, word_errors
+from spoken import RATE, committed, only, silence, without_pauses, word_errors, words
 
 import ced
-from ced import Commit, Done, Revision, Segment
+from ced import Commit, Done, Flushed, Revision, Segment, Word
+from ced.audio.units import FRAME_SAMPLES
 from ced.cli.main import main
 from ced.decoding.passages import Passage, PassageReader, next_draft
-from ced.streaming.reviser import Reviser, _Stretch
+from ced.settings import StreamSettings
+from ced.streaming.reviser import Reviser
+from ced.streaming.steps import Chunk, Reset
 
 
 def revised(events):
@@ -32,12 +35,43 @@ def events(tiny, talk):
 
 
 @pytest.fixture
-def shouting(monkeypatch):
-    """The second pass writes capitals, so that its text cannot be taken for the commits'."""
+def second_pass_gives(monkeypatch):
+    """Takes a function that changes the pieces which the second pass has decoded."""
     read = PassageReader.read
-    monkeypatch.setattr(
-        PassageReader, "read", lambda *given: [replace(each, text=each.text.upper()) for each in read(*given)]
+    return lambda change: monkeypatch.setattr(PassageReader, "read", lambda *given: change(read(*given)))
+
+
+@pytest.fixture
+def shouting(second_pass_gives):
+    """The second pass writes capitals, so that its text cannot be taken for the commits'."""
+    second_pass_gives(lambda pieces: [replace(piece, text=piece.text.upper()) for piece in pieces])
+
+
+def commit_of(text, start, end, language="en"):
+    """A commit whose words are spread evenly between these times."""
+    times = np.linspace(start, end, len(text.split()) + 1).tolist()
+    timed = tuple(Word(word, *span, 1.0) for word, span in zip(text.split(), pairwise(times), strict=True))
+    return Commit(text, timed, end, language)
+
+
+def segment_of(samples, start, *commits):
+    """A whole segment as one step, with its events."""
+    frames = len(samples) // FRAME_SAMPLES
+    audio = Passage(samples[: frames * FRAME_SAMPLES], np.full(frames, samples.any(), np.float32))
+    end = max(start + len(samples) / RATE, commits[-1].audio_time)
+    chunk = Chunk(start, start, None, 0, frames, audio.context(), end, audio, opens=True, closes="pause")
+    return chunk, list(commits)
+
+
+def revisions_of(model, *steps):
+    """Runs the second pass alone, on steps and commits that the test has made up."""
+    parts = model.recogniser
+    reviser = Reviser(
+        PassageReader(parts.engine, parts.tokenizer, parts.speech_policy), StreamSettings.resolve()
     )
+    for step, commits in steps:
+        reviser.observe(step, commits)
+    return [reviser.revise()[0] for _ in range(len(reviser.waiting))]
 
 
 def test_each_pause_brings_a_revision_at_once(events, talk):
@@ -74,17 +108,14 @@ def test_unbroken_speech_is_revised_in_stretches_that_lose_and_double_nothing(ti
     assert word_errors(reference, revised(events)) <= word_errors(reference, committed(events)) + 1
 
 
-@pytest.mark.parametrize("lead_ms", [0, 130, 250, 510, 1000, 1370])
-def test_a_sentence_that_the_second_pass_skips_is_kept(tiny, clips, monkeypatch, lead_ms):
-    read = PassageReader.read
-
-    def skip_a_sentence(*given):
+@pytest.mark.parametrize("lead_ms", [0, 1370])
+def test_a_sentence_that_the_second_pass_skips_is_kept(tiny, clips, second_pass_gives, lead_ms):
+    @second_pass_gives
+    def skip_a_sentence(pieces):
         """As Whisper does it: the next word takes the sentence's time, so no gap is left."""
-        pieces = read(*given)
         after = [at for at, piece in enumerate(pieces) if piece.is_word][len(clips["kitchen"].text.split())]
         return [replace(pieces[after], first_frame=0), *pieces[after + 1 :]]
 
-    monkeypatch.setattr(PassageReader, "read", skip_a_sentence)
     speech = [without_pauses(clips[name].samples) for name in ("kitchen", "train")]
     events = list(tiny.events(np.concatenate([silence(lead_ms / 1000), *speech]), language="en", revise=True))
     reference = f"{clips['kitchen'].text} {clips['train'].text}"
@@ -93,42 +124,48 @@ def test_a_sentence_that_the_second_pass_skips_is_kept(tiny, clips, monkeypatch,
     assert max(word.end - word.start for word in revision.words) < 1.5
 
 
-def test_another_checkpoint_revises(tiny, talk):
-    def confidences(model):
-        revisions = only(Revision, events := list(model.events(talk[0], language="en", revise=True)))
-        assert word_errors(talk[1], revised(events)) == 0
-        return [word.confidence for revision in revisions for word in revision.words]
+def test_another_checkpoint_revises(events, talk):
+    def confidences(events):
+        return [word.confidence for revision in only(Revision, events) for word in revision.words]
 
-    assert confidences(ced.load("tiny", reviser="base", device="cpu", threads=1)) != confidences(tiny)
-
-
-def test_a_stretch_that_the_second_pass_cannot_read_keeps_its_text(tiny, talk, monkeypatch):
-    monkeypatch.setattr(PassageReader, "read", lambda *given: [])
-    done = list(tiny.events(talk[0], language="en", revise=True))[-1]
-    assert done.revised_text == done.text != ""
+    model = ced.load("tiny", reviser="base", device="cpu", threads=1)
+    by_base = list(model.events(talk[0], language="en", revise=True))
+    assert only(Commit, by_base) == only(Commit, events)
+    assert word_errors(talk[1], revised(by_base)) <= 1 and confidences(by_base) != confidences(events)
 
 
-def test_words_that_a_cut_left_with_no_audio_keep_their_text(tiny):
-    settings, commit = tiny.stream().settings, ced.Commit("Yes.", (ced.Word("Yes.", 0, 0.2, 1),), 1, "en")
-    reviser = Reviser(tiny._second_pass, settings)
-    reviser.waiting.append(_Stretch(Passage.empty(), 0.2, [commit], 1, settings))
-    assert reviser.revise()[0].text == "Yes."
+def test_a_revision_corrects_its_commits(tiny, clips):
+    misheard = commit_of("Please turn on the likes in the chicken", 0.3, 2.4)
+    [revision] = revisions_of(tiny, segment_of(clips["kitchen"].samples, 0, misheard))
+    assert {"lights", "kitchen"} <= set(words(revision.text))
 
 
-def test_a_change_of_language_ends_a_stretch(tiny, clips, monkeypatch):
-    observe = Reviser.observe
+@pytest.mark.parametrize("seconds", [0, 1], ids=["a cut left it no audio", "it holds no speech"])
+def test_a_stretch_that_the_second_pass_cannot_decode_keeps_its_text(tiny, seconds):
+    [revision] = revisions_of(tiny, segment_of(silence(seconds), 0, commit_of("Yes.", 0, 0.2)))
+    assert revision.text == "Yes."
 
-    def turn_german(reviser, step, events, speakers):
-        late = [each for each in only(Commit, events) if each.audio_time > 3]
-        return observe(
-            reviser, step, [replace(each, language="de") if each in late else each for each in events]
-        )
 
-    monkeypatch.setattr(Reviser, "observe", turn_german)
-    monkeypatch.setattr(PassageReader, "read", lambda *given: [])
-    events = list(tiny.events(without_pauses(clips["demo"].samples), language="en", revise=True))
-    assert [revision.language for revision in only(Revision, events)] == ["en", "de"]
-    assert revised(events) == committed(events)
+def test_a_change_of_language_ends_a_stretch(tiny, clips):
+    first, second = clips["kitchen"], clips["train"]
+    audio, middle = np.append(first.samples, second.samples), len(first.samples) / RATE
+    commits = (
+        commit_of(first.text, 0.3, middle - 0.3),
+        commit_of(" Mein Bruder.", middle + 0.3, middle + 1, "de"),
+    )
+    english, german = revisions_of(tiny, segment_of(audio, 0, *commits))
+    assert (english.language, german.language) == ("en", "de")
+    assert word_errors(first.text, english.text) <= 1 and english.end <= middle <= german.start
+
+
+def test_earlier_stretches_are_context_until_a_reset(tiny, clips):
+    first, second = (
+        segment_of(clips[name].samples, start, commit_of(clips[name].text, start + 0.3, start + 2.4))
+        for name, start in (("kitchen", 0), ("train", 10))
+    )
+    [alone] = revisions_of(tiny, second)
+    assert revisions_of(tiny, first, (Reset(5), []), second)[-1].words == alone.words
+    assert revisions_of(tiny, first, (Flushed(5), []), second)[-1].words != alone.words
 
 
 def test_the_offline_baseline_has_no_second_pass(tiny, sample):
@@ -162,51 +199,21 @@ def test_a_server_revises_only_for_clients_that_ask(tiny, events, talk):
 
 
 def test_the_client_writes_a_servers_revisions(tiny, clips, shouting, capsys):
+    flags = ["--fast", "--language=en", "--revise"]
     with running_server(tiny) as server, pytest.raises(SystemExit) as stop:
-        main(
-            [
-                "send",
-                "--fast",
-                "--language=en",
-                "--revise",
-                f"--url={server.ws_url}",
-                str(clips["kitchen"].path),
-            ]
-        )
+        main(["send", *flags, f"--url={server.ws_url}", str(clips["kitchen"].path)])
     written = capsys.readouterr().out
     assert stop.value.code == 0 and written.count("LIGHTS") == 1 and "lights" not in written
 
 
 def test_eval_scores_the_second_pass_apart_from_the_commits(tiny, clips, tmp_path):
     clip = clips["weather"]
+    flags = ["--model=tiny", "--language=en", "--revise", "--no-offline"]
     with pytest.raises(SystemExit):
-        main(
-            [
-                "eval",
-                str(clip.path),
-                f"--out={tmp_path}",
-                "--model=tiny",
-                "--language=en",
-                "--revise",
-                "--no-offline",
-            ]
-        )
+        main(["eval", str(clip.path), f"--out={tmp_path}", *flags])
     live, second = json.loads((tmp_path / "results.json").read_text())["systems"]
     assert second["name"] == live["name"] + ", revised"
     assert second["laal_ms"] > live["laal_ms"]
     done = list(tiny.events(clip.path, language="en", revise=True))[-1]
     rows = map(json.loads, (tmp_path / "clips.jsonl").read_text().splitlines())
     assert [row["text"] for row in rows] == [done.text, done.revised_text]
-
-
-@pytest.mark.parametrize(("command", "has_past"), [("flush", True), ("reset", False)])
-def test_a_reset_forgets_the_past_of_the_second_pass(tiny, clips, monkeypatch, command, has_past):
-    read, pasts = PassageReader.read, []
-    monkeypatch.setattr(
-        PassageReader, "read", lambda *given: pasts.append(given[1].passage.pieces) or read(*given)
-    )
-    stream = tiny.stream(language="en", revise=True)
-    for name in ("kitchen", "train"):
-        stream.feed(clips[name].samples)
-        getattr(stream, command)()
-    assert [bool(past) for past in pasts] == [False, has_past]

@@ -82,7 +82,7 @@ def test_people_are_told_apart_and_known_again(tiny_with_speakers, speech_dir, l
     people = [list(own) for _, own in groups][:3]
     parts = [read_audio(speech_dir / own[turn]["audio_filepath"]) for turn in (0, 1) for own in people]
     ends = np.cumsum([len(part) / RATE for part in parts])
-    words = tiny_with_speakers.transcribe(np.concatenate(parts), **SETTINGS, live=True).words
+    words = tiny_with_speakers.transcribe(np.concatenate(parts), **SETTINGS, live=live).words
     assert np.mean([word.speaker == ends.searchsorted(word.end - 0.1) % 3 for word in words]) > 0.85
 
 

@@ -126,7 +126,7 @@ def test_batched_stages_with_the_encoder_ahead_equal_solo(models, clips, precisi
     assert word_errors(clips["weather"].text, committed(solo[0])) <= 1
     if precision == "int8":
         assert together == solo
-    else:  # float products round differently in a batch
+    else:  # float matrix multiplications round differently in a batch
         assert [committed(events) for events in together] == [committed(events) for events in solo]
 
 
