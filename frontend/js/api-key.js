@@ -5,9 +5,9 @@ import { recall, remember } from "./storage.js";
 
 export let apiKey = recall("sessionStorage", "api-key") ?? "";
 const listeners = [];
-let waiting = []; // for the dialog that is open
+let waiting = []; // callbacks that wait for the open dialog
 
-/** However it was asked for. */
+/** Calls `listener` whenever the user gives a key, whichever part of the page asked for it. */
 export function onNewKey(listener) {
   listeners.push(listener);
 }

@@ -1,9 +1,9 @@
-// The ways to start and stop: the button, the keys and files.
+// The ways to start and stop: the button, the keyboard, and opening or dropping files.
 
 import { byId, setText } from "./view/dom.js";
 
 const DOUBLE_PRESS_MS = 800;
-const LAST_WORDS_MS = 3000; // before the button offers to give them up
+const LAST_WORDS_MS = 3000; // after this wait for the last words, the button offers to stop without them
 
 export function wireControls(recorder, queue) {
   wireButton(recorder);

@@ -2,8 +2,8 @@
 
 import { askForKey } from "./api-key.js";
 import { identified } from "./audio/identity.js";
-import { Fault } from "./fault.js";
-import { hideNotices, showFault, showNotice } from "./view/notice.js";
+import { PageError } from "./errors.js";
+import { hideNotices, showError, showNotice } from "./view/notice.js";
 
 const MAX_FILES = 100;
 const NAMED_FILES = 3;
@@ -23,14 +23,14 @@ export class Queue {
     this.#adding = this.#adding.then(() => this.#add(blobs)); // in the order that they were opened
   }
 
-  /** Its new text will take the place of the old. */
+  /** Transcribes a file again, ahead of the others. The new text replaces the old. */
   hearAgain(file) {
     if (this.#recorder.file === file) this.#recorder.abandon();
     this.#waiting.unshift({ file, again: true });
     this.next();
   }
 
-  /** Starts the next file that needs it, if the recorder is free. */
+  /** Starts the next file that is not yet transcribed, if the recorder is free. */
   next() {
     while (this.#waiting.length && !this.#recorder.isBusy) {
       if (this.#recorder.lacksKey) {
@@ -45,7 +45,7 @@ export class Queue {
       }
       const action = { label: "Transcribe again", run: () => this.hearAgain(file) };
       const holds = () => this.#transcript.textOf(file) === text;
-      const offer = new Fault(`${file.name} is already transcribed.`, "A new text would take the place of the one below, and of your corrections.");
+      const offer = new PageError(`${file.name} is already transcribed.`, "A new text would take the place of the one below, and of your corrections.");
       showNotice("file", offer, { action, calm: true, holds, adds: true });
     }
     this.show();
@@ -58,7 +58,7 @@ export class Queue {
     const action = this.#recorder.isBusy
       ? { label: "Empty the queue", run: () => (this.#waiting = []) }
       : { label: "Start the next", run: () => this.next() };
-    showNotice("queue", new Fault(length > 1 ? `${length} files are waiting:` : "1 file is waiting:", names), { action, calm: true });
+    showNotice("queue", new PageError(length > 1 ? `${length} files are waiting:` : "1 file is waiting:", names), { action, calm: true });
   }
 
   async #add(blobs) {
@@ -69,11 +69,11 @@ export class Queue {
       this.#waiting.push(...files);
     } else {
       hideNotices("file");
-      this.#waiting.unshift(...files); // before any that a stop left waiting
+      this.#waiting.unshift(...files); // ahead of files that were left waiting when the user stopped
     }
     if (blobs.length > room) {
       const detail = `${blobs[room].name} and those after it were left out.`;
-      showFault("file", new Fault(`The queue holds ${MAX_FILES} files.`, detail), null, { adds: true });
+      showError("file", new PageError(`The queue holds ${MAX_FILES} files.`, detail), null, { adds: true });
     }
     this.next();
   }

@@ -1,14 +1,14 @@
-// Starts and stops takes, and says what went wrong with them.
+// Starts and stops takes, and shows their errors. A take is one run from Start to the last word.
 
 import { apiKey, askForKey } from "./api-key.js";
 import { Capture } from "./audio/capture.js";
 import { AudioFile } from "./audio/file.js";
-import { Fault, lost, serverFault } from "./fault.js";
+import { PageError, lost, serverError } from "./errors.js";
 import { Watchdog } from "./server/watchdog.js";
 import { mostSpeakers, playsFiles, soundSource, streamSettings, turnOff } from "./settings/all.js";
 import { MAX_BEHIND_MINUTES, Take } from "./take.js";
 import { gaugeAudio, gaugeEvent, resetGauges } from "./view/gauges.js";
-import { hideNotices, reviewNotices, showFault, showNotice } from "./view/notice.js";
+import { hideNotices, reviewNotices, showError, showNotice } from "./view/notice.js";
 import { showState, showStatus } from "./view/status.js";
 
 const LONG_ENOUGH_TO_SPEAK_SECONDS = 3;
@@ -27,7 +27,7 @@ export class Recorder {
   #decodedSeconds = 0;
   #watchdog = new Watchdog({ onSilent: (silent) => this.#saySilent(silent), onGone: () => this.file || this.#reconnect() });
 
-  /** `handlers` has onEvent(event), onStart(), and onRest(isThrough), which is false after a break that may be mended. */
+  /** `handlers` has onEvent(event), onStart() and onIdle(isFinished). `isFinished` is false if the user may still resume the take. */
   constructor(transcript, handlers) {
     this.#transcript = transcript;
     this.#handlers = handlers;
@@ -42,7 +42,7 @@ export class Recorder {
     return this.needsKey && !apiKey;
   }
 
-  /** From `file`, or from live sound if that is null. A file that broke off goes on, unless it is heard `again`. */
+  /** Starts a take from `file`, or from live sound if that is null. An unfinished file resumes, unless `again` is set. */
   async start(file, again = false) {
     if (this.isBusy) return;
     if (this.lacksKey) return askForKey({ onKey: () => this.start(file, again) });
@@ -51,36 +51,36 @@ export class Recorder {
     this.#again = again;
     const resumedAt = file && !again ? this.#transcript.resumePoint(file) : null;
     const onLife = () => this.take || this.#watchdog.feed();
-    const source = file ? new AudioFile(file.blob, { start: resumedAt ?? 0, paced: playsFiles(), apiKey, onLife }) : new Capture(soundSource());
+    const source = file ? new AudioFile(file.blob, { start: resumedAt ?? 0, isRealTime: playsFiles(), apiKey, onLife }) : new Capture(soundSource());
     this.#opening = source;
     showState("opening", !file ? "Opening…" : resumedAt ? "Finding the place…" : "Reading the file…");
     reviewNotices();
     this.#handlers.onStart();
     if (file) onLife();
-    const fault = await source.opened.then(() => null, (error) => error);
-    if (fault || this.#opening !== source) source.stop();
+    const error = await source.opened.then(() => null, (error) => error);
+    if (error || this.#opening !== source) source.stop();
     if (this.#opening !== source) return;
     this.#opening = null;
-    if (fault) this.#rest(fault);
+    if (error) this.#goIdle(error);
     else this.#begin(source, resumedAt);
   }
 
-  /** Live sound waits for its last words. A file would have one cut in half, and can go on later. */
+  /** A live take waits for its last words. A file stops at once, since finishing would cut a word in half and it can resume later. */
   stop() {
     if (!this.take) this.abandon();
     else if (!this.file) this.take.finish();
-    else this.abandon(new Fault(`${this.file.name} was stopped.`, "Its text so far is kept.", "stopped"));
+    else this.abandon(new PageError(`${this.file.name} was stopped.`, "Its text so far is kept.", "stopped"));
   }
 
-  abandon(fault = new Fault("", "", "abandoned")) {
-    if (this.take) return this.take.abandon(fault);
+  abandon(error = new PageError("", "", "abandoned")) {
+    if (this.take) return this.take.abandon(error);
     if (!this.#opening) return;
     this.#opening.stop();
     this.#opening = null;
-    this.#rest(fault);
+    this.#goIdle(error);
   }
 
-  /** A file that is being heard goes on in a new stream, with the settings as they are now. */
+  /** If a file is being transcribed, resumes it in a new stream with the current settings. */
   restartFile() {
     if (!this.file || !this.isBusy) return;
     this.abandon();
@@ -94,46 +94,46 @@ export class Recorder {
     showState("connecting", "Connecting…");
     this.#watchdog.feed();
     this.take = new Take(source, {
-      request: () => ({ settings: { ...streamSettings(source.paced), voices: transcript.voices }, apiKey }),
+      request: () => ({ settings: { ...streamSettings(source.isRealTime), voices: transcript.voices }, apiKey }),
       resume: (decodedSeconds) => transcript.resumeTake(decodedSeconds),
       onAudio: (samples) => gaugeAudio(samples, this.take),
       onEvent: (event) => this.#follow(event),
-      // A file is sent well before it is heard, and can be stopped to the last.
+      // A file is all sent long before it is recognised, so it never shows as finishing and can be stopped until its end.
       onState: () => (source.isLive && this.take.state === "finishing" ? showState("finishing", "Finishing…") : showState("live", source.activity)),
-      onCutOff: (fault) => this.#sayCutOff(fault),
+      onCutOff: (error) => this.#sayCutOff(error),
       onFull: () => {
         const detail = `It keeps ${MAX_BEHIND_MINUTES} minutes of sound for the server, and no more.`;
-        showFault("file", new Fault("The page has stopped listening.", detail));
+        showError("file", new PageError("The page has stopped listening.", detail));
       },
-      onClose: (fault) => this.#end(fault),
+      onClose: (error) => this.#end(error),
     });
   }
 
   #follow(event) {
-    // A server whose recogniser is stuck still counts the audio that it gets, and says that it is behind.
+    // A server whose model is stuck still sends progress and lag notices, so only real work may reset the watchdog.
     const isWork = event.type === "progress" ? event.decoded !== this.#decodedSeconds : event.type !== "lag";
     if (event.type === "progress") this.#decodedSeconds = event.decoded;
-    if (isWork) this.#watchdog.feed(!this.take.source.paced);
+    if (isWork) this.#watchdog.feed(!this.take.source.isRealTime);
     if (event.type === "ready") hideNotices("connection");
-    if (event.type === "error") showFault("setting", serverFault(event));
+    if (event.type === "error") showError("setting", serverError(event));
     this.#transcript.apply(event);
     gaugeEvent(event, this.take);
     this.#handlers.onEvent(event);
   }
 
-  #end(fault) {
+  #end(error) {
     const { file } = this;
     const { heardSeconds } = this.take;
     this.take = null;
-    const hasWords = this.#transcript.endTake(heardSeconds, fault !== null && fault.code !== "bad_file");
-    if (!fault && !hasWords && (file || heardSeconds > LONG_ENOUGH_TO_SPEAK_SECONDS)) {
+    const hasWords = this.#transcript.endTake(heardSeconds, error !== null && error.code !== "bad_file");
+    if (!error && !hasWords && (file || heardSeconds > LONG_ENOUGH_TO_SPEAK_SECONDS)) {
       const said = file ? ["No speech was found", `in ${file.name}.`] : ["No speech was found.", "If you spoke, check which microphone the browser uses."];
-      showFault("file", new Fault(...said), null, { adds: true });
+      showError("file", new PageError(...said), null, { adds: true });
     }
-    this.#rest(fault);
+    this.#goIdle(error);
   }
 
-  #rest(fault) {
+  #goIdle(error) {
     const { file } = this;
     const text = () => file && this.#transcript.textOf(file);
     const kept = text();
@@ -142,18 +142,18 @@ export class Recorder {
     const retry = () => this.start(file, again);
     this.#watchdog.stop();
     hideNotices("connection");
-    showState("idle", IDLE_STATUS[fault?.code] ?? "Ready");
-    if (fault?.code === "bad_file") showFault("file", fault, null, { adds: true });
-    else if (fault?.code === "stopped") showNotice("take", fault, { action: { label: "Go on", run: retry }, calm: true, holds: () => text() === kept });
-    else if (fault && fault.code !== "abandoned") this.#offerRemedy("take", fault, retry);
-    this.#handlers.onRest(!fault || fault.code === "bad_file");
+    showState("idle", IDLE_STATUS[error?.code] ?? "Ready");
+    if (error?.code === "bad_file") showError("file", error, null, { adds: true });
+    else if (error?.code === "stopped") showNotice("take", error, { action: { label: "Go on", run: retry }, calm: true, holds: () => text() === kept });
+    else if (error && error.code !== "abandoned") this.#offerRemedy("take", error, retry);
+    this.#handlers.onIdle(!error || error.code === "bad_file");
   }
 
-  #offerRemedy(topic, fault, retry) {
-    const option = LACKING_OPTION[fault.code];
-    if (option) return showNotice(topic, fault, { action: { label: `Go on without ${option}`, run: () => (turnOff(option), retry()) } });
-    if (fault.code === "unauthorized") askForKey({ refused: apiKey !== "", onKey: retry });
-    if (fault.code !== "unauthorized" || this.take) showFault(topic, fault, retry);
+  #offerRemedy(topic, error, retry) {
+    const option = LACKING_OPTION[error.code];
+    if (option) return showNotice(topic, error, { action: { label: `Go on without ${option}`, run: () => (turnOff(option), retry()) } });
+    if (error.code === "unauthorized") askForKey({ refused: apiKey !== "", onKey: retry });
+    if (error.code !== "unauthorized" || this.take) showError(topic, error, retry);
   }
 
   #reconnect() {
@@ -171,12 +171,12 @@ export class Recorder {
     this.#watchdog.stop();
     showStatus("Disconnected");
     const detail = `${code === "lost" || code === "unreachable" ? "Your text is kept." : message} The sound is kept too, and the page catches up when it can.`;
-    this.#offerRemedy("connection", new Fault(title, detail, code), () => this.#reconnect());
+    this.#offerRemedy("connection", new PageError(title, detail, code), () => this.#reconnect());
   }
 
   #saySilent(silent) {
     if (!silent) return hideNotices("connection");
-    const fault = new Fault("The server is not answering.", "Your text is kept, and the page goes on when it does.");
-    showNotice("connection", fault, { action: { label: "Reconnect", run: () => this.#reconnect() } });
+    const error = new PageError("The server is not answering.", "Your text is kept, and the page goes on when it does.");
+    showNotice("connection", error, { action: { label: "Reconnect", run: () => this.#reconnect() } });
   }
 }

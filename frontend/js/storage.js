@@ -1,4 +1,4 @@
-// What outlives a reload. A browser may forbid storage, or have no room: then it is forgotten.
+// Values that outlive a reload. If the browser forbids storage or has no room, they are not kept.
 
 const PREFIX = "ced.v1.";
 
@@ -14,7 +14,7 @@ export function onOtherTab(names, handler) {
   addEventListener("storage", ({ key }) => names.some((name) => key === PREFIX + name) && handler());
 }
 
-/** Gives whether it was stored. */
+/** Returns whether the value was stored. */
 export function remember(area, name, value) {
   try {
     window[area].setItem(PREFIX + name, value);

@@ -1,4 +1,4 @@
-// One run from Start to the last word: an audio source joined to a stream on the server.
+// A take is one run from Start to the last word. It sends the sound of an audio source to a stream on the server.
 // Live sound cannot be read again, so its take keeps the sound through an outage and goes on in a new stream.
 
 import { Backlog } from "./audio/backlog.js";
@@ -7,15 +7,15 @@ import { HEARD_AGAIN_SECONDS } from "./text/splice.js";
 import { shifted } from "./text/words.js";
 
 export const MAX_BEHIND_MINUTES = 5;
-const IN_FLIGHT_SECONDS = 30; // so little that the server's pings never queue behind sound
+const IN_FLIGHT_SECONDS = 30; // sound is sent this far ahead of the server's progress, so pings never queue behind it
 const RETRY_MS = 1000;
-const MAX_RETRIES = 300; // with no progress: sound that brings down every server must not be sent for ever
+const MAX_RETRIES = 300; // in a row without progress, so sound that brings down every server is not sent for ever
 const RETRIED = new Set(["lost", "unreachable", "busy", "shutting_down"]);
 
 export class Take {
   /** "connecting", "live", "finishing" (the audio has ended; the last words are coming) or "idle". */
   state = "connecting";
-  /** Like the times in its events, these count from the source's start, wherever the take began. */
+  /** These times, and those in events, count from the start of the source, even if the take resumed in its middle. */
   heardSeconds;
   decodedSeconds;
   /** Events up to this time repeat those of an earlier stream. */
@@ -26,7 +26,7 @@ export class Take {
   #stream = null;
   #sendableUntil;
   #handlers;
-  #fault = null;
+  #error = null;
   #isDictated;
   #mayReconnect = false;
   #retries = 0;
@@ -34,7 +34,7 @@ export class Take {
 
   /**
    * `handlers.request()` gives a new stream's { settings, apiKey }, and `resume(decodedSeconds)` the time to send from again.
-   * The others are onAudio(samples), onEvent(event), onState(), onCutOff(fault), onFull() and onClose(fault or null).
+   * The others are onAudio(samples), onEvent(event), onState(), onCutOff(error), onFull() and onClose(error or null).
    */
   constructor(source, handlers) {
     this.source = source;
@@ -44,12 +44,12 @@ export class Take {
     this.#connect(source.startSeconds);
     source.start({
       onAudio: (samples) => this.#onAudio(samples),
-      onEnd: (fault) => this.finish(fault),
-      onBreak: (fault) => this.abandon(fault),
+      onEnd: (error) => this.finish(error),
+      onBreak: (error) => this.abandon(error),
     });
   }
 
-  /** The time being spoken now; it runs on between blocks of audio. */
+  /** The audio time that is being spoken now. It keeps advancing between blocks of audio. */
   get nowSeconds() {
     return this.heardSeconds + (performance.now() - this.#heardAtMs) / 1000;
   }
@@ -58,29 +58,29 @@ export class Take {
     return this.state === "connecting" || this.state === "live";
   }
 
-  /** A file at full speed is read in whole windows, whose settings are fixed. */
+  /** This ignores a file at full speed, which is a finished recording and cannot change its settings. */
   configure(changes) {
-    if (!this.#isHearing || !this.source.paced) return;
+    if (!this.#isHearing || !this.source.isRealTime) return;
     this.#stream?.configure(changes);
     this.#isDictated = changes.dictation ?? this.#isDictated;
   }
 
-  finish(fault = null) {
+  finish(error = null) {
     if (!this.#isHearing) return;
-    this.#fault = fault;
+    this.#error = error;
     this.source.stop();
     this.#enter("finishing");
     this.#send();
   }
 
-  abandon(fault = null) {
+  abandon(error = null) {
     this.#disconnect();
     this.source.stop();
     this.state = "idle";
-    this.#handlers.onClose(fault ?? this.#fault);
+    this.#handlers.onClose(error ?? this.#error);
   }
 
-  /** For live sound. */
+  /** Resumes live sound in a new stream now. */
   reconnect() {
     this.#mayReconnect = true;
     this.#retries = 0;
@@ -103,7 +103,7 @@ export class Take {
       settings: { ...settings, sample_rate: this.source.sampleRate, encoding: this.source.encoding },
       apiKey,
       onEvent: (event) => this.#onEvent({ ...shifted(event, startSeconds), dictated: this.#isDictated }),
-      onClose: (fault) => (fault && this.#mayReconnect ? this.#cutOff(fault) : this.abandon(fault)),
+      onClose: (error) => (error && this.#mayReconnect ? this.#cutOff(error) : this.abandon(error)),
     });
   }
 
@@ -113,13 +113,13 @@ export class Take {
     this.#stream = null;
   }
 
-  #cutOff(fault) {
+  #cutOff(error) {
     this.#disconnect();
-    const retries = RETRIED.has(fault.code) && this.#retries++ < MAX_RETRIES;
+    const retries = RETRIED.has(error.code) && this.#retries++ < MAX_RETRIES;
     if (retries) this.#timer = setTimeout(() => this.#resume(), RETRY_MS);
     if (retries && this.isCutOff) return;
     this.isCutOff = true;
-    this.#handlers.onCutOff(fault);
+    this.#handlers.onCutOff(error);
   }
 
   #onAudio(samples) {

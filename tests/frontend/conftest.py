@@ -29,10 +29,10 @@ def page(browser):
     permissions = ["microphone", "clipboard-read", "clipboard-write"]
     context = browser.new_context(permissions=permissions, reduced_motion="reduce", ignore_https_errors=True)
     context.set_default_timeout(PATIENCE_SECONDS * 1000)
-    faults = []
-    context.on("weberror", lambda error: faults.append(error.error))
-    context.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
-    context.on("request", lambda request: "//127.0.0.1:" in request.url or faults.append(request.url))
+    errors = []
+    context.on("weberror", lambda error: errors.append(error.error))
+    context.on("console", lambda line: "Content Security Policy" in line.text and errors.append(line.text))
+    context.on("request", lambda request: "//127.0.0.1:" in request.url or errors.append(request.url))
     yield context.new_page()
     context.close()
-    assert not faults
+    assert not errors

@@ -41,7 +41,7 @@ def test_key_terms_are_written_as_they_were_typed(page, server, clips):
     transcribe(page, clips["kitchen"].path, "kitchen")
     choose(page, keyterms=f"KitChen, 10,000\r\n\r\n{'x' * 101}")
     expect(page.locator("#options-summary")).to_have_text("2 key terms")
-    expect(page.locator("#keyterms-fault")).to_contain_text("1 left out: the limit is 1,000 terms of 100")
+    expect(page.locator("#keyterms-error")).to_contain_text("1 left out: the limit is 1,000 terms of 100")
     page.get_by_role("button", name="Transcribe again").click()
     expect_solid(page, re.compile("KitChen"))
     assert spoken(solid_text(page)) == spoken(clips["kitchen"].text)
@@ -96,7 +96,7 @@ def test_key_terms_and_replacements_add_to_the_server_s(page, tiny, clips):
         visit(page, server)
         choose(page, keyterms="LiGhts", replacements="turn on = dim\nno sign\n=no phrase")
         expect(page.locator("#options-summary")).to_have_text("1 key term · 1 replacement")
-        expect(page.locator("#replacements-fault")).to_contain_text("2 left out")
+        expect(page.locator("#replacements-error")).to_contain_text("2 left out")
         transcribe(page, clips["kitchen"].path, "kitchen")
     assert {"Kindly", "dim", "LiGhts", "KitChen"} <= set(re.findall(r"\w+", solid_text(page)))
 

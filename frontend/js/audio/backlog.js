@@ -1,9 +1,9 @@
-// The sound that a take has heard: what is yet to be sent, and what a new stream may need again.
+// A take's buffer of sound: what has not been sent yet, and what a new stream may need again.
 
 export class Backlog {
   #sampleRate;
   #blocks = [];
-  #firstSample; // of the first block
+  #firstSample; // the position of the first block
   #sentBlocks = 0;
   #sentSamples;
 
@@ -20,7 +20,7 @@ export class Backlog {
     this.#blocks.push(samples);
   }
 
-  /** Gives the unsent blocks that begin before `seconds`, and counts them as sent. */
+  /** Yields the unsent blocks that begin before `seconds`, and counts them as sent. */
   *takeUntil(seconds) {
     while (!this.isSent && this.#sentSamples < seconds * this.#sampleRate) {
       const block = this.#blocks[this.#sentBlocks++];
@@ -36,7 +36,7 @@ export class Backlog {
     }
   }
 
-  /** Goes back to the block at `seconds`, or to the first that is kept, and gives its time. */
+  /** Goes back to the block at `seconds`, or to the first that is kept, and returns its time. */
   rewind(seconds) {
     while (this.#sentBlocks && this.#sentSamples > seconds * this.#sampleRate) {
       this.#sentSamples -= this.#blocks[--this.#sentBlocks].length;

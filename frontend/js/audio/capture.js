@@ -1,6 +1,6 @@
-// Live sound as an audio source, at whatever rate the browser runs: some refuse a forced one.
+// Live sound as an audio source. It uses the browser's own sample rate, since some browsers refuse any other.
 
-import { Fault, unreachable } from "../fault.js";
+import { PageError, unreachable } from "../errors.js";
 import { askForMicrophone, askForSharedSound } from "./devices.js";
 
 const ACTIVITIES = { microphone: "Listening", shared: "Listening to shared sound", both: "Listening to both" };
@@ -9,13 +9,13 @@ export class Capture {
   encoding = "s16le";
   startSeconds = 0;
   duration = null;
-  paced = true;
+  isRealTime = true;
   isLive = true;
   #context = null;
   #inputs = []; // { media, whenEnded, node }
   #worklet = null;
 
-  /** `kind` is "microphone", "shared" or "both". `opened` resolves once the browser has given them. */
+  /** `kind` is "microphone", "shared" or "both". `opened` resolves once the browser has granted access. */
   constructor(kind) {
     this.activity = ACTIVITIES[kind];
     this.opened = this.#open(kind);
@@ -32,7 +32,7 @@ export class Capture {
     for (const input of this.#inputs) {
       input.node = this.#context.createMediaStreamSource(input.media);
       input.node.connect(this.#worklet);
-      input.media.getAudioTracks()[0].onended = () => onEnd(new Fault(input.whenEnded, "Your text is kept."));
+      input.media.getAudioTracks()[0].onended = () => onEnd(new PageError(input.whenEnded, "Your text is kept."));
     }
     this.#context.resume();
   }
@@ -46,10 +46,10 @@ export class Capture {
   async #open(kind) {
     if (!navigator.mediaDevices) {
       const detail = "Use localhost or HTTPS. Files work here as well.";
-      throw new Fault("The microphone needs a secure page.", detail, "no_microphone");
+      throw new PageError("The microphone needs a secure page.", detail, "no_microphone");
     }
-    this.#context = new AudioContext(); // before any await: Safari starts one only inside the click
-    // First, so that no speech is lost between the microphone's opening and its being read.
+    this.#context = new AudioContext(); // before any await, since Safari starts a context only inside the click
+    // Load the worklet before opening the microphone, so that no speech is lost while it loads.
     await this.#context.audioWorklet.addModule(new URL("capture-worklet.js", import.meta.url)).catch(() => {
       throw unreachable();
     });

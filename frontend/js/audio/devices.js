@@ -1,6 +1,6 @@
 // Asks the browser for the microphone, or for the sound of a tab or the system.
 
-import { Fault } from "../fault.js";
+import { PageError } from "../errors.js";
 
 // Processing meant for calls clips and gates speech, and the model needs none of it.
 const UNPROCESSED = { echoCancellation: false, noiseSuppression: false, autoGainControl: false };
@@ -13,16 +13,16 @@ const MICROPHONE_FAILED = ["The microphone could not be opened.", "Check the sys
 const NOTHING_SHARED = ["Nothing was shared.", "Choose a tab or a screen, and allow the browser to record it."];
 const NO_SOUND_SHARED = ["No sound was shared.", "Choose a tab or the whole screen, and turn on its switch for audio."];
 
-/** Browsers that share a screen but never its sound do not know this constraint. */
+/** Browsers that can share a screen but not its sound lack the constraint `suppressLocalAudioPlayback`. */
 export function canShareSound() {
   const devices = navigator.mediaDevices;
   return Boolean(devices?.getDisplayMedia && devices.getSupportedConstraints().suppressLocalAudioPlayback);
 }
 
-/** With `besideCall`, what the loudspeakers play is taken out, or it would be heard twice. */
+/** `besideCall` turns on echo cancellation, or else shared sound would be heard again from the loudspeakers. */
 export function askForMicrophone(besideCall) {
   return navigator.mediaDevices.getUserMedia({ audio: { ...UNPROCESSED, echoCancellation: besideCall } }).catch((error) => {
-    throw new Fault(...(MICROPHONE_REFUSALS[error.name] ?? MICROPHONE_FAILED), "no_microphone");
+    throw new PageError(...(MICROPHONE_REFUSALS[error.name] ?? MICROPHONE_FAILED), "no_microphone");
   });
 }
 
@@ -30,9 +30,9 @@ export async function askForSharedSound() {
   // No browser shares sound without a picture. The picture is never read.
   const wanted = { audio: UNPROCESSED, video: { frameRate: 1 }, systemAudio: "include", selfBrowserSurface: "exclude" };
   const media = await navigator.mediaDevices.getDisplayMedia(wanted).catch(() => {
-    throw new Fault(...NOTHING_SHARED);
+    throw new PageError(...NOTHING_SHARED);
   });
   if (media.getAudioTracks().length) return media;
   media.getTracks().forEach((track) => track.stop());
-  throw new Fault(...NO_SOUND_SHARED);
+  throw new PageError(...NO_SOUND_SHARED);
 }

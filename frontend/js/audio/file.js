@@ -6,17 +6,17 @@ import { Player } from "./player.js";
 const SAMPLE_RATE = 16000;
 const TICK_MS = 40;
 const HELD_SECONDS = 4;
-const MAX_SECONDS_AHEAD = 30; // of the recogniser
+const MAX_SECONDS_AHEAD = 30; // of the server's progress
 
 export class AudioFile {
   sampleRate = SAMPLE_RATE;
-  encoding = "f32le"; // as decoded, so that the words are those of `ced transcribe`
+  encoding = "f32le"; // the samples go back unrounded, so that the words are those of `ced transcribe`
   activity = "Transcribing";
   duration = null;
   isLive = false;
   #decoder;
   #held = new Float32Array(); // decoded, and not yet sent
-  #ending = null; // { fault }, once the decoder has given all that it will
+  #ending = null; // { error }, once the decoder has ended
   #sentSamples;
   #dueSamples;
   #recognisedSeconds;
@@ -26,8 +26,8 @@ export class AudioFile {
   #listener = null;
 
   /** `opened` resolves once there is sound from `start` seconds on, or the file has ended well before it. */
-  constructor(file, { start, paced, apiKey, onLife }) {
-    this.paced = paced;
+  constructor(file, { start, isRealTime, apiKey, onLife }) {
+    this.isRealTime = isRealTime;
     this.startSeconds = this.#recognisedSeconds = start;
     this.#sentSamples = this.#dueSamples = Math.round(start * SAMPLE_RATE);
     this.opened = new Promise((resolve, reject) => {
@@ -41,11 +41,11 @@ export class AudioFile {
           this.#hold(block);
           resolve();
         },
-        onEnd: (fault) => {
-          this.#ending = { fault };
-          if (fault) reject(fault);
+        onEnd: (error) => {
+          this.#ending = { error };
+          if (error) reject(error);
           else resolve();
-          if (fault && fault.code !== "bad_file") this.#listener?.onBreak(fault);
+          if (error && error.code !== "bad_file") this.#listener?.onBreak(error);
         },
       });
     });
@@ -53,13 +53,13 @@ export class AudioFile {
 
   start(listener) {
     this.#listener = listener;
-    this.#player = this.paced ? new Player(SAMPLE_RATE) : null;
+    this.#player = this.isRealTime ? new Player(SAMPLE_RATE) : null;
     this.#player?.play(this.#held);
     this.#tickedAtMs = performance.now();
     this.#timer = setInterval(() => this.#sendDue(), TICK_MS);
   }
 
-  /** Progress drives the sending as well as the timer does, since a hidden tab's timers crawl. */
+  /** The server's progress triggers sending too, since timers are very slow in a hidden tab. */
   noteRecognised(seconds) {
     this.#recognisedSeconds = seconds;
     this.#sendDue();
@@ -88,7 +88,7 @@ export class AudioFile {
     // The wall clock sets the pace, since the player may not be allowed to run.
     const elapsedMs = performance.now() - this.#tickedAtMs;
     this.#tickedAtMs += elapsedMs;
-    const wanted = this.paced ? this.#dueSamples + (elapsedMs / 1000) * SAMPLE_RATE : Infinity;
+    const wanted = this.isRealTime ? this.#dueSamples + (elapsedMs / 1000) * SAMPLE_RATE : Infinity;
     const allowed = (this.#recognisedSeconds + MAX_SECONDS_AHEAD) * SAMPLE_RATE;
     this.#dueSamples = Math.min(wanted, allowed, this.#sentSamples + this.#held.length);
     while (this.#listener && this.#dueSamples - this.#sentSamples >= 1) {
@@ -98,6 +98,6 @@ export class AudioFile {
       this.#listener.onAudio(block);
     }
     if (this.#held.length < HELD_SECONDS * SAMPLE_RATE) this.#decoder.askForBlock();
-    if (this.#ending && !this.#held.length) this.#listener?.onEnd(this.#ending.fault);
+    if (this.#ending && !this.#held.length) this.#listener?.onEnd(this.#ending.error);
   }
 }

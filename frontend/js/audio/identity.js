@@ -1,9 +1,9 @@
-// Tells a file that is opened again from another with the same name and size.
+// Recognises a file that is opened again, even among others with the same name and size.
 
 const SLICES = 256;
 const SLICE_BYTES = 65_536;
 
-/** Gives { name, size, digest, blob }. The digest is of all of a file up to 16 MiB, and of evenly spread slices of a larger one. */
+/** Returns { name, size, digest, blob }. The digest covers a whole file up to 16 MiB, and evenly spread slices of a larger one. */
 export async function identified(blob) {
   const { name, size } = blob;
   const step = Math.max(SLICE_BYTES, Math.ceil(size / SLICES));

@@ -1,6 +1,6 @@
 // Plays blocks of samples one after another.
 
-const MAX_QUEUED_SECONDS = 20; // a browser may never start sound that no click asked for
+const MAX_QUEUED_SECONDS = 20; // a browser may block playback that no click started, so the queue needs a limit
 
 export class Player {
   #context;

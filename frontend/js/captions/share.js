@@ -1,17 +1,17 @@
 // Sends the newest lines to the captions views, and makes their link.
 
 import { apiKey, askForKey, onNewKey } from "../api-key.js";
-import { Fault, serverFault } from "../fault.js";
+import { PageError, serverError } from "../errors.js";
 import { openSocket } from "../server/address.js";
-import { LastingSocket } from "../server/lasting-socket.js";
+import { ReconnectingSocket } from "../server/reconnecting-socket.js";
 import { Field } from "../settings/field.js";
 import { onOtherTab, recall, remember } from "../storage.js";
 import { joined, middle } from "../text/words.js";
 import { byId, copyAndSay, SPEAKER_COLOURS } from "../view/dom.js";
-import { hideNotices, showFault, showNotice } from "../view/notice.js";
+import { hideNotices, showError, showNotice } from "../view/notice.js";
 import { LINGER_MS } from "./linger.js";
 
-const JOINED_PAUSE_SECONDS = 4; // after a longer one, the earlier words have left the screen
+const JOINED_PAUSE_SECONDS = 4; // after a longer pause, the earlier paragraph is no longer shown
 const MAX_CHARACTERS = 2000;
 
 const [sharing, ground, inEnglish] = ["share-captions", "captions-ground", "captions-english"].map((id) => new Field(id));
@@ -30,7 +30,7 @@ export function wireCaptions() {
     remember("localStorage", "captions-secret", newSecret());
     connect();
   };
-  // Every tab shares under one link, so all must leave it together.
+  // All tabs share under one link, so they must all follow when one changes it or stops sharing.
   onOtherTab(["captions-secret", "share-captions"], () => {
     sharing.restore(false);
     connect();
@@ -60,7 +60,7 @@ export function shareCaptions(recording, shown, partial) {
   socket?.send((sent = lines));
   clearTimeout(timer);
   timer = setTimeout(() => {
-    gone = { recording, until: Math.max(recording.reach, recording.english.at(-1)?.end ?? 0) };
+    gone = { recording, until: Math.max(recording.lastWordEnd, recording.english.at(-1)?.end ?? 0) };
     socket?.send((sent = "{}"));
   }, LINGER_MS);
 }
@@ -72,7 +72,7 @@ function connect() {
   showLink();
   if (!sharing.value) return;
   const query = { secret: secret() };
-  socket = new LastingSocket(() => openSocket("page/captions", query, apiKey), { onMessage });
+  socket = new ReconnectingSocket(() => openSocket("page/captions", query, apiKey), { onMessage });
 }
 
 function onMessage(message) {
@@ -82,16 +82,16 @@ function onMessage(message) {
   }
   socket.close();
   socket = null;
-  if (message.code !== "unauthorized") return showFault("captions", serverFault(message), connect);
+  if (message.code !== "unauthorized") return showError("captions", serverError(message), connect);
   const ask = () => {
-    const fault = new Fault("Captions are not being shared.", "They need the API key.");
-    showNotice("captions", fault, { action: { label: "Give the key", run: ask }, calm: true });
+    const error = new PageError("Captions are not being shared.", "They need the API key.");
+    showNotice("captions", error, { action: { label: "Give the key", run: ask }, calm: true });
     askForKey({ refused: apiKey !== "" });
   };
   ask();
 }
 
-/** It is kept, so that a link in a broadcaster's scene goes on working. */
+/** The secret is stored, so that a link that was set up in broadcasting software keeps working. */
 function secret() {
   const value = recall("localStorage", "captions-secret") || newSecret();
   remember("localStorage", "captions-secret", value);

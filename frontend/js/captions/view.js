@@ -1,7 +1,7 @@
 // The captions view: the last two lines of what a page is sharing.
 
 import { openSocket } from "../server/address.js";
-import { LastingSocket } from "../server/lasting-socket.js";
+import { ReconnectingSocket } from "../server/reconnecting-socket.js";
 import { byId, element, setText } from "../view/dom.js";
 import { LINGER_MS } from "./linger.js";
 
@@ -14,7 +14,7 @@ addEventListener("hashchange", () => location.reload());
 
 if (/^[0-9a-f]{32}$/.test(room)) {
   let refusal = null;
-  new LastingSocket(() => openSocket(`page/captions/${room}`), {
+  new ReconnectingSocket(() => openSocket(`page/captions/${room}`), {
     onMessage(message) {
       refusal = message.type === "error" ? `No captions: ${message.message}.` : null;
       if (message.type === "lines") show(message.lines);

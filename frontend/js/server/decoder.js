@@ -1,6 +1,6 @@
-// A file decoded by the server, which asks for its bytes as it needs them.
+// Has the server decode a file. The server asks for ranges of its bytes, and sends back samples.
 
-import { Fault, lost, sentence, serverFault, unreachable } from "../fault.js";
+import { PageError, lost, sentence, serverError, unreachable } from "../errors.js";
 import { openSocket } from "./address.js";
 
 export class Decoder {
@@ -9,7 +9,7 @@ export class Decoder {
   #handlers;
   #mayAsk = false;
 
-  /** `handlers` has onLife(), onOpen(duration or null), onBlock(16 kHz samples) and onEnd(fault or null). */
+  /** `handlers` has onLife(), onOpen(duration or null), onBlock(16 kHz samples) and onEnd(error or null). */
   constructor(file, { start, apiKey }, handlers) {
     this.#file = file;
     this.#handlers = handlers;
@@ -18,7 +18,7 @@ export class Decoder {
     this.#socket.onopen = () => (this.#socket.onclose = () => this.#end(lost()));
     this.#socket.onmessage = ({ data }) => {
       handlers.onLife();
-      if (typeof data === "string") return this.#obey(JSON.parse(data));
+      if (typeof data === "string") return this.#handle(JSON.parse(data));
       this.#mayAsk = true;
       handlers.onBlock(new Float32Array(data));
     };
@@ -35,7 +35,7 @@ export class Decoder {
     this.#socket.close();
   }
 
-  #obey(message) {
+  #handle(message) {
     if (message.type === "read") {
       this.#file.slice(message.offset, message.offset + message.length).arrayBuffer().then(
         (bytes) => this.#send(bytes),
@@ -45,25 +45,25 @@ export class Decoder {
       this.#mayAsk = true;
       this.#handlers.onOpen(message.duration);
     } else if (message.type === "error") {
-      this.#end(message.code === "bad_audio" ? this.#unreadable(message.message) : serverFault(message));
+      this.#end(message.code === "bad_audio" ? this.#unreadable(message.message) : serverError(message));
     } else if (message.type === "done") {
       this.#end(null);
     }
   }
 
-  /** The server's causes are written to follow a file's name. */
+  /** The server words a cause to follow a file's name, so it needs a subject to become a sentence. */
   #unreadable(cause) {
     const whole = cause.replace(/^(?=is |has |holds |cannot )/, "it ").replace(/^(?=not |truncated|damaged)/, "it is ");
-    return new Fault(`There is a problem with ${this.#file.name}.`, sentence(whole), "bad_file");
+    return new PageError(`There is a problem with ${this.#file.name}.`, sentence(whole), "bad_file");
   }
 
   #send(message) {
     if (this.#socket.readyState === WebSocket.OPEN) this.#socket.send(message);
   }
 
-  #end(fault) {
+  #end(error) {
     const handlers = this.#handlers;
     this.close();
-    handlers?.onEnd(fault);
+    handlers?.onEnd(error);
   }
 }

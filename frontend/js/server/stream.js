@@ -1,6 +1,6 @@
 // One stream on the server's websocket.
 
-import { lost, serverFault, unreachable } from "../fault.js";
+import { lost, serverError, unreachable } from "../errors.js";
 import { openSocket } from "./address.js";
 
 const ENCODERS = {
@@ -14,12 +14,12 @@ export class Stream {
   #waiting = [];
   #hasEnded = false;
 
-  /** `onClose` is called when the stream is over, with a Fault unless it ended as asked. */
+  /** `onClose` is called when the stream is over, with a PageError unless it ended as asked. */
   constructor({ settings: { voices, lists, ...query }, apiKey, onEvent, onClose }) {
     let outcome = unreachable();
-    const over = (fault) => {
+    const over = (error) => {
       this.close();
-      onClose(fault);
+      onClose(error);
     };
     this.#encode = ENCODERS[query.encoding];
     const fixed = { multichannel: false, channels: 1, progress: true, voices: query.speakers };
@@ -30,14 +30,14 @@ export class Stream {
     };
     this.#socket.onmessage = ({ data }) => {
       const event = JSON.parse(data);
-      // A closing server would commit a word that is cut in half, and the next stream can hear it whole.
+      // Ignore a closing server's last words, since one may be cut in half. The next stream hears it whole.
       if (event.type === "closing") return over(lost("The server has shut down."));
-      if (event.type === "error" && event.fatal !== false) return over(serverFault(event));
+      if (event.type === "error" && event.fatal !== false) return over(serverError(event));
       if (event.type === "done") outcome = null;
       onEvent(event);
     };
     this.#socket.onclose = () => over(outcome);
-    // These may not fit in a URL.
+    // Voices and lists may not fit in a URL, so they follow in a message.
     if (voices && query.speakers) this.configure({ voices });
     if (Object.values(lists).some((list) => list.length)) this.configure(lists);
   }

@@ -1,4 +1,4 @@
-// Notices a server that has stopped answering with its sockets still open.
+// Notices a server that has stopped answering although its sockets are still open.
 
 const SILENT_MS = 5000;
 const SLOW_MS = 30_000;
@@ -8,12 +8,15 @@ export class Watchdog {
   #timer = null;
   #isSilent = false;
 
-  /** `onSilent(true)` is followed by `onSilent(false)` when the server is back or no longer watched, or else by `onGone()`. */
+  /**
+   * `onSilent(true)` is called when the server has been silent for a while, and `onGone()` if it stays silent.
+   * `onSilent(false)` is called when it answers again, or when the watch stops.
+   */
   constructor(handlers) {
     this.#handlers = handlers;
   }
 
-  /** Starts the watch, or starts it afresh at a sign of life. A server that reads whole windows `isSlow` to give one. */
+  /** Restarts the timer at each sign of life. `isSlow` allows more time, as a finished recording needs. */
   feed(isSlow = false) {
     this.stop();
     this.#timer = setTimeout(() => {

@@ -1,4 +1,4 @@
-// Every setting, as the rest of the page needs it. They start from the server's defaults.
+// All the settings, in the forms that the rest of the page needs. They start from the server's defaults.
 
 import { canShareSound } from "../audio/devices.js";
 import { byId, setText } from "../view/dom.js";
@@ -17,15 +17,16 @@ const [source, dictation, speakers, maxSpeakers, english, revise] = IDS.map((id)
 let server = null;
 
 /**
- * `onConfigure(changes)` is for what a running stream can change, `onRecognition(changes)` for what would give
- * other words (with no changes if a stream cannot take it), and `onShown()` for what shows or hides text.
+ * `onConfigure(changes)` is called for a change of latency, and `onRecognition(changes)` for a setting that changes the words.
+ * Its `changes` are null if a running stream cannot apply them. `onShown()` is called for a setting that shows or hides text,
+ * and `onPlayChange()` when files switch between playing and full speed.
  */
-export function wireSettings({ onConfigure, onRecognition, onShown, onPaced }) {
+export function wireSettings({ onConfigure, onRecognition, onShown, onPlayChange }) {
   lookAhead.element.addEventListener("input", () => {
     showLookAhead();
     onConfigure({ look_ahead_ms: Number(lookAhead.value) });
   });
-  play.onChange(onPaced);
+  play.onChange(onPlayChange);
   wireLanguage(() => {
     summarise();
     onRecognition({ language: languageSetting() });
@@ -58,19 +59,19 @@ export function adoptServerInfo(info) {
   summarise();
 }
 
-/** Until the server has said what it offers, it chooses the language and the look-ahead for itself. */
-export function streamSettings(paced) {
+/** Until /v1/info has answered, the language and the look-ahead are left to the server. */
+export function streamSettings(isRealTime) {
   return {
     ...(server && { likely_language: likelyLanguages(server) }),
-    // The server's own language may come with a script, which naming it again would lose.
+    // The server's default language may include a script, which would be lost if the page sent the bare code.
     ...(server && languageSetting() !== server.settings.language && { language: languageSetting() }),
     ...(speakers.value && maxSpeakers.value && { max_speakers: maxSpeakers.value }),
     lists: lists(),
     speakers: speakers.value,
     translate: translates(),
     dictation: dictation.value,
-    ...(paced ? { revise: revise.value } : { finished: true, early_speakers: speakers.value }),
-    ...(paced && server && { look_ahead_ms: Number(lookAhead.value), ...dictationSettings() }),
+    ...(isRealTime ? { revise: revise.value } : { finished: true, early_speakers: speakers.value }),
+    ...(isRealTime && server && { look_ahead_ms: Number(lookAhead.value), ...dictationSettings() }),
   };
 }
 
@@ -96,7 +97,7 @@ function translates() {
   return english.value !== "off" && !english.element.disabled;
 }
 
-/** Options that are on are named on their button, so that none acts unseen. */
+/** Lists the options that are on beside their button, so that the user can see what is in force. */
 function summarise() {
   const counted = ({ items: { length } }, noun) => length > 0 && `${length} ${noun}${length > 1 ? "s" : ""}`;
   const on = [

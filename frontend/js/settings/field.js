@@ -18,7 +18,7 @@ export class Field {
     return this.element.type === "checkbox" ? this.element.checked : this.element.value;
   }
 
-  /** To what the user last chose, if that is still on offer, or else to `fallback`. */
+  /** Sets the field to the user's last choice, or to `fallback` if there was none. A menu that lacks the value shows its first. */
   restore(fallback) {
     const { element } = this;
     const wanted = recall("localStorage", this.#name) ?? `${fallback}`;

@@ -5,7 +5,7 @@ import { byId, element } from "../view/dom.js";
 import { Field } from "./field.js";
 
 const names = new Intl.DisplayNames(["en"], { type: "language" });
-// Chromium lacks the first two, and the others would sort away from Chinese.
+// Chromium has no names for the first two. Its names for the others would not sort next to Chinese.
 const OWN_NAMES = { ba: "Bashkir", bo: "Tibetan", "zh-Hans": "Chinese, simplified", "zh-Hant": "Chinese, traditional" };
 const nameOf = (code) => OWN_NAMES[code] ?? names.of(code);
 const language = new Field("language");
@@ -38,7 +38,7 @@ export function languageSetting() {
   return language.value === "auto" ? expected.join() || "auto" : language.value;
 }
 
-/** The browser's languages that the server knows, unless the server has its own. */
+/** The browser's languages that the server knows, unless the server sets `likely_language` itself. */
 export function likelyLanguages({ languages, settings }) {
   const codes = new Set(navigator.languages.map((tag) => tag.split("-")[0]));
   return settings.likely_language ?? languages.filter((code) => codes.has(code)).join();
@@ -58,7 +58,7 @@ function expect(codes) {
   expected = [...new Set(codes)].filter(Boolean);
   remember("localStorage", "expected", expected.join());
   drawExpected();
-  // Naming languages to detect among would do nothing beside a fixed one.
+  // Candidates have no effect while the language is fixed, so switch to detection.
   if (expected.length) remember("localStorage", "language", (language.element.value = "auto"));
   onExpected();
 }

@@ -25,7 +25,7 @@ class List extends Field {
 
   check() {
     const left = this.#typed.length - this.items.length;
-    setText(`${this.element.id}-fault`, left ? `${left} left out: ${this.#form.rule()}.` : "");
+    setText(`${this.element.id}-error`, left ? `${left} left out: ${this.#form.rule()}.` : "");
   }
 
   get #typed() {

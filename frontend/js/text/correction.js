@@ -7,8 +7,8 @@ const TYPED_WORD_SECONDS = 0.5;
 
 export class Correction {
   #words;
-  #text; // as a list of characters
-  #lead; // the spaces before it, which are not shown
+  #text; // a list of characters
+  #lead; // the number of spaces before the text, which are not shown
 
   /** Holds the `words` until `release`, so that no revision replaces them. */
   constructor(words) {
@@ -19,7 +19,7 @@ export class Correction {
     for (const word of words) word.held = mark;
   }
 
-  /** Called at each keystroke, so `text` differs from the last in one stretch. */
+  /** This is called at each keystroke, so the new `text` differs from the old in only one stretch. */
   change(text) {
     const [old, fresh] = [this.#text, (this.#text = [...text])];
     const shortest = Math.min(old.length, fresh.length);
@@ -33,7 +33,7 @@ export class Correction {
     for (const word of this.#words) delete word.held;
   }
 
-  /** The new text goes to the first word that loses some, or else to the one that it follows. */
+  /** The `added` text goes into the first word that loses characters, or else into the word that it follows. */
   #replace(from, to, added) {
     let start = 0;
     for (const word of this.#words) {
@@ -49,7 +49,7 @@ export class Correction {
   }
 }
 
-/** For subtitles: without the deleted words, and with typed ones apart. These share the time of the words that they replace. */
+/** Prepares words for subtitles. Deleted words go, and typed text is split into words that share the time of those replaced. */
 export function retimed(words) {
   let space = "";
   return words.flatMap((word, at) => {

@@ -5,7 +5,7 @@ import { retimed } from "./correction.js";
 import { asHeard, endsSentence, joined, middle } from "./words.js";
 
 const PAUSE_SECONDS = 2;
-// A paragraph ends at the first full stop after this many words. A translation must stay near its original.
+// A paragraph ends at the first full stop after this many words. It is shorter if translated, to keep both texts close.
 const ENOUGH_WORDS = { alone: 80, translated: 12 };
 const MAX_WORDS = 200;
 
@@ -44,8 +44,8 @@ function allParagraphs(recording, shown) {
   });
 }
 
-/** A guess in another language has no place after English. */
-export function guessOf(recording, shown) {
+/** The partial text is not translated, so it is hidden when only English is shown. */
+export function partialOf(recording, shown) {
   return shown.english === "only" && recording.english.length ? "" : recording.partial;
 }
 
@@ -74,7 +74,7 @@ export function subtitleSource(recording, shown) {
     paragraphs.flatMap((paragraph) =>
       retimed(paragraph[part]).map(({ text, start, end, closes }) => ({ text, start, end, closes, speaker: paragraph.person })),
     );
-  const seconds = Math.max(recording.seconds, recording.reach);
+  const seconds = Math.max(recording.seconds, recording.lastWordEnd);
   return { words: listed("words"), beneath: listed("beneath"), names: { ...recording.names }, seconds };
 }
 
@@ -82,7 +82,7 @@ function hasPaused(words, next) {
   return next.start - words.at(-1).end >= PAUSE_SECONDS;
 }
 
-/** Words that are being corrected stay a run of their own, whatever comes meanwhile. */
+/** Cuts words into runs, at a new take or speaker and where `isComplete` says. Words that are being corrected stay a run of their own. */
 function cut(words, personOf, isComplete) {
   const runs = [];
   for (const word of words) {

@@ -6,13 +6,13 @@ export class Recording {
   english = [];
   partial = "";
   seconds = 0;
-  /** By speaker's number. Speakers who are given one name are one person. */
+  /** Indexed by the speaker's number. Speakers who are given the same name count as one person. */
   names = [];
-  /** { state, first }: what the last stream knew of the voices, and the number here of its speaker 0. */
+  /** { state, first }: the last stream's saved voices, and this recording's number for that stream's speaker 0. */
   voices = null;
-  /** Whether its file was stopped, or cut off by a fault or a reload, and so can go on. */
+  /** Whether its file was stopped, or cut off by an error or a reload, and so can be resumed. */
   unfinished = false;
-  /** Words before this time were cleared, and neither a revision nor their translation may show. */
+  /** The words before this time were cleared, so a late revision or translation of them must not show. */
   clearedUntil = 0;
   /** Rises at each change of anything but the partial. */
   version = 0;
@@ -30,7 +30,7 @@ export class Recording {
     return !this.words.length && !this.partial;
   }
 
-  get reach() {
+  get lastWordEnd() {
     return this.words.at(-1)?.end ?? 0;
   }
 
@@ -39,10 +39,10 @@ export class Recording {
     return name === file.name && size === file.size && digest === file.digest;
   }
 
-  /** Gives a copy that has the words so far, and goes on without them. */
+  /** Moves the words so far into a copy of this recording, and returns the copy. */
   takeWords() {
     const part = Object.assign(new Recording(null), structuredClone({ ...this, partial: "" }));
-    this.clearedUntil = Math.max(this.clearedUntil, this.reach);
+    this.clearedUntil = Math.max(this.clearedUntil, this.lastWordEnd);
     this.words.length = this.english.length = 0;
     this.version += 1;
     return part;
@@ -69,7 +69,7 @@ export class Recording {
     return speaker === undefined ? undefined : this.names.indexOf(this.names[speaker]);
   }
 
-  /** An empty name gives back the numbers, and so parts speakers who were joined. */
+  /** An empty name restores the default names, which separates speakers who had been joined. */
   rename(person, name) {
     const old = this.names[person];
     this.names = this.names.map((each, speaker) => (each === old ? name || defaultName(speaker) : each));

@@ -1,4 +1,4 @@
-// The text, kept for as long as the tab: it outlives a reload, and no other tab sees it.
+// Saves the text for as long as the tab is open. It outlives a reload, and no other tab sees it.
 
 import { recall, remember } from "../storage.js";
 import { Recording } from "./recording.js";
@@ -8,7 +8,7 @@ const VERSION = 1;
 const FIELDS = ["text", "start", "end", "take", "speaker", "language", "revised", "closes", "heard", "dictated"];
 const LISTS = new Set(["words", "english"]);
 
-/** Gives whether there was room. */
+/** Returns whether there was room. */
 export function save({ recordings, cleared }) {
   const pack = (word) => {
     const values = FIELDS.map((field) => word[field]);

@@ -1,25 +1,25 @@
-// Going on after a break.
-// A word's times are too rough to cut the sound at, so some is heard again, and its words are dropped.
+// Resuming after a break, as ced/serving/client/resuming.py does for the Python client.
+// Word times are too rough to cut the sound at. So some sound is sent again, and the words that it repeats are dropped.
 
 import { asHeard } from "./words.js";
 
-const OVERLAP_SECONDS = { least: 5, most: 15 }; // a translation runs up to the first of these behind
+const OVERLAP_SECONDS = { least: 5, most: 15 }; // a translation can lag by up to the least of these
 const LEAD_IN_SECONDS = 1;
 const UNCOMMITTED_SECONDS = 12; // no word waits longer for its commit
 /** The most sound, before the last that was decoded, that `liveResumeSeconds` asks for. */
 export const HEARD_AGAIN_SECONDS = UNCOMMITTED_SECONDS + OVERLAP_SECONDS.most + LEAD_IN_SECONDS;
-const EDITS_PER_SECOND = 6; // how wrong letters weigh against a wrong time
+const EDITS_PER_SECOND = 6; // a second of difference in time counts as this many wrong letters
 const CLEARLY_PAST_SECONDS = 1;
 
-/** In the widest pause some seconds before the last word. */
+/** The time to resume from. It lies in the widest pause within the overlap before the last word. */
 export function resumeSeconds(words) {
-  const frontier = words.at(-1).end;
+  const keptUntil = words.at(-1).end;
   let best = { pause: -Infinity };
   for (let at = words.length - 1; at >= 0; at--) {
     const { start } = words[at];
     const pause = at ? start - words[at - 1].end : Infinity;
-    const isEarliest = !at || frontier - words[at - 1].start > OVERLAP_SECONDS.most;
-    if ((isEarliest || frontier - start >= OVERLAP_SECONDS.least) && pause > best.pause) best = { pause, start };
+    const isEarliest = !at || keptUntil - words[at - 1].start > OVERLAP_SECONDS.most;
+    if ((isEarliest || keptUntil - start >= OVERLAP_SECONDS.least) && pause > best.pause) best = { pause, start };
     if (isEarliest) break;
   }
   return Math.max(0, Number((best.start - Math.min(best.pause / 2, LEAD_IN_SECONDS)).toFixed(2)));
@@ -31,18 +31,18 @@ export function liveResumeSeconds(words, decodedSeconds) {
   return words.at(-1)?.end >= settled ? resumeSeconds(words) : settled;
 }
 
-/** Whether `event` shows that the sound heard again has gone by the last of the `kept` words. */
+/** Whether `event` shows that the resumed stream has got past the last of the `kept` words. */
 export function hasPassed(kept, event) {
-  const frontier = kept.at(-1).end;
-  if (event.type === "commit") return event.words.at(-1)?.start > frontier + CLEARLY_PAST_SECONDS;
-  return event.type === "done" || (event.type === "segment" && event.audio_time > frontier);
+  const keptUntil = kept.at(-1).end;
+  if (event.type === "commit") return event.words.at(-1)?.start > keptUntil + CLEARLY_PAST_SECONDS;
+  return event.type === "done" || (event.type === "segment" && event.audio_time > keptUntil);
 }
 
-/** The length of the start of `heard` that is most like `kept`. Times settle what the text cannot. */
+/** How many of the first words of `heard` repeat `kept`, by edit distance plus a penalty for ending at another time. */
 export function countRepeats(kept, heard) {
   const keys = heard.map(key);
   const letters = keys.flat(); // letters, because "ice cream" may come back as "icecream"
-  let edits = Array.from({ length: letters.length + 1 }, (_, i) => i); // to each start of `letters`
+  let edits = Array.from({ length: letters.length + 1 }, (_, i) => i); // edit distances to each prefix of `letters`
   for (const letter of kept.flatMap(key)) {
     const above = edits;
     edits = [above[0] + 1];

@@ -2,7 +2,7 @@
 
 import { Recording } from "./recording.js";
 import { load, save } from "./saved.js";
-import { Scribe } from "./scribe.js";
+import { TakeWriter } from "./take-writer.js";
 import { resumeSeconds } from "./splice.js";
 
 const SAVE_MS = 2000;
@@ -12,7 +12,7 @@ export class Transcript extends EventTarget {
   /** What Clear took away, until it is undone or the next Clear. */
   cleared;
   isSaved = true;
-  #writing = null; // { recording, scribe, replaces }
+  #writing = null; // { recording, writer, replaces }
   #saveTimer = null;
 
   constructor() {
@@ -22,26 +22,26 @@ export class Transcript extends EventTarget {
     addEventListener("beforeunload", (event) => this.#save() || event.preventDefault());
   }
 
-  get worded() {
+  get withWords() {
     return this.recordings.filter((recording) => recording.words.length);
   }
 
-  /** The running take's. */
+  /** The saved voices of the running take's recording. */
   get voices() {
     return this.#writing.recording.voices?.state;
   }
 
   textOf(file) {
-    return this.worded.findLast((recording) => recording.isOf(file));
+    return this.withWords.findLast((recording) => recording.isOf(file));
   }
 
-  /** Where `file` would go on from, or null if it would start afresh. */
+  /** The time that `file` would resume from, or null if it would start afresh. */
   resumePoint(file) {
     const recording = this.textOf(file);
     return recording?.unfinished ? resumeSeconds(recording.words) : null;
   }
 
-  /** `file` is null for live sound. A file that is heard `again` takes the place of its earlier text, if it gets as far. */
+  /** `file` is null for live sound. With `again`, a file's new text replaces its earlier text, unless it stops short of that. */
   beginTake(file, { resumedAt, again, maxSpeakers }) {
     const last = this.recordings.at(-1);
     const goesOn = file ? resumedAt !== null && this.textOf(file) : last?.file === null && last;
@@ -49,39 +49,39 @@ export class Transcript extends EventTarget {
     const replaces = again ? this.textOf(file) : undefined;
     if (!goesOn) {
       const earlier = file ? replaces : this.recordings.findLast((each) => each.file === null);
-      // A lower limit than the count that was found says that those speakers were wrong.
+      // If the user now allows fewer speakers than were found earlier, those were wrong and must not be kept.
       if (earlier?.names.length <= maxSpeakers) recording.inheritSpeakers(earlier);
       this.recordings.push(recording);
     }
     recording.unfinished = file !== null;
-    this.#writing = { recording, scribe: new Scribe(recording, goesOn ? resumedAt : null), replaces };
+    this.#writing = { recording, writer: new TakeWriter(recording, goesOn ? resumedAt : null), replaces };
   }
 
   resumeTake(decodedSeconds) {
-    return this.#writing.scribe.resume(decodedSeconds);
+    return this.#writing.writer.resume(decodedSeconds);
   }
 
   apply(event) {
-    const { recording, scribe, replaces } = this.#writing;
+    const { recording, writer, replaces } = this.#writing;
     const { version, partial } = recording;
-    scribe.apply(event);
-    if (replaces && scribe.hasWritten) {
+    writer.apply(event);
+    if (replaces && writer.hasWritten) {
       this.recordings = this.recordings.filter((each) => each !== replaces);
-      if (recording.reach >= replaces.reach) this.#writing.replaces = undefined;
+      if (recording.lastWordEnd >= replaces.lastWordEnd) this.#writing.replaces = undefined;
     }
     if (recording.version !== version || recording.partial !== partial) this.changed();
   }
 
-  /** Gives whether the take's recording has words of its own. */
+  /** Returns whether the take's recording has words of its own. */
   endTake(heardSeconds, brokenOff) {
-    const { recording, scribe } = this.#writing;
+    const { recording, writer } = this.#writing;
     if (brokenOff) this.recordings = this.#keptAtBreak();
     this.#writing = null;
-    scribe.close(heardSeconds);
+    writer.close(heardSeconds);
     recording.unfinished &&= brokenOff;
     this.recordings = this.recordings.filter((each) => !each.isEmpty);
     this.changed();
-    return recording.file ? recording.words.length > 0 : scribe.hasWritten;
+    return recording.file ? recording.words.length > 0 : writer.hasWritten;
   }
 
   /** A take that is running goes on in an empty page. */
@@ -98,7 +98,7 @@ export class Transcript extends EventTarget {
     const rest = (part) => this.recordings.find((each) => each.id === part.id);
     for (const part of this.cleared.filter(rest)) rest(part).prepend(part);
     const isOvertaken = (part) =>
-      part.unfinished && this.recordings.some((each) => each.isOf(part.file) && (each === this.#writing?.recording || each.reach >= part.reach));
+      part.unfinished && this.recordings.some((each) => each.isOf(part.file) && (each === this.#writing?.recording || each.lastWordEnd >= part.lastWordEnd));
     this.recordings = [...this.cleared.filter((part) => !rest(part) && !isOvertaken(part)), ...this.recordings];
     this.cleared = [];
     this.changed();
@@ -109,7 +109,7 @@ export class Transcript extends EventTarget {
     this.dispatchEvent(new Event("change"));
   }
 
-  /** A second hearing that ends early gives way to the first. */
+  /** The recordings to keep if the take stopped now. An unfinished second transcript of a file yields to the first. */
   #keptAtBreak() {
     const { recording, replaces } = this.#writing ?? {};
     return [...new Set(this.recordings.map((each) => (replaces && each === recording ? replaces : each)))];
@@ -120,7 +120,7 @@ export class Transcript extends EventTarget {
     this.#saveTimer = null;
     const recordings = this.#keptAtBreak();
     const wasSaved = this.isSaved;
-    this.isSaved = save({ recordings, cleared: this.cleared }) || save({ recordings, cleared: [] }) || !this.worded.length;
+    this.isSaved = save({ recordings, cleared: this.cleared }) || save({ recordings, cleared: [] }) || !this.withWords.length;
     if (this.isSaved !== wasSaved) this.dispatchEvent(new Event("room"));
     return this.isSaved;
   }

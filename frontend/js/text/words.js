@@ -5,7 +5,7 @@
 const TIMES = new Set(["start", "end", "audio_time", "committed", "decoded"]);
 const CLOSING = /^[^\s¿¡([{“‘«「『（《]*/;
 const OPENING = /(?<=\S)[\s¿¡([{“‘«「『（《]+$/;
-// The rest follow ced/text/scripts.py.
+// The patterns below follow ced/text/scripts.py.
 const LETTER = /(?![\p{sc=Han}\p{sc=Hira}\p{sc=Kana}\p{sc=Thai}\p{sc=Lao}\p{sc=Khmr}\p{sc=Mymr}\p{sc=Tibt}ー])[\p{L}\p{M}\p{N}]/u.source;
 const [ENDS_IN_LETTER, ENDING] = [`${LETTER}$`, `^['’]?${LETTER}`].map((source) => new RegExp(source, "u"));
 const SENTENCE_END = /[.!?…。！？؟।]["'”’»」』)）]*$/;
@@ -29,7 +29,7 @@ export function appendWords(words, event, take) {
     if (last?.take === take) {
       if (ENDS_IN_LETTER.test(last.text) && ENDING.test(before + text)) return Object.assign(last, { text: last.text + before + text, end });
       const [closing] = before.match(CLOSING);
-      // A word that is being corrected may grow at its end, but the user's caret counts on all that it has.
+      // A word that is being corrected may grow, but must lose no character, or the user's caret would move.
       const [opening] = (!last.held && (last.text + closing).match(OPENING)) || [""];
       last.text = (last.text + closing).slice(0, -opening.length || undefined);
       before = opening + before.slice(closing.length);
@@ -50,7 +50,7 @@ export function appendWords(words, event, take) {
   return words;
 }
 
-/** Puts a revision's words in place of those that it stands for, unless the user has a better text. */
+/** Puts a revision's words in place of the committed ones, unless the user has corrected any of those. */
 export function applyRevision(words, revision, take) {
   const isBefore = (word) => middle(word) < revision.start || (word.revised && middle(word) === revision.start);
   const stop = words.findLastIndex((word) => middle(word) <= revision.end) + 1;

@@ -43,12 +43,12 @@ export class Editor {
     this.#onChange();
   }
 
-  /** Such a node's text is the user's, and must not be drawn. */
+  /** Whether the caret is in this node, whose text must then not be redrawn. */
   isIn(node) {
     return this.#open?.node === node;
   }
 
-  /** `node` shows these `words`. */
+  /** Notes that `node` shows these `words`, so that the user can edit them there. */
   offer(node, words, recording) {
     this.#offered.set(node, { words, recording });
     makeEditable(node, this.isOn && words.length > 0);
@@ -56,7 +56,7 @@ export class Editor {
 
   #enter(node) {
     if (!this.#offered.has(node)) return;
-    this.#leave(); // a node that is removed may lose the focus in silence
+    this.#leave(); // a node that is removed may lose the focus without an event
     const { words, recording } = this.#offered.get(node);
     this.#open = { node, recording, correction: new Correction(words) };
   }

@@ -20,7 +20,7 @@ export class Follower {
     };
   }
 
-  /** Runs a change of the text. The reader is asked first, since scroll events come late. */
+  /** Runs a change of the text. It reads the scroll position first, since scroll events come late. */
   around(change) {
     this.#noteReader();
     change();
@@ -29,7 +29,7 @@ export class Follower {
     this.#noteReader();
   }
 
-  /** Distance from the end proves nothing: a message or a smaller window makes one too. */
+  /** Only scrolling up stops the following. Distance from the end does not, since a notice or a resize causes that too. */
   #noteReader() {
     const { scrollTop, scrollHeight, clientHeight } = this.#view;
     if (scrollHeight - scrollTop - clientHeight <= AT_END_PIXELS) this.#following = true;

@@ -1,4 +1,4 @@
-// How long after a word ends it turns solid, over the latest words.
+// Measures the time from the end of a word until its commit arrives, over the latest words.
 
 const RECENT_WORDS = 30;
 

@@ -1,19 +1,19 @@
-// The messages at the top of the page. Each has a topic, and takes the place of that topic's last.
+// The messages at the top of the page. Each has a topic, and replaces the last message on that topic.
 
-import { Fault } from "../fault.js";
+import { PageError } from "../errors.js";
 import { byId, element, setText } from "./dom.js";
 
-const PASSING_TOPICS = new Set(["connection", "file"]); // the page goes on by itself, and so may the user
+const PASSING_TOPICS = new Set(["connection", "file"]); // these need no action, so they leave the options dialog open
 const shown = new Map(); // by node: { topic, calm, holds }
 
 /**
- * `action` is { label, run }, and becomes the message's button. A `calm` message reports no fault. With `holds`, the
- * message goes once that gives false. One that `adds` leaves the others of its topic.
+ * `action` is { label, run }, and becomes the message's button. A `calm` message is not styled as an error. The message is
+ * hidden once `holds()` returns false. With `adds`, earlier messages on the same topic stay.
  */
-export function showNotice(topic, fault, { action = null, calm = false, holds = () => true, adds = false } = {}) {
-  if (!(fault instanceof Fault)) {
-    console.error(fault);
-    fault = new Fault("Something went wrong in the page.", "Reload it. Your text is kept.");
+export function showNotice(topic, error, { action = null, calm = false, holds = () => true, adds = false } = {}) {
+  if (!(error instanceof PageError)) {
+    console.error(error);
+    error = new PageError("Something went wrong in the page.", "Reload it. Your text is kept.");
   }
   if (!adds) hideNotices(topic);
   if (!calm && !PASSING_TOPICS.has(topic)) byId("options").close(); // it may cover the message
@@ -21,7 +21,7 @@ export function showNotice(topic, fault, { action = null, calm = false, holds = 
   const node = element(
     "div",
     { className: calm ? "notice calm" : "notice" },
-    element("p", { role: "alert" }, element("strong", {}, fault.title), " ", element("span", {}, fault.message)),
+    element("p", { role: "alert" }, element("strong", {}, error.title), " ", element("span", {}, error.message)),
     action ? button("plain", action.label, action.run) : "",
     button("quiet", "Dismiss", () => hideNotices(topic)),
   );
@@ -31,21 +31,21 @@ export function showNotice(topic, fault, { action = null, calm = false, holds = 
   markStatus();
 }
 
-export function showFault(topic, fault, retry = null, more = {}) {
-  showNotice(topic, fault, { action: retry && { label: fault.code === "lost" ? "Reconnect" : "Try again", run: retry }, ...more });
+export function showError(topic, error, retry = null, more = {}) {
+  showNotice(topic, error, { action: retry && { label: error.code === "lost" ? "Reconnect" : "Try again", run: retry }, ...more });
 }
 
 export function hideNotices(...topics) {
   shown.forEach(({ topic }, node) => topics.includes(topic) && hide(node));
 }
 
-/** Hides those whose cause has gone. */
+/** Hides the messages whose cause has gone. */
 export function reviewNotices() {
   shown.forEach(({ holds }, node) => holds() || hide(node));
 }
 
 function hide(node) {
-  // Not to the button, where the key that was just pressed could start the microphone.
+  // The focus moves to the text. On the Start button, the key that was just pressed could start the microphone.
   if (node.contains(document.activeElement)) byId("text").focus({ preventScroll: true });
   node.remove();
   shown.delete(node);
@@ -53,7 +53,7 @@ function hide(node) {
   if (!markStatus() && document.body.dataset.state === "idle") setText("status", "Ready");
 }
 
-/** A queue may leave a message for each of its files, and one press takes them all. */
+/** A queue may leave a message for each of its files, and one press dismisses them all. */
 function labelDismissals() {
   const topics = [...shown.values()].map(({ topic }) => topic);
   shown.forEach(({ topic }, node) => {
@@ -61,7 +61,7 @@ function labelDismissals() {
   });
 }
 
-/** Gives whether a fault is shown. */
+/** Marks the status if an error is shown, and returns whether one is. */
 function markStatus() {
-  return byId("status").classList.toggle("fault", [...shown.values()].some(({ calm }) => !calm));
+  return byId("status").classList.toggle("error", [...shown.values()].some(({ calm }) => !calm));
 }

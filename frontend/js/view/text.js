@@ -1,6 +1,6 @@
 // The recordings as paragraphs in the document. Only what has changed is touched.
 
-import { guessOf, namesSpeaker, paragraphsOf } from "../text/paragraphs.js";
+import { partialOf, namesSpeaker, paragraphsOf } from "../text/paragraphs.js";
 import { joined } from "../text/words.js";
 import { element, SPEAKER_COLOURS } from "./dom.js";
 
@@ -8,7 +8,7 @@ export class TextView {
   #view;
   #onSpeaker;
   #editor;
-  #sections = new Map(); // by recording: { node, drawn, paragraphs, nodes, guess }
+  #sections = new Map(); // by recording: { node, drawn, paragraphs, nodes, partial }
 
   /** `onSpeaker(recording, person)` is called at a click on a speaker's name. */
   constructor(view, editor, onSpeaker) {
@@ -17,7 +17,7 @@ export class TextView {
     this.#onSpeaker = onSpeaker;
   }
 
-  /** Gives the last recording's paragraphs. */
+  /** Returns the last recording's paragraphs. */
   draw(recordings, shown) {
     const visible = recordings.filter((recording) => !recording.isEmpty);
     for (const [recording, { node }] of this.#sections) {
@@ -40,7 +40,7 @@ export class TextView {
     const drawn = JSON.stringify([recording.version, shown, this.#editor.isOn]);
     if (section.drawn !== drawn) {
       const paragraphs = paragraphsOf(recording, shown);
-      // By first word, so that the paragraph with the caret keeps its place when others come and go.
+      // Nodes are keyed by their first word, so that the paragraph with the caret keeps its place when others come and go.
       const nodes = new Map(paragraphs.map(({ words: [first] }) => [first, section.nodes.get(first) ?? newParagraph()]));
       section.nodes.forEach((node, first) => nodes.has(first) || node.remove());
       Object.assign(section, { drawn, paragraphs, nodes });
@@ -52,13 +52,13 @@ export class TextView {
       });
     }
     const { paragraphs } = section;
-    const guess = guessOf(recording, shown);
-    const opensTake = guess && (!paragraphs.length || paragraphs.at(-1).words.at(-1).closes?.[0] === "end");
+    const partial = partialOf(recording, shown);
+    const opensTake = partial && (!paragraphs.length || paragraphs.at(-1).words.at(-1).closes?.[0] === "end");
     while (body.children.length > paragraphs.length) body.lastChild.remove();
     if (opensTake) body.append(newParagraph());
-    section.guess?.replaceChildren();
-    section.guess = body.lastChild?.querySelector(".partial");
-    if (guess) section.guess.textContent = guess;
+    section.partial?.replaceChildren();
+    section.partial = body.lastChild?.querySelector(".partial");
+    if (partial) section.partial.textContent = partial;
   }
 
   #drawParagraph(node, { words, beneath, language, person, name }, isNamed, recording) {

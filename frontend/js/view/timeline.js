@@ -4,7 +4,7 @@ import { clockText } from "../text/clock.js";
 
 const PIXELS_PER_SECOND = 110;
 const BAR_SECONDS = 0.04;
-const PEAK_STRIDE = 4; // samples: a bar looks the same, and hours of sound pass through here
+const PEAK_STRIDE = 4; // reading only every fourth sample draws the same bars, and saves time on hours of sound
 const KEPT_SECONDS = 20;
 const MAX_SECONDS_PAST_COMMITTED = 1.5;
 const MAX_SECONDS_BEHIND = 120;
@@ -78,7 +78,7 @@ export class Timeline {
     return Math.min(this.heardSeconds, followed);
   }
 
-  /** A label is often wider than its word is long, so it takes the first row with room. */
+  /** A label is often wider than its word's stretch of time, so it goes into the first row that has room. */
   #place({ text, start, end }) {
     if (start < this.#newestShown - KEPT_SECONDS) return;
     this.#pen.font = this.#font(12, 500);

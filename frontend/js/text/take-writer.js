@@ -3,26 +3,26 @@
 import { countRepeats, hasPassed, liveResumeSeconds } from "./splice.js";
 import { appendWords, applyRevision, middle, shifted } from "./words.js";
 
-export class Scribe {
+export class TakeWriter {
   hasWritten = false;
   #recording;
   #take;
   #offsetSeconds = 0;
   #firstSpeaker; // the recording's number for the stream's speaker 0
   #turns = []; // { start, speaker }: the final speakers of a file at full speed
-  #earlierUntil; // the start of the last word from before this stream
-  #overlap = null; // { kept, heard, waiting }, until a stream that goes on has passed the words that there were
-  #translatedUntil = null; // likewise for their translation
+  #earlierUntil; // the start of the last word that an earlier stream gave
+  #overlap = null; // { kept, heard, waiting }, while a resumed stream repeats words that the recording already has
+  #translatedUntil = null; // the end of the earlier translation, until a resumed stream has passed it
 
-  /** With `resumedAt`, the take goes on with the recording's file from there. Otherwise it follows its end. */
+  /** With `resumedAt`, the take resumes the recording's file from that time. Otherwise it is appended to the recording. */
   constructor(recording, resumedAt = null) {
     this.#recording = recording;
     this.#take = recording.words.at(-1)?.take ?? 0;
-    if (resumedAt === null) this.#offsetSeconds = Math.max(recording.seconds, recording.reach);
+    if (resumedAt === null) this.#offsetSeconds = Math.max(recording.seconds, recording.lastWordEnd);
     this.#beginStream(resumedAt ?? Infinity);
   }
 
-  /** Live sound goes on in a new stream. Gives the time that it must start from, by the take's own clock. */
+  /** Prepares for live sound to resume in a new stream. Returns the time to send from, by the take's own clock. */
   resume(decodedSeconds) {
     const { words, clearedUntil } = this.#recording;
     const own = words.filter((word) => word.start >= this.#offsetSeconds);
@@ -57,7 +57,7 @@ export class Scribe {
     if (last && recording.file === null) last.closes ??= ["end", recording.seconds];
   }
 
-  /** The stream hears the words from `seconds` on again. */
+  /** A new stream starts at `seconds`, so it will repeat any words after that time. */
   #beginStream(seconds) {
     const { words, english, voices, names } = this.#recording;
     const kept = words.slice(words.findLastIndex((word) => word.start < seconds) + 1);
@@ -93,6 +93,7 @@ export class Scribe {
     recording.version += 1;
   }
 
+  /** Holds a resumed stream's words until they have passed the kept ones, and then adds only the new words. */
   #hearAgain(event) {
     const { kept, heard, waiting } = this.#overlap;
     if (event.type === "commit") appendWords(heard, event, this.#take);
@@ -100,7 +101,7 @@ export class Scribe {
     if (!hasPassed(kept, event)) return;
     this.#overlap = null;
     const repeats = heard.splice(0, countRepeats(kept, heard));
-    const marks = /[^\p{L}\p{N}\p{M}]*$/u; // those after the last word may not have come before the break
+    const marks = /[^\p{L}\p{N}\p{M}]*$/u; // the last word's punctuation may not have arrived before the break
     const last = kept.at(-1);
     if (repeats.length && last.heard === undefined && !last.text.match(marks)[0]) last.text += repeats.at(-1).text.match(marks)[0];
     if (heard.length && !repeats.length) heard[0].text = ` ${heard[0].text.trimStart()}`;
@@ -111,7 +112,7 @@ export class Scribe {
     [...waiting, ...(event.type === "commit" ? [] : [event])].forEach((each) => this.#write(each));
   }
 
-  /** A translation comes back in other words, so time alone must tell a repeat. */
+  /** A repeated translation may have other words, so repeats are found by time alone. */
   #translate(event) {
     const { english } = this.#recording;
     if (this.#translatedUntil === null) return void appendWords(english, event, this.#take);
@@ -122,6 +123,7 @@ export class Scribe {
     this.#translatedUntil = null;
   }
 
+  /** Replaces the early speakers of a finished recording with the final ones. */
   #settleSpeakers() {
     const recording = this.#recording;
     const turns = this.#renumbered({ words: this.#turns }).words;

@@ -1,8 +1,8 @@
-// A websocket that keeps coming back, for captions that must outlast a server's restart.
+// A websocket that reconnects whenever it closes, so that captions outlast a server's restart.
 
 const RETRY_MS = 1000;
 
-export class LastingSocket {
+export class ReconnectingSocket {
   #socket = null;
   #timer = null;
 

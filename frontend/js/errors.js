@@ -1,5 +1,7 @@
-/** Something that went wrong, in words for the user: a short title, and what to do about it. */
-export class Fault extends Error {
+// Errors in words for the user.
+
+/** A short title, and what to do about it. Notices that only offer something use this class too. */
+export class PageError extends Error {
   /** `code` chooses what the page does next, and is never shown. */
   constructor(title, detail, code = null) {
     super(detail);
@@ -19,21 +21,21 @@ const SERVER_TITLES = {
   unauthorized: "The API key was refused.",
 };
 
-export function serverFault({ code, message }) {
+export function serverError({ code, message }) {
   if (code === "idle_timeout") return lost("The connection stood still for too long.");
   // The server's own advice is about a setting that the page does not have.
   if (code === "bad_settings" && message.includes("dictation_commands")) {
-    return new Fault("There is no dictation in this language.", "Choose another language, or turn Dictation off.", "no_dictation");
+    return new PageError("There is no dictation in this language.", "Choose another language, or turn Dictation off.", "no_dictation");
   }
-  return new Fault(SERVER_TITLES[code] ?? "The server ended the stream.", sentence(message), code);
+  return new PageError(SERVER_TITLES[code] ?? "The server ended the stream.", sentence(message), code);
 }
 
 export function unreachable() {
-  return new Fault("The server cannot be reached.", "Check that it is running.", "unreachable");
+  return new PageError("The server cannot be reached.", "Check that it is running.", "unreachable");
 }
 
 export function lost(title = "The connection was lost.") {
-  return new Fault(title, "Your text is kept.", "lost");
+  return new PageError(title, "Your text is kept.", "lost");
 }
 
 export function sentence(text) {
