@@ -31,7 +31,7 @@ from ced.serving.service import Service
 from ced.serving.uploads import error_response
 from ced.support.environment import frontend_dir
 
-# Each module has a function `routes(service)`.
+# Each module has a function `routes(service)`. Tokens open only the websockets in `auth.STREAM_PATHS`.
 PROTOCOLS = (native, listen, flux, calls, realtime, files, subtitles, decoding, captions)
 
 PAGE_HEADERS = {

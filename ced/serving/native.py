@@ -25,17 +25,15 @@ from ced.settings import EXTRAS, LIST_SETTINGS, PRESETS, SETTINGS, StreamSetting
 
 PROTOCOL_VERSION = 1
 
+# The query's parameters, as pydantic's (type, default). Most are the stream's settings.
 _PARAMETERS: dict[str, Any] = {
-    **{
-        name: (list[str] if setting.max_items else setting.kind | None, None)
-        for name, setting in SETTINGS.items()
-    },
-    **dict.fromkeys(EXTRAS, (list[str], None)),
-    "encoding": (str, "s16le"),
-    **dict.fromkeys(("progress", "voices", "finished", "early_speakers"), (bool, False)),
+    name: (list[str] if each.max_items else each.kind | None, None) for name, each in SETTINGS.items()
 }
+_PARAMETERS |= dict.fromkeys(EXTRAS, (list[str], None))
+_PARAMETERS |= {"encoding": (str, "s16le")}
+_PARAMETERS |= dict.fromkeys(("progress", "voices", "finished", "early_speakers"), (bool, False))
 # An unknown name is refused. If a misspelt `sample_rate` were ignored, the only sign would be bad text.
-Query = create_model("Query", __config__={"extra": "forbid"}, **_PARAMETERS)
+_Query = create_model("Query", __config__={"extra": "forbid"}, **_PARAMETERS)
 _EXPECTED = {"bool_parsing": "true or false", "float_parsing": "a number"}
 _NOTICE_TYPES = {
     Progress: "progress",
@@ -87,7 +85,7 @@ async def _handle(session: Session, defaults: StreamSettings, message: bytes | s
             try:
                 changes = _with_extras(command, defaults)
             except SettingsError as error:
-                await session.pay_for_change(command.get("extra_keyterms"))
+                await session.pay_for_change(command.get("extra_keyterms"))  # a refusal takes time too
                 raise ServingError("bad_settings", str(error)) from None
             await session.put_configure(**changes)
         case "keep_alive":
@@ -126,12 +124,11 @@ async def refuse(websocket: WebSocket, error: ServingError) -> None:
 
 
 def _read_query(websocket: WebSocket) -> dict[str, Any]:
-    given = {name: value for name, value in websocket.query_params.items() if value and name != "api_key"}
-    lists = {
-        name: websocket.query_params.getlist(name) for name in given if name in (*LIST_SETTINGS, *EXTRAS)
-    }
+    parameters = websocket.query_params
+    given = {name: value for name, value in parameters.items() if value and name != "api_key"}
+    lists = {name: parameters.getlist(name) for name in given if name in (*LIST_SETTINGS, *EXTRAS)}
     try:
-        query = Query.model_validate(given | lists).model_dump()
+        query = _Query.model_validate(given | lists).model_dump()
     except ValidationError as error:
         first = error.errors()[0]
         name = first["loc"][0]
@@ -142,9 +139,8 @@ def _read_query(websocket: WebSocket) -> dict[str, Any]:
             message = f"{name} must be {kind}, not {first['input']!r}"
         raise SettingsError(message) from None
     if query["finished"] and (query["turns"] or query["revise"] or query["vad"] is False):
-        raise SettingsError(
-            "finished does not go with turns, revise or vad=false, which are for live streams"
-        )
+        message = "finished does not go with turns, revise or vad=false, which are for live streams"
+        raise SettingsError(message)
     return query
 
 

@@ -27,7 +27,7 @@ from ced.streaming.state import StreamState
 
 STREAM_AHEAD_SECONDS = 5.0  # a stream holds this much unprocessed audio, and the rest waits as bytes
 PIECE_BYTES = 16_384  # the most that is decoded into samples at once
-_ROUNDING_SECONDS = 0.001
+_ROUNDING_SECONDS = 0.001  # audio this close to enough for a step counts as enough
 MAX_UNANSWERED_COMMANDS = 64  # beyond this many flushes and configures, the client waits
 
 TICK_SECONDS = 0.1  # how often a session checks its lag, its progress and its idle timer
@@ -167,6 +167,7 @@ class InputBuffer:
         return is_enough or self.buffered_bytes >= min(PIECE_BYTES, self._max_bytes)
 
     async def _feed_next(self) -> None:
+        """Give the stream the next command, or the next piece of audio."""
         if not self._items:
             return
         item = self._items[0]
@@ -185,6 +186,7 @@ class InputBuffer:
         await self._feed_samples()
 
     async def _feed_samples(self) -> None:
+        """Move all that the audio decoder has into the stream. A decoder that `blocks` runs on a thread."""
         decoder, stream = self._decoder, self._request.stream
         while not self._is_cut:
             samples = await asyncio.to_thread(decoder.pull) if decoder.blocks else decoder.pull()
@@ -193,11 +195,11 @@ class InputBuffer:
             stream.put_audio(samples)
             if stream.can_encode:
                 self._scheduler.wake()
-            await self._wait_until(
-                lambda: (
-                    self._is_cut or stream.received_seconds - stream.decoded_seconds < STREAM_AHEAD_SECONDS
-                )
-            )
+            await self._wait_until(lambda: self._is_cut or self._stream_has_room())
+
+    def _stream_has_room(self) -> bool:
+        stream = self._request.stream
+        return stream.received_seconds - stream.decoded_seconds < STREAM_AHEAD_SECONDS
 
     def _put_end(self) -> None:
         self._request.stream.put_end()
@@ -214,7 +216,7 @@ class InputBuffer:
 
 
 class Session:
-    """`Service.open` makes a session. Use it only on the event loop, and close it with `with`."""
+    """`Service.open` makes a session. Use it only on the event loop, in a `with` block that closes it."""
 
     def __init__(
         self,
