@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from ced.errors import ServingError, SettingsError
+from ced.errors import SettingsError
 
 MIB = 2**20
 
@@ -46,11 +46,6 @@ class Limits:
         for name, value in asdict(self).items():
             if not 0 < value < math.inf:
                 raise SettingsError(f"{name} must be a number above 0, not {value}")
-
-    def check_message(self, size_bytes: int) -> None:
-        if size_bytes > self.max_message_bytes:
-            message = f"a message has {size_bytes} bytes: the limit is {self.max_message_bytes}"
-            raise ServingError("too_large", message)
 
 
 class CommandLimiter:

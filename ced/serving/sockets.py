@@ -70,12 +70,18 @@ async def messages(websocket: WebSocket, limits: Limits) -> AsyncIterator[bytes 
     while (message := await websocket.receive())["type"] == "websocket.receive":
         was_queued = time.monotonic() - asked_at < _QUEUED_SECONDS
         data = message["text"] if message.get("bytes") is None else message["bytes"]
-        limits.check_message(len(data.encode() if isinstance(data, str) else data))
+        check_size(len(data.encode() if isinstance(data, str) else data), limits)
         yield data
         # Receiving a queued message does not yield to the event loop, so a fast client could starve others.
         if was_queued:
             await asyncio.sleep(0)
         asked_at = time.monotonic()
+
+
+def check_size(size_bytes: int, limits: Limits) -> None:
+    if size_bytes > limits.max_message_bytes:
+        message = f"a message has {size_bytes} bytes: the limit is {limits.max_message_bytes}"
+        raise ServingError("too_large", message)
 
 
 def parse_json(text: str) -> Message:

@@ -30,6 +30,7 @@ from ced.serving.hints import leading_keyterms
 from ced.serving.limits import CommandLimiter, Limits
 from ced.serving.service import Service
 from ced.serving.session import Session
+from ced.serving.sockets import check_size
 from ced.support.environment import is_loopback
 
 # The deadline for each event can be short, because Home Assistant connects afresh for each utterance and
@@ -307,7 +308,7 @@ async def _read_line(reader: asyncio.StreamReader) -> bytes:
 
 
 async def _read_bytes(reader: asyncio.StreamReader, size: int, limits: Limits) -> bytes:
-    limits.check_message(size)
+    check_size(size, limits)
     return await reader.readexactly(size)
 
 

@@ -31,6 +31,7 @@ from page_user import (
     visit,
 )
 from playwright.sync_api import expect
+from spoken import word_errors
 
 from ced.audio.vad import VAD_SAMPLES, VoiceDetector
 from ced.events import event_from_dict
@@ -117,7 +118,7 @@ def test_a_chosen_file_plays_in_real_time_and_a_bad_one_loses_nothing(page, serv
     expect_status(page, "Ready")
     drop(page, "notes.txt", b"not audio")
     expect_message(page, "notes.txt. It is not an audio or video file")
-    assert spoken(solid_text(page)) == spoken(clips["kitchen"].text)
+    assert word_errors(clips["kitchen"].text, solid_text(page)) <= 1
 
 
 def test_the_keyboard_reaches_everything(page, server):

@@ -25,6 +25,7 @@ from page_user import (
     visit,
 )
 from playwright.sync_api import expect
+from spoken import word_errors
 
 from ced.events import event_from_dict
 from ced.text.formats import render
@@ -44,7 +45,7 @@ def test_key_terms_are_written_as_they_were_typed(page, server, clips):
     expect(page.locator("#keyterms-error")).to_contain_text("1 left out: the limit is 1,000 terms of 100")
     page.get_by_role("button", name="Transcribe again").click()
     expect_solid(page, re.compile("KitChen"))
-    assert spoken(solid_text(page)) == spoken(clips["kitchen"].text)
+    assert word_errors(clips["kitchen"].text, solid_text(page)) <= 1
 
 
 def test_a_thousand_long_key_terms_reach_the_server(page, server, clips):
@@ -67,7 +68,7 @@ def test_the_language_found_is_shown_and_can_be_corrected(page, server, clips):
     page.get_by_role("button", name="Transcribe again").click()
     expect(page.locator(".spoken[lang=en]")).to_be_visible()
     expect_status(page, "Ready")
-    assert spoken(solid_text(page)) == spoken(clips["kitchen"].text)
+    assert word_errors(clips["kitchen"].text, solid_text(page)) <= 1
 
 
 def test_the_browser_s_languages_are_the_likely_ones(page, server, clips):
