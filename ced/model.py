@@ -105,7 +105,7 @@ class Model:
         """
         return Stream(self.stream_state(**settings))
 
-    # This makes `help` and editors list each setting.
+    # This makes `help` list each setting.
     stream.__signature__ = Signature(  # type: ignore[attr-defined]
         [Parameter("self", Parameter.POSITIONAL_OR_KEYWORD)]
         + [Parameter(name, Parameter.KEYWORD_ONLY, default=each.default) for name, each in SETTINGS.items()]
@@ -226,7 +226,8 @@ class Model:
     def warm_up(self) -> None:
         """Pay the first step's one-off costs now."""
         self.transcribe(np.zeros(SAMPLE_RATE // 2, np.float32), vad=False)
-        self.recogniser.tokenizer.continuing  # noqa: B018  (it is built at first use, and silence needs none)
+        # This table is built at first use, and decoding silence does not use it.
+        self.recogniser.tokenizer.continuing  # noqa: B018
 
     @cached_property
     def _stock(self) -> Engine:

@@ -38,7 +38,7 @@ MARK_FRAMES = 0.5  # punctuation, or part of a character
 
 REACH_FRAMES = 15  # how far a token's audio may lie from the peak of its attention
 _FINISHING_FRAMES = 10  # a word that has begun may use this much more audio than there is, to be finished
-_WORD_TOKENS = 3  # a word's later token may take its place in the audio from one of this many before it
+_WORD_TOKENS = 3  # a word's later token counts as being as far on in the audio as this many before it
 _UNALIGNED_FRAMES, _UNALIGNED_FRAMES_AT_PAUSE = 45, 18  # this much speech past the text rules out its end
 _SAME_PLACE_FRAMES = 5  # nobody says a word again this soon, so the copy would be from the same audio
 _COPIES, _LONGEST_COPY = 3, 16  # a loop is this many copies in a row, each of at most that many tokens
@@ -291,7 +291,8 @@ def ends_in_loop(text: Sequence[object], more: int = 0) -> bool:
 def monotonic_starts(scores: NDArray[np.floating]) -> NDArray[np.int64]:
     """Gives each row of `scores` [rows, frames] a run of frames, in order, for the highest total score.
 
-    This is dynamic time warping. Returns each run's first frame. A run may be empty. The first starts at 0.
+    This is a form of dynamic time warping. Returns each run's first frame. A run may be empty, and the first
+    one starts at 0.
     """
     rows, frames = scores.shape
     totals = np.pad(scores.cumsum(axis=1, dtype=np.float64), ((0, 0), (1, 0)))  # each row's sum before t

@@ -136,11 +136,11 @@ class LiveDecoder:
 
     def preview(self, context: AudioContext) -> Work[str]:
         """Returns an early partial, and commits nothing. The partial is empty unless a language is likely."""
-        start, language, is_sure = yield from self.checks.judge(self.language, context, final=False)
-        if start and not (is_sure or start.languages[language] >= _PREVIEW_LANGUAGE_PROBABILITY):
+        start_probs, language, is_sure = yield from self.checks.judge(self.language, context, final=False)
+        if start_probs and not (is_sure or start_probs.languages[language] >= _PREVIEW_LANGUAGE_PROBABILITY):
             return ""
         proposal = yield from self._decode(language, context, final=False, prompted=False)
-        if not (proposal.words and self._is_speech(proposal, start, context)):
+        if not (proposal.words and self._is_speech(proposal, start_probs, context)):
             return ""
         # Punctuation after the last word would only mark where the audio is cut off.
         return "".join(piece.text for piece in proposal.pieces if piece.start < proposal.words[-1].stop)
@@ -164,21 +164,21 @@ class LiveDecoder:
     def _decode_and_commit(
         self, context: AudioContext, final: bool, rolls_over: bool, mel: Mel | None = None
     ) -> Work[list[CommittedPiece]]:
-        # Choose the language. `start` is None once the segment's first commit has fixed it.
-        start, language, is_sure = yield from self.checks.judge(self.language, context, final, mel)
+        # Choose the language. `start_probs` is None once the segment's first commit has fixed it.
+        start_probs, language, is_sure = yield from self.checks.judge(self.language, context, final, mel)
         self._is_looping = False
         if self.window.has_only_earlier_segments and language != self.window.language and is_sure:
             self._start_afresh(context.first_frame)  # text in another language would make Whisper translate
 
         # Decode, and do so again with less context if the earlier text has misled the decoder.
-        proposal = yield from self._propose(language, start, context, final)
+        proposal = yield from self._propose(language, start_probs, context, final)
         if self._is_misled(proposal, context, final):
             self._start_afresh(min(self._text_end(context), context.frames - 1))
-            proposal = yield from self._propose(language, start, context, final)
+            proposal = yield from self._propose(language, start_probs, context, final)
         if self._is_better_alone(proposal, context, language, final):
             self._start_afresh(max(context.first_frame, self.window.first_frame), forgets=True)
-            proposal = yield from self._propose(language, start, context, final)
-        if not self._is_speech(proposal, start, context):
+            proposal = yield from self._propose(language, start_probs, context, final)
+        if not self._is_speech(proposal, start_probs, context):
             self.partial, self._draft, self.pending = "", proposal.hypothesis.draft(0), []
             self._is_looping = False
             return []
@@ -201,7 +201,7 @@ class LiveDecoder:
         elif confidences:
             self.open_number = ""
         committed = proposal.take(tokens, confidences)
-        if committed and start:
+        if committed and start_probs:
             self.language = language
             self.checks.confirm()
         self.window.add(committed, language)
@@ -210,7 +210,7 @@ class LiveDecoder:
         return committed
 
     def _propose(
-        self, language: str, start: StartTokenProbs | None, context: AudioContext, final: bool
+        self, language: str, start_probs: StartTokenProbs | None, context: AudioContext, final: bool
     ) -> Work[Proposal]:
         """Decodes with the prompt if that is safe, and otherwise without it.
 
@@ -221,7 +221,7 @@ class LiveDecoder:
             return (yield from self._decode(language, context, final, prompted=self._is_prompted))
         if context.voice_certainty >= CERTAIN_VOICE:
             proposal = yield from self._decode(language, context, final, prompted=True)
-            is_speech = self._is_speech(proposal, start, context)
+            is_speech = self._is_speech(proposal, start_probs, context)
             is_mute = not is_speech and (final or context.voiced_frames >= _MUTE_FRAMES)
             if not (is_mute or splits_word(self.window.memory.pieces, proposal.pieces)):
                 return proposal
@@ -262,14 +262,16 @@ class LiveDecoder:
         self._last_word = last_word(prefix, proposal) if context.is_at_pause and settings.turns else None
         return proposal
 
-    def _is_speech(self, proposal: Proposal, start: StartTokenProbs | None, context: AudioContext) -> bool:
+    def _is_speech(
+        self, proposal: Proposal, start_probs: StartTokenProbs | None, context: AudioContext
+    ) -> bool:
         """Whether the sound is speech. The speech head judges each segment until its first commit."""
-        if start is None:
+        if start_probs is None:
             return True
         if not proposal.words:
             return bool(proposal.committed)
         voice = self._with_vad_setting(context)
-        return self.recogniser.speech_policy.accepts(start, proposal.hypothesis.rows, voice)
+        return self.recogniser.speech_policy.accepts(start_probs, proposal.hypothesis.rows, voice)
 
     def _with_vad_setting(self, context: AudioContext) -> AudioContext:
         """With `vad` off, all the audio counts as voiced, and the detector's doubts are ignored."""

@@ -59,7 +59,7 @@ _SEED = 0
 
 _SURE_LANGUAGE_PROBABILITY = 0.5  # a language this likely is kept for the rest of the recording
 _MAX_TRUSTED_TEMPERATURE = 0.5  # text sampled above this may be a hallucination, and is not used as a prompt
-_MIN_PROMPTED_SHARE = 0.8  # the user's prompt is dropped if the text has fewer of its letters with it
+_MIN_PROMPTED_SHARE = 0.8  # the user's prompt is dropped if it shortens a window's text to under this share
 _MIN_TAIL_SAMPLES = SAMPLE_RATE // 5  # a shorter last window holds no word, and Whisper would invent one
 
 

@@ -18,7 +18,8 @@ from ced.text.tokenizer import Tokenizer
 _STEP_FRAMES = 40  # the least new audio for another hypothesis, unless the speaker has paused
 _PATIENCE_FRAMES = 150  # a word this far behind the edge is committed without agreement
 _RECOMPUTED_TOKENS = 8  # of the committed text, whose cache entries were made with less audio
-_SPARE_TOKENS, _FRAMES_A_TOKEN = 8, 5  # a segment may have this many tokens, and one more for so much voice
+# A segment's translation may have 8 tokens, and one more for every 5 voiced frames.
+_SPARE_TOKENS, _FRAMES_PER_TOKEN = 8, 5
 _PROMPT_TOKENS = 16  # of the text that a rollover drops, this much becomes the prompt
 _UNFINISHED_PROBABILITY = 0.5  # a last word that is this likely to go on is not committed
 
@@ -98,7 +99,7 @@ class Translator:
         cached = max(length - _RECOMPUTED_TOKENS, 0) if self._is_cached else 0
         skipped = frames_before(self._first_frame)
         prefix = Prefix(self.text, self.audio, start_tokens, tokens, frames, cached, skipped)
-        most = _SPARE_TOKENS + context.voiced_frames // _FRAMES_A_TOKEN - len(tokens_and_frames(segment)[0])
+        most = _SPARE_TOKENS + context.voiced_frames // _FRAMES_PER_TOKEN - len(tokens_and_frames(segment)[0])
         alignment = LooseAlignment(tokenizer, tokens, frames, context, final=final)
         limit = max(min(most, self.positions - length), 0)
         found = alignment.trimmed((yield from greedy(alignment.rules, prefix, context, limit, self._draft)))

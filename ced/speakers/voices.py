@@ -168,9 +168,8 @@ class Voices:
     def _give_number(self, voice: int, voice_of: dict[Embedding, int], numbers: dict[int, int]) -> None:
         if self.numbers_given < self.most:
             numbers[voice], self.numbers_given = self.numbers_given, self.numbers_given + 1
-        elif free := set(range(self.most)) - set(
-            numbers.values()
-        ):  # a number's voice has merged with another
+        elif free := set(range(self.most)) - set(numbers.values()):
+            # Every number has been given, but one is free again, since its voice has merged with another.
             numbers[voice] = min(free)
             self.settled.pop(numbers[voice], None)
         for each in self.recent:

@@ -114,9 +114,8 @@ class RecordingState:
         return [_Channel(self._reader, settings, None, diarizer, self._early_speakers)]
 
     def changed_settings(self, earlier: StreamSettings, /, **changes: Any) -> StreamSettings:
-        if "language" in (
-            checked := check_changes(**changes)
-        ):  # the language has already decided which checkpoint runs
+        checked = check_changes(**changes)
+        if "language" in checked:  # the language has already decided which checkpoint runs
             raise SettingsError("a finished recording's language cannot change: give it in the query")
         check_tables(settings := replace(earlier, **checked))
         return settings
@@ -176,11 +175,13 @@ class RecordingState:
             min(waiting, key=lambda channel: channel.open_seconds).read_window(duration)
         is_waiting = any(channel.windows for channel in channels)
         is_over = self._is_packed and not is_waiting
-        for channel in channels if is_over else ():
-            self.final_speakers = channel.finish(duration)
+        if is_over:
+            for channel in channels:
+                self.final_speakers = channel.finish(duration)
         diarizer = channels[0].diarizer
         if is_over or not diarizer or self._early_speakers:
             until = math.inf if is_over else min(channel.open_seconds for channel in channels)
+            # At equal times channel 0 goes last, as in a live stream.
             events = [event for channel in reversed(channels) for event in channel.release(until)]
             events.sort(key=lambda event: (event.audio_time, isinstance(event, Done)))
             voices = save_voices(diarizer.voices, self._speaker_model) if diarizer else None
@@ -251,8 +252,9 @@ class WindowReader:
     def _without_noises(self, window: Speech) -> Speech:
         """Drops each doubtful sound that gives no words alone. Next to speech, it would get some."""
         passage, is_kept = _passage(window), np.ones(len(window), bool)
-        sounds = phrases(passage.context(), _SOUND_PAUSE_FRAMES)
-        for sound in sounds if len(sounds) > 1 else ():
+        if len(sounds := phrases(passage.context(), _SOUND_PAUSE_FRAMES)) == 1:
+            return window  # it is about to be decoded alone anyway
+        for sound in sounds:
             if not (own := passage.audio(sound.start, sound.stop)).context().is_certain_speech:
                 encoded = self._reader.encode(own)
                 task = Task(self._language(encoded), self._settings)

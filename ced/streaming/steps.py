@@ -39,8 +39,8 @@ Command = Flush | Configure
 class Chunk:
     """The usual step: encode some frames, decode, and commit words.
 
-        0            context.first_frame     start       context.frames        stop
-        | earlier segments | this segment so far | the chunk | its look-ahead |
+        0                  context.first_frame     start         context.frames     stop
+        | earlier segments | this segment so far   | the chunk   | its look-ahead   |
 
     The encoder runs on the frames from `start` to `stop`, and has the earlier ones in its cache. After a
     rollover, `start` is 0, since the frames that were kept must be encoded again.
