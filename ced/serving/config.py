@@ -22,7 +22,15 @@ MAX_FILE_CHARACTERS = 2**20
 
 _COMMENT = re.compile(r"(^|\s)#.*")
 _RANDOM = re.compile(r"(?=.*\d)[\w+/=.~-]{20,}", re.ASCII)  # hex or base64, with a digit
-_HEADING = re.compile(r"[\W_]+|\[[\w.-]+\]|[\w.-]+:|(api_)?keys?", re.IGNORECASE)
+_HEADING = re.compile(
+    r"""
+    [\W_]+                                        # no letter or digit: ---
+    | \[[\w.-]+\] | [\w.-]+:                      # a section: [billing] or billing:
+    | (//|;|--|＃)([^\W\d]|[.-])+                  # another format's comment: //billing
+    | sep=.? | \W?(api[_-]?)?(key|token|secret)s?\W?  # a spreadsheet's first line: "api_key"
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
 
 log = logging.getLogger("ced.serving")
 

@@ -51,6 +51,7 @@ def test_a_key_file_as_notepad_saves_it(tmp_path):
         ),
         *(f"{lead}{LONG}" for lead in ("billing: ", "- ", "export CED_API_KEY=", "Bearer ", "1. ")),
         *("[billing]", "[team-2]", "billing:", "---", "[", "```", '""', "api_key", "KEY", "keys"),
+        *("//billing", ";billing", "--billing", "sep=;", "token", "Secrets", '"api-key"'),
         "\u200b#billing",
         "\x1a",
     ],
@@ -63,7 +64,7 @@ def test_a_line_that_would_make_a_stray_word_a_key_is_refused_by_its_number(tmp_
 
 @pytest.mark.parametrize(
     "word",
-    ["Ottoline", "team2", "//billing", ";billing", "sep=;", "token", "production-billing-team", f'"{LONG}"'],
+    ["Ottoline", "team2", ";Xy7&k", "production-billing-team", f'"{LONG}"'],
 )
 def test_any_other_word_that_does_not_look_random_is_a_key_with_a_warning(tmp_path, caplog, word):
     assert from_file(tmp_path, f"{LONG}\n{word}\n") == (LONG, word)
