@@ -1,5 +1,4 @@
 import os
-import sys
 from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
@@ -41,14 +40,6 @@ def pytest_terminal_summary(terminalreporter, config):
     terminalreporter.write_sep("=", f"slowest {count} files, of {seconds.total():.0f} s in all")
     for file, total in seconds.most_common(count):
         terminalreporter.write_line(f"{total:6.1f}s {file}")
-
-
-@pytest.fixture(autouse=True)
-def exact_floats():
-    """Training flushes subnormal floats to zero for its whole thread, which Hypothesis refuses."""
-    yield
-    if torch := sys.modules.get("torch"):
-        torch.set_flush_denormal(False)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -78,7 +78,7 @@ def overwritten(data, start=0.4, stop=0.55):
 
 def seconds_until(sound, samples):
     """Where `sound` is within `samples`, both at 16 kHz."""
-    size = len(samples) + len(sound)
+    size = 1 << (len(samples) + len(sound)).bit_length()  # a power of two, for speed
     match = np.fft.irfft(np.fft.rfft(samples, size) * np.fft.rfft(sound, size).conj(), size)
     return match.argmax() / 16_000
 
