@@ -35,6 +35,10 @@ def shown_name(name: object) -> str:
     return _UNSHOWN.sub(lambda found: repr(found[0])[1:-1], str(name))
 
 
+def first_line(error: BaseException) -> str:
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)
+
+
 class CedError(Exception):
     """The base of every error that ced raises on purpose."""
 

@@ -15,8 +15,8 @@ from ced.audio.arrays import as_frames
 from ced.audio.downmix import Downmix
 from ced.audio.units import SAMPLE_RATE
 from ced.decoding.heads import CommitHead, SpeechHead, TurnHead
+from ced.decoding.live import Recogniser
 from ced.decoding.passages import PassageReader
-from ced.decoding.recogniser import Recogniser
 from ced.engine.devices import Hardware
 from ced.engine.loading import load_live, load_stock, on_all_cores
 from ced.engine.protocol import Engine

@@ -13,7 +13,7 @@ import ced
 from ced.audio.mel import segment_mel
 from ced.audio.units import FRAME_SAMPLES
 from ced.benchmark.speech import Speech
-from ced.decoding.recogniser import Recogniser
+from ced.decoding.live import Recogniser
 from ced.engine.devices import Hardware
 from ced.engine.eager import EagerEngine
 from ced.engine.loading import load_adapted, on_device

@@ -14,17 +14,19 @@ import numpy as np
 
 from ced.audio.mel import Mel
 from ced.decoding.alignment import REACH_FRAMES, Alignment, most_tokens
-from ced.decoding.commit import Candidate, CommitRule, Proposal, Wording, joined_to, splits_word
+from ced.decoding.commit import Candidate, CommitPolicy, CommitRule, Proposal, Wording, joined_to, splits_word
 from ced.decoding.digits import likelier_in_words
 from ced.decoding.greedy import greedy
-from ced.decoding.heads import LastWord, last_word
+from ced.decoding.heads import LastWord, SpeechPolicy, TurnPolicy, last_word
 from ced.decoding.keyterms import ANSWER_FRAMES, FalseStarts, KeyTerms, greedy_with_terms
 from ced.decoding.language import LanguageChecks, LanguageTracker, StartTokenProbs
-from ced.decoding.recogniser import Recogniser
 from ced.decoding.records import CERTAIN_VOICE, AudioContext, CommittedPiece, Work, tokens_and_frames
 from ced.decoding.window import ContextWindow, earliest_restart, safe_frames
+from ced.engine.protocol import Engine
+from ced.engine.speaker_model import SpeakerModel
 from ced.settings import StreamSettings
 from ced.text.numerals import dictated_digits, may_be_number
+from ced.text.tokenizer import Tokenizer
 from ced.text.words import Piece, split_pieces
 
 # With `vad` off, the voice detector's figures are raised to these. The speech head then goes by the text.
@@ -41,6 +43,28 @@ _MUTE_FRAMES = 45  # if this much speech gives no text with the prompt, it is de
 _STALL_FRAMES, _STALL_FRAMES_AT_END = 70, 25
 _LEAST_WORD_FRAMES = 8  # less speech than this is not worth decoding after a recovery
 _DIGIT_FRAMES = 12  # about how long a digit takes to say
+
+
+@dataclass(frozen=True)
+class Recogniser:
+    """The weights that all live streams share.
+
+    The three policies are normally the heads in `heads.py`. Training replaces one to collect its examples.
+    """
+
+    engine: Engine
+    tokenizer: Tokenizer
+    policy: CommitPolicy
+    turn_policy: TurnPolicy
+    speech_policy: SpeechPolicy
+    speaker_model: SpeakerModel
+
+    @property
+    def translates(self) -> bool:
+        """Whether the checkpoint can translate into English."""
+        sizes, has_task = self.engine.dimensions, self.tokenizer.multilingual and self.tokenizer.translate
+        # A decoder that was cut down, as in turbo and Distil-Whisper, was trained again on transcripts alone.
+        return bool(has_task) and 2 * sizes.decoder.layers > sizes.encoder.layers
 
 
 @dataclass

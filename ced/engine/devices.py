@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 
-from ced.errors import ModelError, SettingsError
+from ced.errors import ModelError, SettingsError, first_line
 from ced.support.environment import require_torch
-from ced.whisper.hub import first_line
 
 # The first precision of each device is its default.
 _PRECISIONS = {"cpu": ("int8", "fp32"), "cuda": ("fp16", "fp32"), "mps": ("fp32", "fp16")}

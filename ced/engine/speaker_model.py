@@ -10,8 +10,7 @@ import onnxruntime
 from numpy.typing import NDArray
 
 from ced.audio.units import SAMPLE_RATE, Samples
-from ced.errors import ModelError
-from ced.whisper.hub import first_line
+from ced.errors import ModelError, first_line
 
 REPOSITORY = "csukuangfj/speaker-embedding-models"
 FILE = "3dspeaker_speech_campplus_sv_zh_en_16k-common_advanced.onnx"

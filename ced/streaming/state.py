@@ -24,8 +24,8 @@ import numpy as np
 from ced.audio.arrays import Input
 from ced.audio.downmix import mixer
 from ced.audio.units import Samples
+from ced.decoding.live import Recogniser
 from ced.decoding.passages import PassageReader
-from ced.decoding.recogniser import Recogniser
 from ced.decoding.records import Work
 from ced.engine.batching import Job, together
 from ced.engine.protocol import Cache, ChunkRequest, States

@@ -9,8 +9,7 @@ from functools import cached_property
 
 from ced.decoding.keyterms import KeyTerms, key_terms
 from ced.decoding.language import LanguageChecks, LanguageTracker
-from ced.decoding.live import LiveDecoder
-from ced.decoding.recogniser import Recogniser
+from ced.decoding.live import LiveDecoder, Recogniser
 from ced.decoding.records import Work
 from ced.decoding.translation import Translator
 from ced.decoding.window import ContextWindow, free_positions, safe_frames

@@ -17,7 +17,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from ced.audio.units import FRAME_MS, SAMPLE_RATE
 from ced.decoding.commit import Candidate
 from ced.decoding.heads import commit_features
-from ced.decoding.recogniser import Recogniser
+from ced.decoding.live import Recogniser
 from ced.decoding.records import AudioContext
 from ced.settings import StreamSettings
 from ced.streaming.scheduler import run_until_idle

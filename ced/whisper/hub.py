@@ -6,7 +6,7 @@ from pathlib import Path
 # that is already on disk does not need it.
 from huggingface_hub import constants
 
-from ced.errors import ModelError
+from ced.errors import ModelError, first_line
 
 NAMES = (
     *(f"{size}{suffix}" for size in ("tiny", "base", "small", "medium") for suffix in ("", ".en")),
@@ -156,7 +156,3 @@ def _cached(repository: str, names: list[str]) -> Path | None:
         return Path(snapshot_download(repository, allow_patterns=names, local_files_only=True))
     except (OSError, ValueError):
         return None
-
-
-def first_line(error: BaseException) -> str:
-    return next(iter(str(error).strip().splitlines()), type(error).__name__)
