@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-from hearing import matches
+from hearing import has_each_word_once, matches
 from huggingface_hub.constants import HF_HUB_CACHE
 
 from ced import SettingsError
@@ -65,7 +65,7 @@ def test_open_streams_add_a_replica(cluster):
 
 def test_when_a_replica_is_killed_its_stream_moves_and_the_other_goes_on(cluster, clips):
     assert sorted(stream["reconnections"] for stream in cluster["killed"]) == [0, 1]
-    assert all(matches(stream["text"], clips["weather"].text) for stream in cluster["killed"])
+    assert all(has_each_word_once(stream["text"], clips["weather"].text) for stream in cluster["killed"])
 
 
 def test_a_replica_that_is_removed_lets_its_stream_end(cluster, clips):

@@ -12,7 +12,7 @@ import httpx
 import numpy as np
 import pytest
 import soxr
-from hearing import matches
+from hearing import has_each_word_once, matches
 from live_server import PATIENCE_SECONDS, pcm, pieces, read_all, running_server, spoken, wait_until
 from spoken import hesitating, side_by_side, silence
 from starlette.datastructures import QueryParams
@@ -96,7 +96,7 @@ def test_a_live_stream_with_every_event(server, clips):
     options = {"interim_results": True, "punctuate": True, "vad_events": True, "utterance_end_ms": 1000}
     messages = exchange(server, audio, **RAW, **options, language="en-US", endpointing=500, diarize=False)
 
-    assert matches(transcript(messages), f"{first.text} {second.text}")
+    assert has_each_word_once(transcript(messages), f"{first.text} {second.text}")
     marks = [m.type for m in messages if m.type != "Results" or m.speech_final]
     assert marks == ["SpeechStarted", "Results", "UtteranceEnd"] * 2 + ["Metadata"]
     assert next(m for m in messages if m.type == "Results").is_final is False

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hearing import matches
+from hearing import has_each_word_once, matches
 from hypothesis import given
 from hypothesis import strategies as st
 from live_server import pcm, pieces, read_all, read_until, running_server, spoken, wait_until
@@ -111,7 +111,7 @@ def test_an_eager_end_comes_early_and_speech_takes_it_back(server, tiny, clips, 
     assert changes(records) == ["StartOfTurn", "EagerEndOfTurn", "TurnResumed", "EagerEndOfTurn", "EndOfTurn"]
     (first, second), [end] = only("EagerEndOfTurn", records), only("EndOfTurn", records)
     assert matches(first["transcript"], clips["kitchen"].text)
-    assert matches(end["transcript"], f"{clips['kitchen'].text} {clips['train'].text}")
+    assert has_each_word_once(end["transcript"], f"{clips['kitchen'].text} {clips['train'].text}")
     delays = [each["audio_window_end"] - len(speech) / RATE for each in (second, end)]
     assert delays == pytest.approx([0.26, 1.5], abs=0.13)
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 import soxr
-from hearing import matches
+from hearing import has_each_word_once, matches
 from live_server import pcm, pieces, read_until, running_server, spoken, wait_until
 from media import g711
 from pydantic import TypeAdapter
@@ -110,7 +110,7 @@ def test_the_client_commits_and_clears(server, clips):
         first, cleared, second = (until(connection, end) for end in ("completed", "cleared", "completed"))
         connection.input_audio_buffer.commit(event_id="mine")
         error = receive(connection).error
-    assert matches(first[-1].transcript, f"{kitchen.text} {train.text}")
+    assert has_each_word_once(first[-1].transcript, f"{kitchen.text} {train.text}")
     assert "speech_started" not in kinds(first) and "completed" not in kinds(cleared)
     assert second[-1].transcript == deltas(second) and matches(deltas(second), kitchen.text)
     assert (error.code, error.event_id) == ("input_audio_buffer_commit_empty", "mine")
@@ -163,7 +163,7 @@ def test_the_format_changes_within_a_turn(server, clips):
         append(connection, g711(clips["train"].samples, "alaw"))
         connection.input_audio_buffer.commit()
         events = until(connection, "completed")
-    assert matches(events[-1].transcript, f"{clips['kitchen'].text} {clips['train'].text}")
+    assert has_each_word_once(events[-1].transcript, f"{clips['kitchen'].text} {clips['train'].text}")
     assert events[-1].usage.seconds == pytest.approx(6.03, abs=0.1)
     [updated] = [event.session.audio.input for event in events if event.type == "session.updated"]
     assert (updated.format.type, updated.transcription.language) == ("audio/pcma", "en")
