@@ -347,7 +347,6 @@ def gap_between_turns(longest: float, random: Generator) -> float:
 
 
 def halting(clip: Clip, noises: Sequence[Clip], random: Generator) -> Recording:
-    """The clip with hesitations inserted between its words."""
     gaps = [
         (a.end + b.start) / 2 for a, b in pairwise(clip.words) if b.start - a.end > PHRASE_GAP_SECONDS / 4
     ]

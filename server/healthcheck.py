@@ -11,10 +11,8 @@ port = int(given_port) if given_port.isdecimal() else 8000  # Kubernetes may set
 
 if os.environ.get("CED_TLS_CERT"):
     context = ssl.create_default_context()
-    context.check_hostname, context.verify_mode = (
-        False,
-        ssl.CERT_NONE,
-    )  # the certificate names the public host
+    # The certificate names the public host, and not this address.
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     connection: HTTPConnection = HTTPSConnection(host, port, context=context)
 else:
     connection = HTTPConnection(host, port)

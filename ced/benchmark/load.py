@@ -265,7 +265,6 @@ def _server_work(before: Mapping[str, float], after: Mapping[str, float]) -> dic
 
 
 def _timeline(samples: list[tuple[float, dict[str, float]]], delays: list[tuple[float, float]]) -> list[dict]:
-    """Delay, lag and memory in up to `TIMELINE_ROWS` equal parts of a trial."""
     rows = []
     start = since = samples[0][0]
     for indices in np.array_split(np.arange(1, len(samples)), min(TIMELINE_ROWS, len(samples) - 1)):

@@ -24,7 +24,6 @@ class _Command(TyperCommand):
         return parameters
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """Rewords Typer's message for a wrong value, and expands wildcards on Windows."""
         try:
             rest = super().parse_args(ctx, args)
         except typer.BadParameter as error:

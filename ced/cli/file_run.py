@@ -208,7 +208,6 @@ class FileRun:
 
     @cached_property
     def _reports_language(self) -> bool:
-        """Whether each detected language is printed. A language that the user fixed is not."""
         if self.quiet or self._model is None:
             return False
         language = resolve_language(self.settings["language"], self._model.languages)

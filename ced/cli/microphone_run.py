@@ -68,8 +68,6 @@ class Typist:
 
 
 class MicrophoneRun:
-    """One session at the microphone. `listen_with` uses a local model, and `listen_through` a server."""
-
     def __init__(
         self,
         device: InputDevice,

@@ -179,7 +179,6 @@ def model_flags(threads: int | None = None) -> Flags:
 
 
 def raw_input_flags() -> Flags:
-    """Flags for the fields of `RawInput`."""
     panel: dict[str, Any] = {"rich_help_panel": "Raw samples on standard input"}
     low, high = SETTINGS["sample_rate"].limits
     encoding = option("s16le (the default), f32le, mulaw or alaw.", "NAME", case_sensitive=False, **panel)
@@ -246,10 +245,8 @@ def favour_locale(settings: Values) -> None:
 
 
 def _file_flag(setting: Setting) -> tuple[Any, Any]:
-    text = f"A text file with one {setting.metavar} on each line."
-    return Annotated[
-        Path | None, env_option(flag_of(f"{setting.name}_file"), text, "Recognition", "FILE")
-    ], None
+    flag, text = flag_of(f"{setting.name}_file"), f"A text file with one {setting.metavar} on each line."
+    return Annotated[Path | None, env_option(flag, text, "Recognition", "FILE")], None
 
 
 def _recognition_flag(setting: Setting, remote: bool) -> tuple[Any, Any]:
@@ -319,7 +316,6 @@ def _from_text(line: str) -> str:
 
 
 def _from_row(line: str, separator: str) -> str:
-    """Converts a spreadsheet's row of two cells to `a=b`."""
     cells = line.split(separator)
     with suppress(csv.Error):  # an unmatched quote is ordinary text
         cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True, strict=True))

@@ -203,7 +203,6 @@ def _formatter(view: View, file: str | None, label: str | None, live: bool, on_t
 
 
 def _drawing_console(destination: TextIO) -> Console | None:
-    """The terminal on which text and progress can be redrawn, if there is one."""
     if destination.isatty():
         console = Console(file=destination, highlight=False)
     elif sys.stderr.isatty() and not _is_pipe(destination):

@@ -64,7 +64,6 @@ def load_corpus(source: str | Path) -> Corpus:
 
 
 def _read_tree(folder: Path) -> list[Clip]:
-    """Reads the folder's manifest if it has one, and otherwise its audio files."""
     # An archive usually wraps its content in one folder.
     entries = [entry for entry in folder.iterdir() if entry.name[0] != "." and entry.name != "__MACOSX"]
     for root in [folder, *entries] if len(entries) == 1 else [folder]:

@@ -33,7 +33,6 @@ class Record(BaseModel):
 
 @contextmanager
 def errors_at(path: Path, line: int) -> Iterator[None]:
-    """Turns a ValueError into a CorpusError that names the file and the line."""
     try:
         yield
     except ValueError as error:

@@ -45,7 +45,6 @@ def _clip_means(scores: Sequence[ClipScore], count: Callable[[ClipScore], float]
 
 
 def is_blank(score: ClipScore) -> bool:
-    """Whether the reference has words, and the system wrote none."""
     return bool(score.reference) and not _words_written(score)
 
 

@@ -134,14 +134,11 @@ def _comparisons(runs: Sequence[ScoredRun], compare: Callable[[str, str], Figure
 def _paired(
     run: ScoredRun, other: ScoredRun, group: Iterable[int]
 ) -> tuple[list[ClipScore], list[ClipScore]]:
-    """Both runs' scores, on the clips of `group` that neither failed."""
     shared = [index for index in group if run.has(index) and other.has(index)]
     return run.scores(shared), other.scores(shared)
 
 
 def _describe(run: ScoredRun, baseline: ScoredRun | None, entries: Sequence[Entry]) -> Figures:
-    """One system's record in results.json: its identity, and its figures overall and for each part."""
-
     def pool(indices: Sequence[int]) -> Figures:
         return _pool(run, baseline, entries, indices)
 
@@ -172,7 +169,6 @@ def _describe(run: ScoredRun, baseline: ScoredRun | None, entries: Sequence[Entr
 def _pool(
     run: ScoredRun, baseline: ScoredRun | None, entries: Sequence[Entry], group: Sequence[int]
 ) -> Figures:
-    """All the figures of a run on the clips whose indices are in `group`."""
     transcribed = [index for index in group if entries[index].transcribed]
     everything, speech = run.scores(group), run.scores(transcribed)
     clips = sum(map(run.has, group))

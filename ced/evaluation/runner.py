@@ -105,7 +105,6 @@ class Recorder:
     def _cache_identity(
         self, system: System, arguments: dict[str, Any], audio: dict[str, Any]
     ) -> dict[str, Any]:
-        """Everything that a trace depends on."""
         identity = self.describe_model()
         del identity["adapter"]  # its content is in the fingerprint, and its name does not matter
         identity["audio"] = audio

@@ -154,8 +154,6 @@ class WordTiming:
 
 @dataclass(frozen=True)
 class ClipScore:
-    """One trace, aligned with its clip's reference. Each per-clip metric is a method or a property."""
-
     clip: Clip
     trace: Trace
     rules: Rules
@@ -201,10 +199,7 @@ class ClipScore:
         return [(_style(reference, left), _style(said.text, right)) for left, right in pairs.values()]
 
     def delays(self, of: str, clock: str) -> list[float]:
-        """Each correct word's latency in seconds.
-
-        `of` is "shown" or "committed", and `clock` is "audio" or "wall".
-        """
+        """Each correct word's latency. `of` is "shown" or "committed", and `clock` is "audio" or "wall"."""
         moments = [(getattr(timing, of), timing.spoken.end) for timing in self.timings if timing.counted]
         times = [(getattr(moment, clock), end) for moment, end in moments if moment]
         return [time - end for time, end in times if time is not None]

@@ -59,10 +59,7 @@ def count_speakers(score: ClipScore) -> SpeakerCounts | None:
 def diarisation_errors(
     reference: Sequence[Span], found: Sequence[Span], duration: float
 ) -> tuple[float, float]:
-    """Returns the seconds of reference speech, and the seconds of misses, false alarms and confusions.
-
-    Overlapping speech is scored.
-    """
+    """The seconds of reference speech, and of misses, false alarms and confusions. Overlaps are scored."""
     if not reference:
         return 0.0, 0.0
     collars = [(0, at - COLLAR_SECONDS, at + COLLAR_SECONDS) for _, *bounds in reference for at in bounds]

@@ -79,7 +79,6 @@ class Sweep:
     speaker_model: str | None = None
 
     def _axes(self) -> list[list[Any]]:
-        """The distinct values of each list. An empty list becomes [None]."""
         for precision in self.precisions:
             if precision not in (*PRECISIONS, DEFAULT):
                 raise SettingsError(f"unknown precision {precision!r}: choose {', '.join(PRECISIONS)}")

@@ -156,7 +156,7 @@ def _without_tags(text: str, equivalences: Equivalences) -> str:
 def _replacements(equivalences: Equivalences, rules: Rules) -> tuple[dict[Words, Words], int]:
     """Returns the replacement for each normalised form, and the number of words in the longest form.
 
-    Groups that share a form are merged by union-find. A group that holds the empty form is removed.
+    Groups that share a form are merged by union-find. A form to leave out becomes ().
     """
     parents: dict[Words, Words] = {}
 
@@ -253,7 +253,6 @@ def matches(edits: Sequence[Edit]) -> Iterator[tuple[int, int]]:
 
 
 def _spoken_length(word: str) -> int:
-    """The word's length without its final punctuation."""
     spoken = [index for index, character in enumerate(word) if unicodedata.category(character)[0] != "P"]
     return spoken[-1] + 1 if spoken else len(word)
 

@@ -49,7 +49,6 @@ def _outcome(paired: Figures) -> str:
 
 
 def summarise(results: Figures) -> list[str]:
-    """The verdict in sentences, with its caveats."""
     systems = {system["name"]: system for system in results["systems"]}
     choices = results["verdict"]
     unclear = [choice for choice in choices if choice["outcome"] == "unclear"]

@@ -65,8 +65,6 @@ class Pace:
 
 @dataclass
 class _Work:
-    """Audio that has been recognised, and the threads' time that it took."""
-
     audio_seconds: float = 0.0
     busy_seconds: float = 0.0
 

@@ -130,7 +130,7 @@ def _offered_keys(connection: HTTPConnection) -> Iterator[str]:
 
 
 class _Claims(BaseModel, strict=True):
-    exp: FiniteFloat  # when the token expires
+    exp: FiniteFloat
     jti: str  # random, so that no two tokens are equal
     kid: str  # identifies the API key
     session: str = ""  # compressed, then in base64

@@ -118,7 +118,6 @@ class Connections:
     async def serve(
         self, listener: socket.socket, tls: ssl.SSLContext | None, make_protocol: MakeProtocol
     ) -> None:
-        """Accept connections and hand each to uvicorn, until cancelled."""
         loop = asyncio.get_running_loop()
 
         async def start(connection: socket.socket) -> None:

@@ -31,7 +31,7 @@ class Limits:
 
     max_streams: int = _limit(16, "The most streams at once. More are refused.")
     # The rest of the time is a reserve, because a stream costs more once its segments have grown long.
-    max_load: float = _limit(0.8, "Streams are refused once live ones take this share of the threads' time.")
+    max_load: float = _limit(0.8, "The share of the threads' time that live streams may take.")
     max_uploads: int = _limit(4, "The most uploaded files at once. More are refused.")
     max_message_bytes: int = _limit(4 * MIB, "The largest websocket message.")
     # The default is over four minutes of 16-bit audio at 16 kHz.

@@ -1,8 +1,4 @@
-"""ced's own protocol: the websocket /v1/stream, and /v1/info. docs/protocol.md describes the messages.
-
-`_stream` serves one connection. It reads the settings from the URL's query, and opens a `Session`. Then
-`_handle` passes each of the client's messages to that session, and `_render` turns its events into JSON.
-"""
+"""ced's own protocol: the websocket /v1/stream, and /v1/info. docs/protocol.md describes the messages."""
 
 from dataclasses import asdict
 from functools import partial
@@ -175,7 +171,6 @@ def _settings(settings: StreamSettings) -> dict[str, Any]:
 
 
 def _about(service: Service) -> dict[str, Any]:
-    """The fields that `ready` and /v1/info share."""
     limits = {
         "max_message_bytes": service.limits.max_message_bytes,
         "max_buffered_bytes": service.limits.max_buffered_bytes,

@@ -93,7 +93,7 @@ class Service:
             self._term_builder.shutdown(wait=False)
 
     def speech_cost(self) -> float:
-        """Seconds of a step thread for each second of speech, at the server's resolved settings."""
+        """Seconds of a step thread for each second of speech, at the server's default settings."""
         stream = self.model.stream_state(**self._with_defaults({"revise": False, "speakers": False}))
         # Build the key terms first. They are cached, so their cost must stay out of the measurement.
         key_terms(self.model.recogniser.tokenizer, stream.settings.keyterms)

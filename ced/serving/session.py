@@ -167,7 +167,6 @@ class InputBuffer:
         return is_enough or self.buffered_bytes >= min(PIECE_BYTES, self._max_bytes)
 
     async def _feed_next(self) -> None:
-        """Give the stream the next command, or the next piece of audio."""
         if not self._items:
             return
         item = self._items[0]
@@ -252,7 +251,7 @@ class Session:
         self._input = InputBuffer(scheduler, self.request, decoder, limits.max_buffered_bytes)
         self._has_audio = False
         self._opening_terms = stream.settings.keyterms  # they are paid for and built with the first audio
-        self._flushed_seconds = 0.0  # the audio that had been received at the last flush
+        self._flushed_seconds = 0.0
         self._is_kept_waiting = False
         self._active_at = time.monotonic()  # when the idle timer last restarted
 
@@ -261,7 +260,7 @@ class Session:
         self._unread_voices: SavedVoices | None = None
         self._error: ServingError | None = None
         self._logged_codes: set[str] = set()
-        self._update = Update([], 0.0, 0.0)  # the latest from the scheduler
+        self._update = Update([], 0.0, 0.0)
         self._counted_seconds = 0.0  # the audio that has been added to the metrics
         self._progress = Progress(0.0, 0.0, 0.0)
         self._lag_posted_at: float | None = None
@@ -439,7 +438,6 @@ class Session:
             self._fail_internally(error)
 
     def _take_update(self, update: Update) -> None:
-        """Post the events of a step that the scheduler has finished."""
         if self.released.is_set():
             return
         earlier, self._update = self._update, update
@@ -477,7 +475,6 @@ class Session:
             self.post(FinalSpeakers(turns))
 
     async def _watch(self) -> None:
-        """Do what depends on the clock: post notices, and end a stream that is too long or idle."""
         while True:
             await asyncio.sleep(TICK_SECONDS)
             # Each notice waits for an empty outbox. Progress is nearly always due, so it must come second.

@@ -28,7 +28,7 @@ RESTART_CLOSE_CODE = 1012
 
 _QUEUED_SECONDS = 0.005  # a message that is received within this time was already in the queue
 _SUBPROTOCOLS = ("realtime", *KEY_SCHEMES)
-_RECOVERABLE = ("bad_message", "bad_settings", "bad_voices")  # the stream goes on after these errors
+_RECOVERABLE = ("bad_message", "bad_settings", "bad_voices")
 
 
 async def accept(websocket: WebSocket) -> None:

@@ -62,7 +62,7 @@ async def limited_body(request: Request, max_bytes: int, idle_seconds: float) ->
 
 
 def token_route(service: Service, path: str, issue: Issue, refusal: Refusal) -> Route:
-    """A route that answers a client with an API key by a short-lived token."""
+    """A route that exchanges an API key for a short-lived token."""
 
     async def endpoint(request: Request) -> Response:
         try:
@@ -81,9 +81,7 @@ async def _json_body(request: Request, idle_seconds: float) -> dict[str, Any]:
     body = b"".join([piece async for piece in limited_body(request, MAX_JSON_BYTES, idle_seconds)])
     try:
         record = json.loads(body.strip() or b"{}")
-        json.dumps(
-            record, ensure_ascii=False
-        ).encode()  # refuses half a surrogate pair, which no reply can hold
+        json.dumps(record, ensure_ascii=False).encode()  # no reply could hold half a surrogate pair
     except (ValueError, RecursionError) as error:
         raise ServingError("bad_message", f"the body is not JSON ({error})") from None
     if not isinstance(record, dict):
@@ -170,7 +168,6 @@ class UploadRoute:
         request: Request,
         held: AsyncExitStack,
     ) -> Session:
-        """Open a session, and start a task that feeds it the file."""
         shape: dict[str, Any] = {
             "encoding": "f32le",
             "sample_rate": reader.sample_rate,

@@ -55,7 +55,6 @@ log = logging.getLogger("ced.serving")
 
 @asynccontextmanager
 async def listen(address: Address, service: Service) -> AsyncIterator[None]:
-    """Serve Wyoming at this address until the block is left."""
     connections: Connections = {}
     accepting = asyncio.create_task(_accept(address.socket, service, connections))
     log.info("Wyoming at %s port %d", *address.socket.getsockname()[:2])
@@ -111,7 +110,6 @@ class Connection:
 
     @property
     def is_waiting(self) -> bool:
-        """Whether the connection is open and has no utterance under way."""
         return not self._writer.is_closing() and (self.reply is None or self.reply.done())
 
     async def run(self) -> None:

@@ -43,9 +43,8 @@ class Recording:
         start = random.uniform(0, max(self.seconds - MAX_READ_SECONDS, 0))
         try:
             if self.cache and (whole := self._cached(self.cache)) is not None:
-                samples = whole[int(start * SAMPLE_RATE) :][: int(MAX_READ_SECONDS * SAMPLE_RATE)].astype(
-                    np.float32
-                )
+                stretch = whole[int(start * SAMPLE_RATE) :][: int(MAX_READ_SECONDS * SAMPLE_RATE)]
+                samples = stretch.astype(np.float32)
             else:
                 samples = self._decode(start, min(self.seconds, MAX_READ_SECONDS))
         except AudioError as error:

@@ -100,7 +100,6 @@ def _with_waiting(logits: Tensor, waits: Tensor, end_of_text: int) -> Tensor:
 
 
 def _divergence(logits: Tensor, target_logits: Tensor) -> Tensor:
-    """The mean KL divergence of the rows."""
     target = target_logits.log_softmax(1)
     # The clamp keeps denormal numbers, which are very slow on a CPU, out of the backward pass.
     return (target.clamp(min=-50).exp() * (target - logits.log_softmax(1))).sum() / max(len(logits), 1)

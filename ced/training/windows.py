@@ -102,7 +102,7 @@ def as_window(
         first = steps[-1][1] if steps else 0
         columns = _time_warp(stop - start, tempo, random)
         if len(columns) // 2 > most_frames - first and first > 0.7 * most_frames:
-            break  # this segment does not fit, and the window is nearly full
+            break
         columns = columns[: 2 * (most_frames - first) + 1]  # may cut mid-speech, as a flush does
         mel = _mel_of(example.samples, start, stop, mels)[:, columns]
         warped_voiced = voiced[start + columns[:-1:2] // 2]
@@ -128,7 +128,7 @@ def segments(voiced: Voiced, endpoint_frames: int) -> list[tuple[int, int]]:
     for onset, end in runs(voiced):
         if onset - speech_end >= endpoint_frames:
             start = max(onset - LEAD_IN_FRAMES, spans[-1][1] if spans else 0)
-        else:  # the pause is too short to close the segment
+        else:
             start, _ = spans.pop()
         speech_end = end
         spans.append((start, min(end + LEAD_OUT_FRAMES, len(voiced))))

@@ -1,6 +1,4 @@
-// Errors in words for the user.
-
-/** A short title, and what to do about it. Notices that only offer something use this class too. */
+/** An error in words for the user: a short title, and what to do about it. Notices that only offer something use this class too. */
 export class PageError extends Error {
   /** `code` chooses what the page does next, and is never shown. */
   constructor(title, detail, code = null) {

@@ -1,4 +1,4 @@
-// Starts and stops takes, and shows their errors. A take is one run from Start to the last word.
+// Starts and stops takes, and shows their errors.
 
 import { apiKey, askForKey } from "./api-key.js";
 import { Capture } from "./audio/capture.js";

@@ -100,7 +100,6 @@ def _align(
 
 
 def _print_differences(changed: list[tuple["Clip", "Clip"]]) -> None:
-    """Reports how far the new word ends are from the old ones, for clips that had times."""
     from ced.evaluation.text import align, matches
 
     def spellings(clip: "Clip") -> list[str]:

@@ -26,7 +26,6 @@ Lists = list[str] | None  # the flag may be repeated, and each value may be a li
 
 
 def _panel(title: str) -> Callable[..., Any]:
-    """Returns a maker of flags that the help shows under this title."""
     return partial(options.option, rich_help_panel=title, show_default=False)
 
 

@@ -40,7 +40,7 @@ RequireKey = Annotated[
     bool | None,
     env_option(
         "--require-key/--no-require-key",
-        "Refuse to serve other machines without an API key. Default: on only in the Docker image.",
+        "Do not start without an API key, unless on loopback. Default: on only in the Docker image.",
         "Access",
     ),
 ]

@@ -72,7 +72,7 @@ class RemoteStream:
         self._changed = asyncio.Event()
         self._offset_samples = 0  # where in the stream the current connection's audio starts
         self._decoded_samples = 0  # how far into the stream the server has got
-        self._is_ended = False  # the user has called `end`
+        self._is_ended = False
         self._is_over = False  # the last event or an error is in the queue
 
     @property

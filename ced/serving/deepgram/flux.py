@@ -86,8 +86,6 @@ class _Pause:
 
 
 class FluxTurns:
-    """Turns a stream's events into TurnInfo messages."""
-
     def __init__(self, options: TurnOptions, reports_languages: bool) -> None:
         self._options, self._reports_languages = options, reports_languages
         self.pending_options: deque[TurnOptions] = deque()  # each takes effect at its `Configured` event
@@ -143,10 +141,8 @@ class FluxTurns:
                 self._is_flushing = False
                 yield from self._end(at, "manual") if self._is_open else [_NO_TURN]
             case Configured():
-                self._options, self._may_speak_until = (
-                    self.pending_options.popleft(),
-                    max(self._may_speak_until, at),
-                )
+                self._options = self.pending_options.popleft()
+                self._may_speak_until = max(self._may_speak_until, at)
                 yield from self._after_silence(at + _TICK_SECONDS)
             case Done():  # Flux leaves the last turn open
                 yield from self._update(at, self._is_open)
@@ -314,8 +310,6 @@ async def _listen(service: Service, websocket: WebSocket) -> None:
 
 
 class _Conversation:
-    """One connection. It handles the client's messages, and numbers the server's."""
-
     def __init__(self, service: Service, session: Session, options: FluxOptions, call: Call) -> None:
         self._service, self._session, self._options, self._call = service, session, options, call
         self._turn_options = TurnOptions(

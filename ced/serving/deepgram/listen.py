@@ -1,7 +1,4 @@
-"""Deepgram's live protocol at the websocket /v1/listen. This handles the client's messages.
-
-options.py reads the query, and results.py turns the stream's events into the server's messages.
-"""
+"""Deepgram's live protocol at the websocket /v1/listen. results.py makes the server's messages."""
 
 from collections.abc import Iterable
 from functools import partial

@@ -15,9 +15,9 @@ from ced.support.validation import plain_cause
 RAW_ENCODINGS = {"linear16": "s16le", "linear32": "f32le", "mulaw": "mulaw", "alaw": "alaw"}
 CONTAINER_ENCODINGS = ("flac", "opus", "ogg-opus")
 
+_TEXT_OPTIONS = ("search", "custom_topic", "custom_intent")  # for these, "no" is a word and does not mean off
 # Ignoring one of these options would mislead: the client would trust that text was removed, that nothing was
 # found, or that results went elsewhere. So each is refused, unless the client turns it off.
-_TEXT_OPTIONS = ("search", "custom_topic", "custom_intent")  # for these, "no" is a word and does not mean off
 UNSUPPORTED = (
     *("callback", "redact", "detect_entities", "summarize", "topics", "detect_topics"),
     *("sentiment", "intents", *_TEXT_OPTIONS),
@@ -45,8 +45,6 @@ Milliseconds = Annotated[int, Field(ge=0, le=3_600_000)]
 
 
 class CommonOptions(BaseModel, extra="allow"):
-    """The options that every endpoint takes."""
-
     encoding: str | None = None
     sample_rate: int | None = None
     channels: int | None = None
@@ -149,8 +147,7 @@ class Options(CommonOptions):
         replacements = replacements or dict(map(split_pair, server.replace))
         return super().stream_settings(server) | {
             "language": language,
-            "numerals": self.smart_format
-            or self.numerals,  # LiveKit sends numerals=false even with smart_format
+            "numerals": self.smart_format or self.numerals,  # LiveKit sends numerals=false with smart_format
             "dictation": self.dictation,
             "fillers": bool(server.fillers) if self.filler_words is None else self.filler_words,
             "replace": _UNITS | replacements if self.measurements else replacements,
@@ -207,6 +204,6 @@ def refuse_unsupported(options: Iterable[tuple[str, Any]]) -> None:
 
 
 def _boosts(keywords: list[str]) -> dict[str, float]:
-    """The boost of each keyword, given as "word" or "word:boost". A negative one suppresses the word."""
+    """The boost of each keyword, given as "word" or "word:boost". A negative one asks for suppression."""
     matches = ((keyword, re.fullmatch(r"(.*):(-?(?:\d+\.?\d*|\.\d+))", keyword)) for keyword in keywords)
     return dict((match[1], float(match[2])) if match else (keyword, 1.0) for keyword, match in matches)

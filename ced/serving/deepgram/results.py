@@ -74,9 +74,8 @@ class Results:
                 grace_seconds = COMMIT_GRACE_SECONDS if self._speaking else 0.0
                 yield from self._end_utterance_after_gap(item.decoded - grace_seconds)
             case Done():
-                yield from self._end_utterance_after_gap(
-                    math.inf if self._options.vad_events else item.audio_time
-                )
+                quiet_until = math.inf if self._options.vad_events else item.audio_time
+                yield from self._end_utterance_after_gap(quiet_until)
                 if is_last(item):
                     yield {"type": "Metadata", **self._call.summary(item.audio_time)}
 
@@ -120,7 +119,6 @@ class Results:
         return words[-1].end - words[0].start >= MAX_PHRASE_SECONDS or is_punctuation(self._phrase[-1])
 
     def _end_utterance_after_gap(self, quiet_until: float) -> Iterator[Message]:
-        """Send an UtteranceEnd if the gap from the last word until this time is long enough."""
         gap_ms = self._options.utterance_gap_ms
         quiet_seconds = quiet_until - self._last_word_end
         if gap_ms is not None and self._words_await_gap and quiet_seconds >= gap_ms / 1000:

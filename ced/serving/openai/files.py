@@ -47,7 +47,7 @@ MAX_FIELD_BYTES = 65_536
 
 _LISTS = ("timestamp_granularities", "languages", "keywords")
 _SEGMENT_PAUSE_SECONDS = 1.0  # a pause this long ends a segment of `diarized_json`
-_KEPT_EVENTS = (Commit, Segment, Translation, Done)  # a reply is made from these
+_KEPT_EVENTS = (Commit, Segment, Translation, Done)
 
 
 class Chunking(BaseModel, extra="forbid"):
@@ -58,8 +58,6 @@ class Chunking(BaseModel, extra="forbid"):
 
 
 class Fields(BaseModel, extra="forbid"):
-    """The fields of the form, apart from the file."""
-
     model: str | None = None
     language: str | None = None
     languages: list[str] = []

@@ -1,7 +1,4 @@
-"""The configuration of a Realtime transcription session, and the stream's settings that it stands for.
-
-The classes mirror the nested JSON of `session.update`, with `Options` at the top.
-"""
+"""The configuration of a Realtime transcription session, and the stream's settings that it stands for."""
 
 from collections.abc import Collection, Iterator
 from typing import Any, Literal

@@ -6,7 +6,7 @@ import { Player } from "./player.js";
 const SAMPLE_RATE = 16000;
 const TICK_MS = 40;
 const HELD_SECONDS = 4;
-const MAX_SECONDS_AHEAD = 30; // of the server's progress
+const MAX_SECONDS_AHEAD = 30; // ahead of the server's progress
 
 export class AudioFile {
   sampleRate = SAMPLE_RATE;

@@ -26,7 +26,6 @@ export class Transcript extends EventTarget {
     return this.recordings.filter((recording) => recording.words.length);
   }
 
-  /** The saved voices of the running take's recording. */
   get voices() {
     return this.#writing.recording.voices?.state;
   }
