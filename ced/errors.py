@@ -96,7 +96,6 @@ class UntilError(Generic[T]):
 
 
 def show_warnings_plainly() -> None:
-    """Makes each warning one line, with no file name and no source code."""
     warnings.formatwarning = _plain_line
 
 

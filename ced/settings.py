@@ -31,7 +31,6 @@ PRESETS = {
 }
 
 
-# What the lists of FROM=TO pairs have in common.
 _PAIRS: dict[str, Any] = {"max_characters": 300, "max_items": 1000, "has_pairs": True}
 
 
@@ -201,12 +200,11 @@ class Setting:
     choices: tuple[str, ...] = ()
     max_characters: int = 0  # the limit for a text, or for each item of a list. 0 means no limit
     max_items: int = 0  # the limit for a list. 0 means that the setting is not a list
-    has_flag: bool = True  # the commands have a flag for it
+    has_flag: bool = True
     joins_list: bool = False  # a list of texts is accepted too, and joined with commas
     has_pairs: bool = False  # its items are FROM=TO, and a mapping may stand for them
 
     def check(self, value: Any) -> Any:
-        """Returns the value in its usual form, or raises `SettingsError`."""
         if self.joins_list and isinstance(value, list | tuple) and all(isinstance(x, str) for x in value):
             value = ",".join(value)
         if not self.max_items:

@@ -107,7 +107,6 @@ class Downmix:
         return frames.mean(axis=1) if self._only_channel is None else frames[:, self._only_channel]
 
     def _choose_mix(self) -> None:
-        """Measures the block that has just ended, and decides how the next block is mixed."""
         channels = np.array(self._block.T, np.float64, order="C")
         # Variance ignores DC offsets, which could make two silent channels seem to cancel.
         energy = np.vstack([channels, channels.sum(axis=0)]).var(axis=1)

@@ -10,7 +10,7 @@ from ced.audio.units import SAMPLE_RATE, Samples
 
 VAD_SAMPLES = 512  # Silero gives one probability for each window of 32 ms
 _HYSTERESIS = 0.6  # speech ends below this fraction of the threshold at which it starts
-_CONTEXT_SAMPLES = 64  # it also reads this much of the window before
+_CONTEXT_SAMPLES = 64  # Silero also reads this much of the window before
 _INITIAL_STATE = dict.fromkeys("hc", np.zeros((1, 1, 128), np.float32))
 # Silero misses faint speech, so its input is amplified towards a usual peak level.
 _TARGET_PEAK = 0.25
@@ -30,8 +30,6 @@ def is_speaking(probability: float, was_speaking: bool, threshold: float) -> boo
 
 
 class VoiceDetector:
-    """One stream's voice detector. All streams share the model, and each has its own recurrent state."""
-
     def __init__(self) -> None:
         self._state = _INITIAL_STATE
         self._context = np.zeros(_CONTEXT_SAMPLES, np.float32)

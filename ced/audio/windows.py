@@ -1,7 +1,6 @@
 """Packing the speech of a finished recording into windows, each of which Whisper decodes whole.
 
-The voice detector marks each frame. Silence is left out, except for a margin around the speech. A window that
-grows too long is cut at a pause.
+Silence is left out, except for a margin around the speech. A window that grows too long is cut at a pause.
 """
 
 from dataclasses import dataclass, fields
@@ -44,7 +43,7 @@ class Speech:
 
 
 class WindowPacker:
-    """Cuts a recording into windows. It works in blocks of a fixed size, so the result is always the same."""
+    """Cuts a recording into windows. It works in fixed blocks, so the input's block sizes do not matter."""
 
     def __init__(self, threshold: float) -> None:
         self._detector, self._threshold, self._is_speaking = VoiceDetector(), threshold, False

@@ -260,7 +260,6 @@ class ContainerDecoder:
             self._hand_over()
 
     def _hand_over(self) -> None:
-        """Gives any decoded samples to the caller, and waits for the next turn."""
         if self._decoded:
             decoded, self._decoded = self._decoded, []
             self._answer(np.concatenate(decoded))

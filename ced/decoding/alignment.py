@@ -58,8 +58,6 @@ def most_tokens(frames: int) -> int:
 
 
 class _Kind(NamedTuple):
-    """What the alignment needs to know about a token of the vocabulary."""
-
     spelling: bytes  # in lower case
     need: float  # how many voiced frames it uses up
     is_spoken: bool  # False for punctuation, whose attention says little about how far the text has got
@@ -80,8 +78,6 @@ def _kind(tokenizer: Tokenizer, token: int) -> _Kind:
 
 
 class _Place(NamedTuple):
-    """A token in the text, and how far through the audio the text has got with that token."""
-
     kind: _Kind
     frame: int  # the peak of its attention
     used: float  # how many of the window's voiced frames are used up, by this token and all before it
@@ -155,7 +151,6 @@ class Alignment:
         return self._voiced_counts[min(max(frame, 0), len(self._voiced_counts) - 1)]
 
     def _place(self, token: int, frame: int) -> _Place:
-        """The place that this token would get if it came next, with its attention at that frame."""
         kind, last = _kind(self._tokenizer, token), self._places[-1]
         used = last.used
         if kind.need != MARK_FRAMES:  # audio that the token has skipped is used up too

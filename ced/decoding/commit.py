@@ -37,10 +37,8 @@ _CAPITALISED = regex.compile(r" \p{Lu}\p{Ll}+\b")
 
 @dataclass(frozen=True)
 class Candidate:
-    """A word that could be committed, with all that a `CommitPolicy` may want to know about it."""
-
     text: str  # in lower case, without its space
-    steps: list[TokenStep]  # one for each of its tokens
+    steps: list[TokenStep]
     follower: TokenStep  # the decoder's choice after the word
     first_frame: int
     last_frame: int
@@ -134,7 +132,6 @@ def _last_text(pieces: Sequence[CommittedPiece]) -> str:
 def _spans(
     hypothesis: Hypothesis, committed: Sequence[CommittedPiece], first_frame: int
 ) -> NDArray[np.int64]:
-    """Each token's first and last frame. Only the audio after the committed text is searched."""
     attention = np.stack([row.attention for row in hypothesis.rows])
     earliest = max(committed[-1].last_frame - _OVERLAP_FRAMES if committed else 0, first_frame)
     earliest = min(earliest, attention.shape[1] - 1)
@@ -144,7 +141,7 @@ def _spans(
 @dataclass(frozen=True)
 class CommitRule:
     policy: CommitPolicy
-    risk: float  # the setting `commit_risk`
+    risk: float
 
     def decide(
         self, proposal: Proposal, context: AudioContext, *, is_sure: bool, final: bool, rolls_over: bool
@@ -185,13 +182,11 @@ def is_unfinished(proposal: Proposal, index: int, context: AudioContext) -> bool
 
 
 def _repeats_last_word(proposal: Proposal) -> bool:
-    """Whether the proposal is just the last committed word again."""
     last = [piece.text.strip().lower() for piece in proposal.committed if piece.is_word][-1:]
     return [word.text for word in proposal.candidates] == last
 
 
 def _reaches_pause(proposal: Proposal, context: AudioContext) -> bool:
-    """Whether the speaker has paused, and the proposed words cover the speech up to that pause."""
     last_frame = max((word.last_frame for word in proposal.candidates), default=0)
     return context.is_at_pause and context.voiced_between(last_frame) <= _VOICE_TAIL_FRAMES
 

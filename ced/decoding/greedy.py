@@ -143,7 +143,6 @@ def greedy(
 
 
 def choose(rules: Rules, logits: Logits, attention: NDArray[np.float32], row: Row) -> TokenStep:
-    """Chooses one position's token, and gathers the probabilities that the commit head will need."""
     end_of_text = rules.tokenizer.end_of_text
     contenders, probabilities = distribution(rules, logits, row)
     for guard in rules.guards:

@@ -56,7 +56,6 @@ def read_weights(path: Path) -> Weights:
 
 
 def probability(weights: Weights, features: NDArray[np.float32]) -> float:
-    """Runs a head: a tanh layer, and then a sigmoid output."""
     hidden = np.tanh(np.einsum("hf,f", weights["hidden.weight"], features) + weights["hidden.bias"])
     return float(1 / (1 + np.exp(-(weights["out.weight"][0] * hidden).sum() - weights["out.bias"][0])))
 
@@ -67,7 +66,6 @@ def write_weights(path: Path, version: int, weights: Mapping[str, Any]) -> None:
 
 
 def commit_features(word: Candidate, context: AudioContext) -> NDArray[np.float32]:
-    """The commit head's input for one word."""
     last, follower = word.steps[-1], word.follower
     weakest = min(word.steps, key=lambda step: step.probability - step.runner_up)
     voiced_after = context.voiced[word.last_frame :]
@@ -151,7 +149,7 @@ class LastWord:
     """The last word before a pause, whether or not it is committed."""
 
     prefix: Prefix  # all the text up to and including the word's last token
-    tokens: int  # how many tokens the word has
+    tokens: int
     frames: range
     probability: float
     words_before: int  # in the segment
@@ -272,7 +270,6 @@ class SpeechHead:
 def speech_features(
     start: StartTokenProbs, rows: Sequence[TokenStep], context: AudioContext
 ) -> NDArray[np.float32]:
-    """The speech head's input for one segment."""
     scores = [max(math.log(row.probability + 1e-9), _LEAST_LOG_PROBABILITY) for row in rows]
     is_multilingual, log_odds = len(start.languages) > 1, partial(_log_odds, least=1e-3)
     features = [

@@ -69,8 +69,6 @@ def ends_term(term: str, after: str) -> bool:
 
 
 class Speller:
-    """Finds the terms in decoded text, and writes them as the user did."""
-
     def __init__(self, terms: Sequence[str]) -> None:
         # Maps each spelling to its term. A term's own spelling wins a clash, and so does an earlier term.
         forms = {_folded(form): term for term in reversed(terms) for form in spellings(term)}
@@ -160,8 +158,6 @@ class Node:
 
 
 class KeyTerms:
-    """One list of terms, prepared for decoding. Streams with the same list share it."""
-
     def __init__(self, tokenizer: Tokenizer, terms: Sequence[str]) -> None:
         spaced: list[Path] = []
         unspaced: list[Path] = []
@@ -229,8 +225,6 @@ class _Match:
 
 @dataclass(frozen=True)
 class _State:
-    """The state of biasing at one position of the hypothesis."""
-
     matches: list[_Match]  # before this position's token
     open_since: int | None = None  # the first position that was forced for a term which is not yet complete
     usual: int = -1  # the decoder's own choice
@@ -297,7 +291,6 @@ def greedy_with_terms(
 
 
 def _is_short_answer(prefix: Prefix, context: AudioContext) -> bool:
-    """Whether the segment is a word or two of steady voice, and has no committed text yet."""
     is_word = context.voiced_frames <= ANSWER_FRAMES and context.voice_steadiness >= _ANSWER_STEADINESS
     return is_word and all(frame < context.first_frame for frame in prefix.frames)
 
@@ -394,7 +387,6 @@ class _Bias:
         return state.usual
 
     def _after(self, index: int, token: int) -> _State:
-        """The next position's state, once position `index` has got this token."""
         state, since = self._states[index], self.open_since(index, token)
         is_forced = token == state.forced
         matches = self._advanced(state.matches, index, token, state.gap if is_forced else 0.0)

@@ -88,8 +88,6 @@ def _softmax(logits: NDArray[np.float32]) -> NDArray[np.float64]:
 
 
 class LanguageTracker:
-    """Keeps one stream's scores. A phrase is given as its `StartTokenProbs` and its voiced frames."""
-
     def __init__(self, settings: StreamSettings) -> None:
         self._allowed = settings.language
         likely = settings.likely_language.split(",") if settings.likely_language else []

@@ -122,7 +122,6 @@ class LiveDecoder:
         return self._last_word if self.language or self.partial else None
 
     def segment_text(self) -> tuple[list[Piece], str]:
-        """Returns the segment's text, whether it is committed or not, and its language."""
         tokenizer = self.recogniser.tokenizer
         committed, _ = tokens_and_frames(self.window.segment_pieces)
         uncommitted = self._draft[:-1]  # a draft's last token is only a guess
@@ -152,7 +151,6 @@ class LiveDecoder:
         return committed
 
     def end_segment(self) -> None:
-        """Call this after a final step."""
         keeps_full_stop = self.settings.endpoint_ms >= _SENTENCE_PAUSE_MS or self.settings.turns
         self.window.end_segment(keeps_full_stop)
         self.language, self.open_number, self._is_prompted = None, "", True
@@ -188,13 +186,12 @@ class LiveDecoder:
     def _decode_and_commit(
         self, context: AudioContext, final: bool, rolls_over: bool, mel: Mel | None = None
     ) -> Work[list[CommittedPiece]]:
-        # Choose the language. `start_probs` is None once the segment's first commit has fixed it.
+        # `start_probs` is None once the segment's first commit has fixed it.
         start_probs, language, is_sure = yield from self.checks.judge(self.language, context, final, mel)
         self._is_looping = False
         if self.window.has_only_earlier_segments and language != self.window.language and is_sure:
             self._start_afresh(context.first_frame)  # text in another language would make Whisper translate
 
-        # Decode, and do so again with less context if the earlier text has misled the decoder.
         proposal = yield from self._propose(language, start_probs, context, final)
         if self._is_misled(proposal, context, final):
             self._start_afresh(min(self._text_end(context), context.frames - 1))
@@ -252,7 +249,6 @@ class LiveDecoder:
         return (yield from self._decode(language, context, final, prompted=False))
 
     def _decode(self, language: str, context: AudioContext, final: bool, *, prompted: bool) -> Work[Proposal]:
-        """Decodes one hypothesis after the window's text, and groups its tokens into words."""
         window, settings = self.window, self.settings
         engine, tokenizer = self.recogniser.engine, self.recogniser.tokenizer
         context = replace(context, first_frame=max(context.first_frame, window.first_frame))
@@ -365,6 +361,5 @@ class LiveDecoder:
 
 
 def _last_digits(proposal: Proposal) -> str:
-    """Returns the last proposed word if it is a string of several digits, and otherwise nothing."""
     word = proposal.words[-1].text.strip() if proposal.words else ""
     return word if word.isdecimal() and len(word) >= _LEAST_OPEN_DIGITS else ""

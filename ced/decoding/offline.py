@@ -54,7 +54,7 @@ _FALLBACK_TEMPERATURES = (0.2, 0.4, 0.6, 0.8, 1.0)
 _MAX_COMPRESSION_RATIO = 2.4
 _MIN_MEAN_LOG_PROB = -1.0
 _NO_SPEECH_PROBABILITY = 0.6
-_BEST_OF = 5  # how many samples are drawn at each temperature
+_BEST_OF = 5
 _SEED = 0
 
 _SURE_LANGUAGE_PROBABILITY = 0.5  # a language this likely is kept for the rest of the recording
@@ -158,7 +158,6 @@ class Search:
         return self._best_of(replace(self._rules, guards=[Sample(temperature, random)]), count)
 
     def beam(self, size: int) -> Attempt:
-        """Beam search. A size of 1 is greedy decoding."""
         if size == 1:
             return self._best_of(self._rules, 1)
         finished: list[Attempt] = []
@@ -223,7 +222,7 @@ class Phrase:
     text: str
     words: tuple[Word, ...]
     language: str
-    window_end: int  # the frame at which its window ended
+    window_end: int
 
 
 def settled_part(tokenizer: Tokenizer, tokens: Sequence[int], frames: int) -> tuple[int, int]:
@@ -275,8 +274,6 @@ def _words(pieces: list[Piece], spans: NDArray[np.int64], log_probs: Sequence[fl
 
 @dataclass(frozen=True)
 class Reading:
-    """The attempt that was chosen for a window."""
-
     attempt: Attempt
     temperature: float  # the highest that was tried
 

@@ -105,18 +105,14 @@ class Passage:
 
 @dataclass(frozen=True)
 class Encoded:
-    """A passage with its states."""
-
     passage: Passage
     encoder: Cache  # kept so that more audio can be appended
-    audio: Cache  # for the decoder
+    audio: Cache
     start: StartTokenProbs  # for the audio that was encoded last
 
 
 @dataclass(frozen=True)
 class Task:
-    """How to decode a passage."""
-
     language: str
     settings: StreamSettings
     memory: Memory = field(default_factory=Memory)  # the earlier text, for the prompt
@@ -256,11 +252,9 @@ def skipped_spans(
         return (is_cut_off and gap == last) or context.voiced_between(dues[gap], stops[gap]) >= least
 
     def quiet(gap: int) -> NDArray[np.intp]:
-        """The gap's frames that have no voice."""
         return starts[gap] + np.flatnonzero(~context.voiced[starts[gap] : stops[gap]])
 
     def merit(gap: int) -> float:
-        """How good a place for a cut this gap is."""
         if gap in (0, last):
             return np.inf
         if not context.voiced_between(stops[gap], starts[gap + 1] + _WORD_MARGIN_FRAMES):
@@ -286,7 +280,7 @@ def skipped_spans(
 
     spans: list[tuple[slice, range]] = []
     for first, start, end, stop in map(around, filter(is_skip, range(last + 1))):
-        while spans and start <= spans[-1][1].stop:  # spans that touch are merged
+        while spans and start <= spans[-1][1].stop:
             own, frames = spans.pop()
             first, start = min(first, own.start), min(start, frames.start)
             end, stop = max(end, own.stop), max(stop, frames.stop)

@@ -31,7 +31,7 @@ class AudioContext:
     chunk: int  # the stream's chunk size, in frames
     look_ahead: int  # how many frames past the edge the encoder saw at this step
     voiced: NDArray[np.bool_]  # whether each frame is speech to the voice detector, with the look-ahead's
-    voice_certainty: float  # the highest probability that the detector held for 0.1 s in this segment
+    voice_certainty: float  # the highest probability that 0.1 s of this segment reached in the detector
     first_frame: int = 0  # where this segment starts. The frames before it belong to earlier segments
     is_at_pause: bool = False  # this is an early step, which came because the speaker has paused
     # The detector's median probability over this segment's voiced audio. A word holds the probability high,
@@ -64,11 +64,9 @@ class AudioContext:
         return self.first_frame + max(silent, 0)
 
     def until(self, frame: int) -> "AudioContext":
-        """The same audio, as if it ended at that frame."""
         return replace(self, frames=frame, voiced=self.voiced[:frame], is_at_pause=False)
 
     def voiced_between(self, start: int, stop: int | None = None) -> int:
-        """Counts the voiced frames from `start` to `stop`, which by default is the edge."""
         return int(self.voiced[max(start, 0) : self.frames if stop is None else stop].sum())
 
 
@@ -81,12 +79,12 @@ class TokenStep:
 
     token: int
     best_text_token: int  # the same, unless `token` is end-of-text. Then it is the best other token
-    probability: float  # of `token`
+    probability: float
     runner_up: float  # the probability of the best other token
     ending: float  # the probability of end-of-text
     continuing: float  # the total probability of the tokens that would lengthen the previous word
     attention: NDArray[np.float32]  # for each committed frame. The rest went to the silence memory
-    peak: int  # the frame with the most attention
+    peak: int
 
 
 @dataclass(frozen=True)
@@ -116,8 +114,6 @@ class Hypothesis:
 
 @dataclass(frozen=True)
 class CommittedPiece:
-    """A committed word, or committed punctuation."""
-
     text: str  # as it is written, with any space before it
     tokens: list[int]  # as they were decoded. Key terms and numerals change only the `text`
     first_frame: int
@@ -136,7 +132,6 @@ def tokens_and_frames(pieces: Sequence[CommittedPiece]) -> tuple[list[int], list
 
 
 def shifted(pieces: Sequence[CommittedPiece], frames: int) -> list[CommittedPiece]:
-    """Returns the pieces with that many frames added to their times."""
     return [
         replace(piece, first_frame=piece.first_frame + frames, last_frame=piece.last_frame + frames)
         for piece in pieces

@@ -26,8 +26,6 @@ _UNFINISHED_PROBABILITY = 0.5  # a last word that is this likely to go on is not
 
 @dataclass
 class Translator:
-    """Keeps its own text for the transcript's context window."""
-
     tokenizer: Tokenizer
     text: Cache  # its own
     audio: Cache  # shared with the transcript
@@ -49,7 +47,6 @@ class Translator:
         self._first_frame = self._decoded_frames = frame
 
     def step(self, context: AudioContext, language: str) -> Passes[list[CommittedPiece]]:
-        """Returns the newly committed English for a chunk in mid-segment."""
         if context.frames - self._decoded_frames < _STEP_FRAMES and not context.is_at_pause:
             return []
         proposal = yield from self._propose(context, language, final=False)

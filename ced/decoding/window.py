@@ -28,9 +28,9 @@ from ced.text.words import Piece
 NEAREST_FRAMES, FURTHEST_FRAMES = 240, 400
 _LEAD_IN_FRAMES = 2  # the least audio that a rollover keeps before the first kept word
 _LONGEST_STEP_FRAMES = 150  # a chunk and its look-ahead at their largest, and a segment's lead-out
-_LEAST_SAFE_FRAMES = 250  # a shorter window never rolls over, however much text it has
+_LEAST_SAFE_FRAMES = 250  # no amount of text makes a shorter window roll over
 
-MEMORY_TOKENS = 80  # the size of the memory
+MEMORY_TOKENS = 80
 _SILENT_FRAMES = 10  # put before audio that is encoded again, since Whisper mishears a word at the very start
 # Each step computes this many committed tokens again, since their cache entries were made with less audio.
 _RECOMPUTED_TOKENS = 4
@@ -39,7 +39,6 @@ _LEAST_DIGITS = 3  # text with fewer digits is never taken for a dictated number
 
 
 def free_positions(engine: Engine, tokenizer: Tokenizer, prompt: list[int]) -> int:
-    """How many of the decoder's positions an empty window with this prompt has for text."""
     return engine.dimensions.decoder.positions - len(tokenizer.prefix(tokenizer.languages[0], prompt))
 
 
@@ -106,7 +105,6 @@ def _is_mostly_digits(words: list[str], language: str | None) -> bool:
 
 
 def _is_likely(pieces: Sequence[CommittedPiece]) -> bool:
-    """Whether the text is likely enough not to be a hallucination."""
     scores = [math.log(piece.confidence + 1e-9) for piece in pieces if piece.confidence is not None]
     return sum(scores) >= _LEAST_LOG_PROBABILITY * sum(len(piece.tokens) for piece in pieces)
 
@@ -195,7 +193,6 @@ class ContextWindow:
 
     @property
     def has_only_earlier_segments(self) -> bool:
-        """Whether the window has text, and none of it is the open segment's."""
         return 0 < self._earlier_pieces == len(self.pieces)
 
     @property
@@ -204,7 +201,6 @@ class ContextWindow:
 
     @property
     def last_text_frame(self) -> int:
-        """The last frame of the last piece, or 0 if there are no pieces."""
         return self.pieces[-1].last_frame if self.pieces else 0
 
     @property
@@ -254,7 +250,6 @@ class ContextWindow:
         return Prefix(self.text, audio, start, tokens, frames, cached, skipped=range(origin))
 
     def add(self, pieces: list[CommittedPiece], language: str) -> None:
-        """Appends newly committed text."""
         if pieces:
             self.pieces, self.language = self.pieces + pieces, language
         if any(piece.is_word for piece in pieces):
@@ -291,7 +286,6 @@ class ContextWindow:
         self.first_frame, self._cached_start, self._reencoded = frame, [], None
 
     def forget(self, frame: int = 0) -> None:
-        """Decodes from that frame on, with no pieces and no memory."""
         self.start_at(frame)
         self.memory = Memory()
 

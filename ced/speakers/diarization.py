@@ -20,7 +20,7 @@ from ced.speakers.voices import Embedding, Voices
 from ced.text.scripts import end_of, ends_sentence, is_ending
 from ced.text.transcript import find_words
 
-_LONGEST_SECONDS = 2.0  # of a piece
+_LONGEST_SECONDS = 2.0
 _MARGIN_SECONDS = 0.15  # a word's times may be wrong by this much
 _PAUSE_SECONDS = 0.2
 _LOOSE_GAP_SECONDS = 0.25  # the gap that word times may show where there is no pause
@@ -31,7 +31,7 @@ _IN_PHRASE, _AT_COMMA, _AT_SENTENCE = 6.0, 4.5, 2.0
 _PAUSE_WORTH = 2.0  # taken off that cost for each `_PAUSE_SECONDS`, at most twice
 _LEAST_COST = 0.5
 _CUT_COST = 4.0  # a new piece starts wherever a change costs no more than this
-_OFF_CENTRE_COST = 6  # when a long phrase is halved: the cost of each phrase length from its middle
+_OFF_CENTRE_COST = 6  # times a cut's distance from the phrase's middle, as a share of the phrase's length
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class _Piece:
 
     start: float
     stop: float
-    words: int  # how many it has
+    words: int
     change_cost: float  # of a new speaker at its start
     # It counts as no more speech than this, since a drawn-out or repeated word shows few of a voice's sounds.
     most_seconds: float
@@ -48,8 +48,6 @@ class _Piece:
 
 @dataclass(frozen=True)
 class _Gap:
-    """The place between a word and the one before it."""
-
     time: float
     change_cost: float
 

@@ -50,7 +50,6 @@ class Sound:
         return self.start + (len(self.voiced) if at < 0 else first + at) / FRAMES_PER_SECOND
 
     def speech(self, start: float, stop: float) -> Samples:
-        """The voiced samples between these times."""
         frames = self.samples[: len(self.voiced) * FRAME_SAMPLES].reshape(-1, FRAME_SAMPLES)
         within = slice(self.frame(start), self.frame(stop))
         return frames[within][self.voiced[within]].ravel()

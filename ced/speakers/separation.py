@@ -33,7 +33,6 @@ def noise_of(scatter: float, count: float) -> float:
 
 
 def noise_about(points: Floats, seconds: Floats, labels: Labels, means: Floats) -> float:
-    """Estimates the noise from how far the points lie from the means of their voices."""
     offsets = points - means[labels]
     scatter = seconds @ np.einsum("ij,ij->i", offsets, offsets)
     return noise_of(float(scatter), int(np.count_nonzero(seconds)) - len(means))

@@ -71,7 +71,6 @@ class Voices:
         numbers = _numbers(voice_of)
 
         def from_numbered(mean: Floats, seconds: float) -> Floats:
-            """The separation from each voice that has a number."""
             apart = separations(mean[None], np.array([seconds]), means, totals, self.noise)
             return apart[0, list(numbers)]
 

@@ -1,7 +1,4 @@
-"""The optional features that follow a stream's commits: speaker labels, judging pauses, and translation.
-
-None of them changes the committed text, and none runs unless its setting is on.
-"""
+"""Optional features that follow the commits and change none of their text: speakers, pauses, translation."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -28,7 +25,7 @@ class Decoded:
 
     chunk: Chunk  # if it `ends_language`, this is cut short at the change
     decoder: LiveDecoder  # the one that decoded this chunk. A rollover gives the next chunk another
-    pieces: list[CommittedPiece]  # the newly committed text
+    pieces: list[CommittedPiece]
     partial: str
     language: str | None  # None until the segment has a commit
     final: bool  # the segment will get no more text
@@ -70,7 +67,7 @@ class TranslationWriter:
         self._translator, self._speakers = translator, speakers
         self._tail = ""  # the last characters of the translation, for spacing what follows
         self._last_word_end = 0.0
-        self._opens_segment = True  # the next text is a segment's first
+        self._opens_segment = True
 
     def follow(self, decoded: Decoded, events: Sequence[Event]) -> Passes[list[Event]]:
         """Returns the translation's events for a chunk. `events` are the transcript's for the same chunk."""

@@ -37,7 +37,6 @@ class Merge:
 
     @property
     def held_since(self) -> float:
-        """The audio time of the earliest event that is held back."""
         return min((event.audio_time for queue in self._held for _, event in queue), default=math.inf)
 
     def hold(self, channel: int, place: Place, events: Iterable[Event]) -> None:

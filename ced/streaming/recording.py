@@ -281,8 +281,6 @@ def _passage(speech: Speech) -> Passage:
 
 
 class _Channel:
-    """The pipeline from one channel's samples to its events."""
-
     def __init__(
         self,
         reader: PassageReader,
@@ -346,8 +344,6 @@ class _Channel:
 
 
 class _SentenceWriter:
-    """Turns one channel's `Reading`s into events."""
-
     def __init__(self) -> None:
         self._transcript = self._translation = ""  # their last characters, for spacing what follows
         self._last: Commit | None = None  # its segment waits for the next word, which tells why it closed

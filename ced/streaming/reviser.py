@@ -39,8 +39,6 @@ _SYLLABLE_LETTERS = 3  # a digit or a Chinese character counts as this many lett
 
 @dataclass(frozen=True)
 class _Stretch:
-    """Some speech and its commits, which get one revision."""
-
     audio: Passage
     start: float  # the time of the audio's start in the stream
     commits: list[Commit]
@@ -123,7 +121,6 @@ class Reviser:
         )
 
     def revise(self) -> list[Event]:
-        """Returns the event for the oldest item of `waiting`."""
         oldest = self.waiting[0]
         event = replace(oldest, revised_text="") if isinstance(oldest, Done) else self._revise(oldest)
         self.waiting.popleft()
@@ -235,7 +232,6 @@ def with_omissions(revised: Commit, live: Commit) -> Commit | None:
 
 
 def _is_omitted(live: Sequence[Word], revised: Sequence[Word], opens_sentence: bool) -> bool:
-    """Whether replacing these live words with the revised ones is an omission, and not a correction."""
     if not revised and opens_sentence and ends_sentence(live[-1].text):
         return True  # a whole sentence counts however short it is, since it may be the answer "No."
     return _letters(live) - _letters(revised) >= max(_OMITTED_LETTERS, _OMITTED_SHARE * _letters(live))
@@ -263,7 +259,6 @@ def _letters(words: Sequence[Word]) -> int:
 
 
 def _within(words: Sequence[Word], start: float, end: float) -> list[Word]:
-    """Clamps the words' times."""
     return [
         replace(word, start=min(max(word.start, start), end), end=min(max(word.end, start), end))
         for word in words

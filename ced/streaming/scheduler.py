@@ -4,8 +4,7 @@ In the server, each of several threads runs whichever stage is most urgent. The 
 benchmark run the stages by turns on the caller's thread.
 
 A stream is *live* if someone is waiting for its next word. Other streams are called files here: they are
-finished recordings, or have sent much audio at once. Live streams go first, and files get the rest of the
-time. Scheduling changes only when a stream's events come, and never what they are.
+finished recordings, or have sent much audio at once. Live streams go first, and files get the time left.
 """
 
 import math
@@ -175,7 +174,6 @@ class Scheduler:
         self._threads: list[threading.Thread] = []
 
     def start(self) -> None:
-        """Runs the stages on threads until `stop` is called."""
         self._threads = [
             threading.Thread(target=self._work, name=f"ced-step-{index}", daemon=True)
             for index in range(self._thread_count)
@@ -241,7 +239,6 @@ class Scheduler:
         return True
 
     def _take(self, only: str | None, wait: bool) -> tuple[str, list[StreamRequest]]:
-        """Chooses a stage and a batch, and marks them as running. Wakes another thread if work is left."""
         with self._changed:
             while not self._stopping:
                 now = time.monotonic()

@@ -54,16 +54,14 @@ MAX_WINDOW_FRAMES = _FULL_FRAMES + _LONGEST_STEP_MS // FRAME_MS + 2 * LEAD_OUT_F
 
 
 class AudioBuffer:
-    """The stream's recent samples, with what the voice detector has made of them."""
-
     def __init__(self, threshold: float = StreamSettings.vad_threshold) -> None:
         self._threshold = threshold
         self._detector = VoiceDetector()
         self._samples = np.empty(WINDOW_SAMPLES, np.float32)
         self._start = self.end = 0  # the positions of the samples that are held
-        self._probabilities: list[float] = []  # of speech, for each whole hop from `_start` on
-        self._voiced: list[bool] = []  # for the same hops, whether each counts as speech
-        self.speaking = False  # whether the latest hop counts as speech
+        self._probabilities: list[float] = []  # of speech. Both lists have an item for each hop from `_start`
+        self._voiced: list[bool] = []
+        self.speaking = False
         self.speech_end = 0  # the end of the latest hop that counts as speech
 
     @property
@@ -245,7 +243,6 @@ class Segmenter:
         self._plan_steps()
 
     def resume(self, feedback: Feedback) -> None:
-        """Takes the feedback on the latest chunk."""
         self.awaits_feedback = False
         if (segment := self._segment) is None:  # that chunk closed its segment
             if feedback.language and not self._ignores_language:
@@ -308,7 +305,6 @@ class Segmenter:
         segment.committed, segment.extra_frames = 0, segment.committed - frame
 
     def _open_if_due(self) -> None:
-        """Opens a segment if speech has begun. With `vad` off, any audio counts as speech."""
         buffer, earliest = self._buffer, self._last_segment_end
         if self._settings.vad:
             onset = max(buffer.judged - VAD_SAMPLES, earliest)
@@ -337,7 +333,6 @@ class Segmenter:
         return settings.fixed_language or self._last_language or likely
 
     def _plan_steps(self) -> None:
-        """Adds every step of the open segment that is due."""
         while (segment := self._segment) and not self.awaits_feedback:
             buffer = self._buffer
             samples = buffer.since(segment.origin)
@@ -356,7 +351,6 @@ class Segmenter:
                 return
 
     def _next_commit(self, segment: OpenSegment) -> int:
-        """The frame at which the next chunk ends."""
         return segment.committed + segment.extra_frames + self._chunk
 
     def _chunk_due(self, segment: OpenSegment) -> int:

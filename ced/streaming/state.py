@@ -10,8 +10,7 @@ The third stage, `revise`, is the optional second pass.
 `encode` and `decode` are generators. They yield their requests to the scheduler, which batches them with
 other streams' requests and runs the engine. One thread may put input while each stage runs on another.
 
-`_Channel` is the pipeline above. `StreamState` is what the scheduler sees: it has one `_Channel`, or one for
-each channel of a multichannel stream.
+`_Channel` is the pipeline above. A `StreamState` has one, or one for each channel of a multichannel stream.
 """
 
 import threading
@@ -94,8 +93,6 @@ class Inbox:
 
 @dataclass(frozen=True)
 class _EncodedStep:
-    """A step that waits for the decoder stage."""
-
     step: Step
     states: States | None  # None if the step has no audio, as for a flush
     since_seconds: float  # the input before this time belongs to earlier steps
@@ -103,8 +100,6 @@ class _EncodedStep:
 
 
 class _Channel:
-    """The pipeline from one channel's samples to its events."""
-
     def __init__(
         self, recogniser: Recogniser, settings: StreamSettings, second_pass: PassageReader | None
     ) -> None:
@@ -130,7 +125,7 @@ class _Channel:
         self._rewriter = Rewriter(settings, recogniser.tokenizer)
         self._texts = DoneTexts(MAX_DONE_CHARACTERS)
         self.saved_voices: str | None = None
-        self._saved_speakers = 0  # how many speakers `saved_voices` has
+        self._saved_speakers = 0
 
     @property
     def oldest_step(self) -> _EncodedStep | None:
@@ -335,7 +330,6 @@ class StreamState:
 
     @property
     def missing_seconds(self) -> float:
-        """How much more audio must come before a step can be due."""
         return min(channel.missing_samples for channel in self._channels) / self.settings.sample_rate
 
     @property
@@ -371,7 +365,6 @@ class StreamState:
             return self._merge.release(self._has_passed)
 
     def _has_passed(self, number: int, place: Place) -> bool:
-        """Whether that channel has decoded all its steps up to and including `place`."""
         channel = self._channels[number]
         if (oldest := channel.oldest_step) is not None:
             return oldest.place > place

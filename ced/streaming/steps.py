@@ -56,7 +56,7 @@ class Chunk:
     new_audio: Passage | None = None  # for the second pass: the audio that no earlier chunk committed
     sound: Sound | None = None  # for speaker labels: the segment's audio, up to `stop`
     phrase_frame: int | None = None  # the first frame of a new phrase whose language must be checked
-    opens: bool = False  # this is the segment's first chunk
+    opens: bool = False
     is_full: bool = False  # the window has no room for another chunk, and must roll over
     closes: SegmentReason | None = None  # why the segment ends with this chunk, if it does
     awaits_feedback: bool = False  # the segmenter plans no more steps until this chunk is decoded
@@ -103,8 +103,6 @@ class Reset:
 
 @dataclass(frozen=True)
 class End:
-    """The stream's last step."""
-
     audio_time: float
 
 

@@ -1,7 +1,6 @@
 """A stream's decoder stage. It takes steps with their encoder states, and gives events and feedback.
 
-For each chunk, the `Transcriber` adds the states to the `ContextWindow`, has the `LiveDecoder` commit words,
-and has the `EventWriter` turn those into events. It also decides when the window rolls over.
+The `LiveDecoder` commits the words, and the `EventWriter` makes the events. This module decides on rollovers.
 """
 
 from dataclasses import replace
@@ -23,7 +22,7 @@ from ced.streaming.steps import Change, Chunk, End, Feedback, Preview, Reset, St
 from ced.streaming.writer import EventWriter
 from ced.text.tokenizer import prompt_tokens
 
-_PREVIEW_POSITIONS = 48  # the size of a preview's text cache
+_PREVIEW_POSITIONS = 48
 _PROMPT_SHARE = 3  # at most a third of the decoder's positions go to the user's prompt
 
 
@@ -48,10 +47,9 @@ class Transcriber:
         embed = recogniser.speaker_model.embed
         self.speakers = SpeakerLabeller(embed, settings.max_speakers) if settings.speakers else None
         self.committed_seconds = 0.0  # the time of the edge
-        self.feedback = Feedback(safe_frames=0)  # on the latest chunk
+        self.feedback = Feedback(safe_frames=0)
 
     def take(self, step: Step, states: States | None) -> Work[list[Event]]:
-        """Returns the events of the next step."""
         match step:
             case Chunk():
                 return (yield from self._chunk_events(step, states))
@@ -70,7 +68,6 @@ class Transcriber:
         return [step]
 
     def _chunk_events(self, chunk: Chunk, states: States) -> Work[list[Event]]:
-        """Returns a chunk's commits, and then what the optional features make of them."""
         decoded = yield from self._decode(chunk, states)
         writer = self._writer
         events = writer.commit(decoded.chunk, decoded.pieces, decoded.language, bool(decoded.partial))
@@ -137,7 +134,6 @@ class Transcriber:
         return Decoded(before, decoder, pieces, "", language, final=True, ends_language=True)
 
     def _segment_events(self, decoded: Decoded) -> list[Event]:
-        """Closes the segment, if this chunk is its last."""
         chunk = decoded.chunk
         # After a change of language, the writer closes the segment when it gets a word in the new language.
         if not chunk.closes or decoded.ends_language:

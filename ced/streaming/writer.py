@@ -17,8 +17,6 @@ _TURN_GRACE_MS = 500  # the voice detector hears a pause late, so a turn is over
 
 
 class EventWriter:
-    """Each method returns the events that it has made, which may be none."""
-
     def __init__(self) -> None:
         self._tail = ""  # the last characters of the transcript, for spacing what follows
         self._last_word_end = 0.0
@@ -57,7 +55,6 @@ class EventWriter:
         return events
 
     def partial(self, step: Chunk | Preview, text: str) -> list[Event]:
-        """Sends the partial text if it has changed."""
         shown, self._partial = self._partial, self._spaced(text)
         return [] if self._partial == shown else [Partial(self._partial, step.audio_time)]
 

@@ -29,7 +29,6 @@ def _bundled(name: str) -> Path:
 
 
 def require_torch(purpose: str, extra: str = "torch") -> None:
-    """Raises ModelError if PyTorch cannot be imported. The message says which extra to install."""
     try:
         import_module("torch")
     except (ImportError, OSError) as error:

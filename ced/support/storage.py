@@ -128,7 +128,6 @@ def _sync(file: IO[Any]) -> None:
 
 @contextmanager
 def _errors_naming(path: Path) -> Iterator[None]:
-    """Turns an OSError into a CedError that names `path`."""
     try:
         yield
     except BrokenPipeError:

@@ -142,7 +142,6 @@ class CueCutter:
         self._pieces.append(_Piece(text, start, word.end, self._audio_time, word.speaker))
 
     def _cut_if_due(self) -> list[Cue]:
-        """Called after each new word. Cuts at the end of a sentence, a new speaker, a pause or a full cue."""
         *head, word = pieces = self._pieces
         if not head:
             return []
@@ -272,7 +271,6 @@ def _lines(run: Sequence[_Piece]) -> tuple[str, ...] | None:
 
 
 def _best_break(run: Sequence[_Piece], breaks: Sequence[int]) -> int:
-    """Chooses among `breaks`. It prefers punctuation, a pause, and parts of equal width."""
     columns_before = [0, *accumulate(columns(piece.text) for piece in run)]
 
     def score(at: int) -> float:

@@ -130,7 +130,6 @@ def spelled_words(commits: Iterable[Commit]) -> tuple[Word, ...]:
 
 
 def _append(words: list[Word], between: str, word: Word) -> None:
-    """Adds `word`, and shares the marks `between` it and the last word out between the two."""
     if not words:
         words.append(replace(word, text=between.lstrip() + word.text))
         return

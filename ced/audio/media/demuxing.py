@@ -60,7 +60,7 @@ class ByteSource:
         self._recent, self._max_recent_bytes = bytearray(), MAX_REREAD_BYTES + _RECENT_BYTES
         self._end: int | None = None
         self._interrupted = False
-        self.head = b""  # the recording's first bytes
+        self.head = b""
 
     def begin_recording(self) -> None:
         """Starts a recording at the current position. Reads will stop at its end, if another follows it."""
@@ -95,7 +95,6 @@ class ByteSource:
         return self._seekable or self._position < MAX_REREAD_BYTES
 
     def restart(self) -> None:
-        """Goes back to the recording's first byte."""
         self._go_to(0)
 
     def forgo_restart(self) -> None:
@@ -170,7 +169,6 @@ class ByteSource:
             self._end = None
 
     def _second_mp4(self) -> int | None:
-        """Returns the position at which an appended MP4 file starts, if there is one."""
         offset = 0
         for _ in range(_MAX_BOXES):
             if self.seek(offset) < 0:

@@ -98,7 +98,6 @@ class LostBytes:
             self._count += packet.size
 
     def take(self) -> int:
-        """Returns the number of bytes lost since the last call."""
         count, self._count = self._count, 0
         return count
 

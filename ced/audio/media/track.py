@@ -186,7 +186,6 @@ class Track:
         yield from self._convert(frame)
 
     def _release_held(self, next_time: float | None = None) -> Iterator[Samples]:
-        """Outputs any held frame, after the silence that its jump calls for."""
         if self._held is None or self._origin is None:
             return
         (frame, lead), self._held = self._held, None
@@ -315,8 +314,6 @@ def _frames(
 
 
 class _SpeechMeter:
-    """Counts the seconds of speech in one track."""
-
     def __init__(self) -> None:
         self.speech_seconds = 0.0
         self._downmix, self._detector = Downmix(SAMPLE_RATE), VoiceDetector()

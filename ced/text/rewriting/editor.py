@@ -40,8 +40,6 @@ class Piece:
 
 @dataclass(frozen=True)
 class _InputWord:
-    """An input word."""
-
     gap: str  # the spaces and marks between this word and the one before
     text: str
     word: Word | None
@@ -74,7 +72,6 @@ class Editor:
 
     @property
     def held_since(self) -> float | None:
-        """The start of the first word that is held back, if there is one."""
         return next((said.word.start for said in self._held if said.word), None)
 
     def skip(self, text: str) -> None:

@@ -85,7 +85,6 @@ class Phrases:
         return rule if rule and rule.fits(word_before, marks) else None
 
     def may_go_on(self, key: Key, word_before: Key, marks: str) -> bool:
-        """Whether more words could turn `key` into a longer phrase."""
         rules = self._own.longer(key) + self._table.longer(key)
         return len(rules) >= _MAX_TRIED_RULES or any(rule.fits(word_before, marks) for rule in rules)
 

@@ -75,7 +75,6 @@ class Rewriter:
         self._turn = TurnText()
 
     def adopt(self, settings: StreamSettings, audio_time: float) -> None:
-        """Takes new settings, which apply from `audio_time` on."""
         self._is_on |= settings.rewrites
         self._commits.phrases = self._translations.phrases = phrases_by_language(settings)
         self._language = settings.fixed_language or self._language
@@ -185,7 +184,6 @@ class Rewriter:
         return [replace(segment, text=text, start=start, end=end, audio_time=self._time)]
 
     def _new_partial(self, text: str) -> list[Event]:
-        """Returns a `Partial` with this text, unless the last one had the same."""
         shown, self._shown_partial = self._shown_partial, text
         return [] if text == shown else [Partial(text, self._time)]
 
