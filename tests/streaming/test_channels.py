@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from live_server import pcm, pieces, running_server
-from spoken import RATE, only, side_by_side, silence, word_errors
+from spoken import RATE, only, side_by_side, silence, word_errors, words
 
 from ced import AudioError, Done, Segment, SettingsError
 from ced.events import event_from_dict
@@ -80,6 +80,7 @@ def test_a_transcript_has_each_channel_and_revisions_stay_in_theirs(tiny, record
     whole = tiny.transcribe(recording, multichannel=True, language="en", revise=True)
     said = [clips["demo"].text, clips["kitchen"].text + " Hello."]
     assert all(word_errors(text, own.text) <= 1 for text, own in zip(said, whole.channels, strict=True))
+    assert [len(words(own.text)) for own in whole.channels] == [len(words(text)) for text in said]
     assert [segment.start for segment in whole.segments] == sorted(each.start for each in whole.segments)
     assert [segment.channel for segment in whole.segments][:2] == [0, 1]
 

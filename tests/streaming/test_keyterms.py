@@ -82,8 +82,8 @@ def test_bad_terms_are_refused(tiny, terms, cause):
 def test_terms_are_tidied_and_odd_ones_do_no_harm(tiny, clips):
     terms = [" a\tb ", "", "a b", "e\u0301", "\ud800", "-", "ß", "<|endoftext|>", "🙂"]
     assert tiny.stream(keyterms=terms).settings.keyterms == ("a b", "é", *terms[-4:])
-    kitchen = clips["kitchen"]
-    assert word_errors(kitchen.text, committed(heard(tiny, kitchen.samples, keyterms=terms))) <= 1
+    samples = clips["kitchen"].samples
+    assert committed(heard(tiny, samples, keyterms=terms)) == committed(heard(tiny, samples))
 
 
 def test_a_number_read_in_groups_is_one_word(tiny, clips):

@@ -114,7 +114,7 @@ def test_an_error_in_the_source_keeps_the_text_so_far(clips):
     with pytest.raises(AudioError, match="cut short"):
         events.extend(events_of(blocks()))
     assert [type(event) for event in events] == [Commit, Segment]
-    assert word_errors(clips["weather"].text, committed(events)) <= 1
+    assert word_errors(clips["weather"].text, committed(events)) <= 1 and "morning" in committed(events)
 
 
 def test_nan_is_refused(tiny):

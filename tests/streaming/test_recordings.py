@@ -180,7 +180,8 @@ def test_a_source_that_breaks_off_gives_its_words_first(tiny, clips):
     events = []
     with pytest.raises(ced.AudioError, match="cut"):
         events.extend(tiny.recording_events(blocks()))
-    assert word_errors(clips["train"].text, committed(events)) <= 1 and not only(Done, events)
+    assert word_errors(clips["train"].text, committed(events)) <= 1
+    assert words(committed(events))[-1] == "city" and not only(Done, events)
 
 
 def test_numerals_and_replacements_apply(tiny, clips):
