@@ -21,7 +21,7 @@ from ced.serving.session import Session
 
 Message = dict[str, Any]
 Handle = Callable[[bytes | str], Awaitable[None]]
-Render = Callable[[Any], Iterable[Message]]
+Render = Callable[[Any], Iterable[Message | str | bytes]]
 
 LAST_READ_SECONDS = 30.0  # how long a client has to read the last messages of a stream that has ended
 RESTART_CLOSE_CODE = 1012
@@ -45,17 +45,21 @@ async def deny(websocket: WebSocket, error: ServingError, body: Message) -> None
         await websocket.close(error.close_code)
 
 
-async def send(websocket: WebSocket, records: Iterable[Message | bytes]) -> None:
-    """Send each record as JSON, or as binary if it is bytes. This does nothing once the client has gone."""
+async def send(websocket: WebSocket, records: Iterable[Message | str | bytes]) -> None:
+    """Send dictionaries as JSON, and text or bytes as they are, unless the client has gone."""
     for record in records:
         if _is_open(websocket):
             with suppress(WebSocketDisconnect, RuntimeError):
                 if isinstance(record, bytes):
                     await websocket.send_bytes(record)
                     continue
+                text = record if isinstance(record, str) else _to_json(record)
                 # An error may quote half of a surrogate pair from the client, which UTF-8 cannot carry.
-                text = json.dumps(record, ensure_ascii=False, separators=(",", ":"))
                 await websocket.send_text(text.encode(errors="replace").decode())
+
+
+def _to_json(record: Message) -> str:
+    return json.dumps(record, ensure_ascii=False, separators=(",", ":"))
 
 
 async def close(websocket: WebSocket, code: int = 1000, reason: str = "") -> None:
