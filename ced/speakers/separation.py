@@ -14,6 +14,7 @@ Labels = NDArray[np.intp]
 
 LEAST_SECONDS = 0.2  # less speech than this says nothing about a voice
 SEED_SECONDS = 0.6  # less speech cannot start a voice, since short words are alike whoever says them
+_LONGEST_EMBEDDING_SECONDS = 3  # a point with more speech than this is the mean of many embeddings
 USUAL_NOISE, _USUAL_WEIGHT = 0.9, 5  # the prior for the noise, and how many embeddings it counts as
 SAME = 0.5  # one person's ways of speaking can be this far apart
 DOUBT = 0.2  # the `doubt` of `separations`, when voices are merged
@@ -33,8 +34,15 @@ def noise_of(scatter: float, count: float) -> float:
 
 
 def noise_about(points: Floats, seconds: Floats, labels: Labels, means: Floats) -> float:
+    """Estimates the noise from how far the points lie from their voices' means.
+
+    The mean of a speaker's older speech counts as only one second. Otherwise the gap between two such means
+    in one voice would swell the noise, which would merge more voices, until everyone was one speaker.
+    """
     offsets = points - means[labels]
-    scatter = seconds @ np.einsum("ij,ij->i", offsets, offsets)
+    scatter = np.where(seconds > _LONGEST_EMBEDDING_SECONDS, 1, seconds) @ np.einsum(
+        "ij,ij->i", offsets, offsets
+    )
     return noise_of(float(scatter), int(np.count_nonzero(seconds)) - len(means))
 
 

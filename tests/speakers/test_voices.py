@@ -10,6 +10,7 @@ from ced import Commit, Word
 from ced.errors import VoicesError
 from ced.speakers.labeller import Sound, SpeakerLabeller, with_speakers
 from ced.speakers.saved_voices import MAX_CHARACTERS, load_voices, save_voices
+from ced.speakers.separation import point
 from ced.speakers.voices import Embedding, Voices
 
 VOICES = np.eye(WIDTH)
@@ -35,6 +36,20 @@ def test_speakers_are_numbered_as_they_come_and_keep_their_numbers(channel):
 
 def test_a_voice_is_known_again_after_its_windows_have_gone():
     assert numbers([1, *[2] * 20, 1]) == [0, *[1] * 20, 0]
+
+
+@pytest.mark.parametrize("together", [False, True], ids=["live", "early labels of a recording"])
+def test_two_long_heard_voices_that_are_alike_do_not_merge_everyone_else(together):
+    """Their means merge. If the gap between them counted as noise, no two voices would seem far apart."""
+    heard = [VOICES[0], VOICES[0] + 0.6 * VOICES[9], VOICES[1], VOICES[2], VOICES[3]]
+    settled = {number: Embedding(mean, 600.0, number) for number, mean in enumerate(heard)}
+    voices, random, turns = Voices(32, settled, numbers_given=5), np.random.default_rng(0), [1, 2, 3, 1, 2, 3]
+    if together:
+        pieces = [Embedding(point(vector(VOICES[voice], 1.5, random), 1.5), 1.5) for voice in turns]
+        found = voices.assign_together(pieces, [0.5] * len(pieces))
+    else:
+        found = numbers(turns, voices=voices)
+    assert found == [2, 3, 4, 2, 3, 4]
 
 
 def test_the_cap_holds_and_so_does_memory():
