@@ -86,7 +86,7 @@ def draw_speech(clips: Sequence[Clip], timed: Sequence[Clip], random: Generator)
     if kind < 0.45:
         clip = pick(timed, random)
         words = [word for word in clip.words if word.end - word.start > 0.2]
-        word = words[random.integers(len(words))]
+        word = pick(words, random)
         return clip, cut(clip, word.start, word.end - word.start)
     single_words = [each for each in clips if each.text and " " not in each.text]
     clip = pick(clips if kind > 0.6 else single_words, random)

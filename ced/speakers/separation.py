@@ -40,9 +40,8 @@ def noise_about(points: Floats, seconds: Floats, labels: Labels, means: Floats) 
     in one voice would swell the noise, which would merge more voices, until everyone was one speaker.
     """
     offsets = points - means[labels]
-    scatter = np.where(seconds > _LONGEST_EMBEDDING_SECONDS, 1, seconds) @ np.einsum(
-        "ij,ij->i", offsets, offsets
-    )
+    weights = np.where(seconds > _LONGEST_EMBEDDING_SECONDS, 1, seconds)
+    scatter = weights @ np.einsum("ij,ij->i", offsets, offsets)
     return noise_of(float(scatter), int(np.count_nonzero(seconds)) - len(means))
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import websockets
+from hearing import has_each_word_once
 from live_server import PATIENCE_SECONDS, pcm, running_server, spoken
 from spoken import dialogue, hesitating, side_by_side, silence, without_pauses, word_errors
 
@@ -36,11 +37,6 @@ def run(coroutine):
 
 async def collect(events):
     return [event async for event in events]
-
-
-def has_each_word_once(text, said):
-    """No word is lost or doubled. One may be misheard, since int8 results differ between machines."""
-    return len(spoken(text)) == len(spoken(said)) and word_errors(said, text) <= 1
 
 
 @asynccontextmanager
